@@ -1,0 +1,70 @@
+// The options of lowering. Each has a flag of the same meaning: see docs/command-line.md.
+#ifndef ONNXOPT_OPTIONS_H_
+#define ONNXOPT_OPTIONS_H_
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "onnxopt/plan.h"
+
+namespace onnxopt {
+
+enum class Placement : uint8_t {
+  kDefault,  // kMinCost for this project's runtime, kGpuFirst for ONNX Runtime's providers.
+  kMinCost,
+  kGpuFirst,
+};
+
+struct Pin {
+  enum class By : uint8_t { kOp, kName };
+
+  By by = By::kOp;
+  std::string pattern;  // An operator type, or a glob over node names.
+  std::string device;   // "cpu", "gpu" or a target.
+
+  // From "op:TYPE=DEVICE" or "name:GLOB=DEVICE".
+  static absl::StatusOr<Pin> Parse(std::string_view text);
+  std::string ToString() const;
+};
+
+// Where the graph inputs and outputs whose names match `pattern` live.
+struct IoRule {
+  std::string pattern;
+  Side side = Side::kHost;
+
+  // From "GLOB=cpu" or "GLOB=gpu".
+  static absl::StatusOr<IoRule> Parse(std::string_view text);
+  std::string ToString() const;
+};
+
+struct Options {
+  static constexpr int kAutoOpset = -1;
+
+  std::vector<std::string> targets = {"hip-amd"};  // Names or .json paths, in priority order.
+  Placement placement = Placement::kDefault;
+  std::vector<Pin> pins;   // The last match wins.
+  std::vector<IoRule> io;  // Likewise.
+
+  // Sizes for costs and offsets, by the exporter's axis names and by input.
+  std::map<std::string, int64_t> dims;
+  InputShapes shapes;
+  bool freeze_dims = false;  // Makes those sizes permanent.
+
+  bool optimize = true;      // False leaves the user's own nodes as they are.
+  std::optional<int> opset;  // Lets legalize move the model to this opset, or to kAutoOpset.
+  int streams = 1;
+  std::optional<int64_t> gpu_memory;  // Bytes that the weights and the arena must fit.
+  bool reuse = true;                  // False gives every value bytes of its own.
+
+  // As flags, leaving out defaults. Equal options give equal text.
+  std::string ToString() const;
+};
+
+}  // namespace onnxopt
+
+#endif  // ONNXOPT_OPTIONS_H_

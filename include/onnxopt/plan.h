@@ -1,0 +1,83 @@
+// What lowering decides, as it stands on a model's nodes and values.
+#ifndef ONNXOPT_PLAN_H_
+#define ONNXOPT_PLAN_H_
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/container/inlined_vector.h"
+#include "onnxopt/type.h"
+
+namespace onnxopt {
+
+class Node;
+class Value;
+
+// The domain of the nodes that lowering adds, and their operators.
+inline constexpr char kPlanDomain[] = "onnxopt";
+inline constexpr char kUploadOp[] = "MemcpyFromHost";
+inline constexpr char kDownloadOp[] = "MemcpyToHost";
+inline constexpr char kHostWaitOp[] = "HostWait";
+inline constexpr char kRelayoutOp[] = "Relayout";
+
+// How far a model has been lowered. Each stage includes those before it.
+enum class Stage : uint8_t {
+  kPlain,
+  kAssigned,   // Every node has a target, every slot an access and every value a side.
+  kCopied,     // No slot reads across the boundary.
+  kScheduled,  // Every node has a stream and its waits.
+  kPlanned,    // Aliases are declared, and values have offsets for the recorded sizes.
+};
+
+enum class Side : uint8_t { kHost, kGpu };
+
+// What a node needs of one input.
+enum class Access : uint8_t {
+  kHost,   // Its bytes, in host memory.
+  kGpu,    // Its bytes, in GPU memory.
+  kShape,  // Only its shape. An omitted slot is recorded so too.
+};
+
+// The order of a value's elements in memory. Its ONNX shape stays logical.
+enum class Layout : uint8_t { kRowMajor, kChannelsLast };
+
+inline constexpr int kHostStream = -1;
+
+struct NodePlan {
+  std::string target;  // Empty while the node is unassigned.
+  Side side = Side::kHost;
+  std::string reason;
+  absl::InlinedVector<Access, 8> reads;  // One an input slot, on a graph's return node too.
+  std::optional<int> stream;             // kHostStream, or a GPU stream from zero.
+  std::vector<Node*> waits;              // Earlier nodes of the same graph.
+};
+
+struct ValuePlan {
+  Side side = Side::kHost;  // Means nothing for a weight, which is wherever it is read.
+  Layout layout = Layout::kRowMajor;
+  // The input of the writer whose bytes this value takes over: as a view, or in place.
+  Value* alias_of = nullptr;
+  // Both hold only for ModelPlan::input_shapes.
+  std::optional<int64_t> offset;
+  std::optional<int64_t> bytes;
+};
+
+// Concrete sizes of graph inputs, by name. A negative size leaves that axis dynamic.
+using InputShapes = std::map<std::string, Dims, std::less<>>;
+
+struct ModelPlan {
+  Stage stage = Stage::kPlain;
+  std::string options;                   // Options::ToString() of the run that lowered the model.
+  std::string vendor;                    // Of the GPU targets; empty when there is none.
+  std::vector<std::string> targets;      // In priority order, without "cpu".
+  InputShapes input_shapes;              // The sizes that the offsets serve.
+  std::vector<int64_t> workspace_bytes;  // What libraries may use, for each GPU stream.
+  bool reuse = true;                     // False when no two values may share bytes.
+};
+
+}  // namespace onnxopt
+
+#endif  // ONNXOPT_PLAN_H_

@@ -1,0 +1,136 @@
+// Running a model.
+#ifndef ONNXOPT_SESSION_H_
+#define ONNXOPT_SESSION_H_
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "onnxopt/graph.h"
+#include "onnxopt/kernel.h"
+#include "onnxopt/options.h"
+#include "onnxopt/pass.h"
+#include "onnxopt/tensor.h"
+
+namespace onnxopt {
+
+// A user's kernel. It takes precedence over a built-in one.
+struct CustomKernel {
+  std::string domain;
+  std::string op;
+  Side side = Side::kHost;
+  KernelFactory create;
+};
+
+struct SessionOptions {
+  std::string device = "auto";  // "auto", "cpu", "sim", "gpu" or "gpu:N".
+  // How a plain model is lowered. With no targets, it is lowered for the device.
+  Options lowering = [] {
+    Options options;
+    options.targets.clear();
+    return options;
+  }();
+  std::vector<CustomKernel> kernels;
+
+  int threads = 0;               // For host kernels; zero means one a core.
+  bool graph_capture = true;     // Replays GPU work from the second run of a set of shapes on.
+  bool vendor_libraries = true;  // cuBLASLt and cuDNN, where they are present.
+  bool tf32 = false;             // Lets float products round their operands to TF32.
+  // Compiled kernels and chosen algorithms. Unset: the user's cache folder. Empty: none.
+  std::optional<std::string> cache_directory;
+  int max_bindings = 32;                    // Sets of input shapes that stay prepared.
+  std::optional<int64_t> gpu_memory_limit;  // Caps what runs allocate, beyond the weights.
+
+  uint64_t seed = 0;        // The simulated GPU's order of work: 0 is latest, 1 earliest.
+  bool verify_plan = true;  // Turn it off only to watch "sim" catch an unsafe plan.
+};
+
+// By input name. A tensor's space must be GPU where the plan has that input on the GPU.
+using Inputs = std::map<std::string, Datum, std::less<>>;
+
+// One node's execution, in microseconds from the start of the run.
+struct TraceEvent {
+  const Node* node = nullptr;
+  int stream = kHostStream;
+  double start_us = 0;
+  double duration_us = 0;
+};
+
+// Both observers run the plan node by node, without replay.
+struct RunOptions {
+  std::vector<TraceEvent>* trace = nullptr;
+  // Gets a host copy of every value that a node writes, in issue order.
+  std::function<void(const Value&, const Datum&)> observe;
+};
+
+struct SessionStats {
+  int64_t runs = 0;
+  int64_t replays = 0;  // Runs that launched captured graphs.
+  int64_t bindings = 0;
+  int64_t gpu_weight_bytes = 0;
+  int64_t gpu_arena_bytes = 0;  // Over all runs that have been in flight at once.
+  int64_t pinned_arena_bytes = 0;
+  int64_t host_arena_bytes = 0;
+  int64_t gpu_dynamic_bytes = 0;  // Held for sizes that depend on data, and for results.
+};
+
+// A run whose GPU work may be unfinished. Destroying it waits.
+class PendingRun {
+ public:
+  virtual ~PendingRun() = default;
+  // Waits for the run, and returns its outputs in the model's order. Call it once.
+  virtual absl::StatusOr<std::vector<Datum>> Wait() = 0;
+};
+
+// A loaded model. Every method may be called from many threads at once, and a failed run leaves the
+// session usable. Outputs that the session allocates may outlive it.
+class Session {
+ public:
+  static absl::StatusOr<std::unique_ptr<Session>> Create(std::unique_ptr<Model> model,
+                                                         const SessionOptions& options = {});
+  static absl::StatusOr<std::unique_ptr<Session>> Load(const std::string& path,
+                                                       const SessionOptions& options = {});
+  ~Session();
+
+  // Returns the outputs in the model's order. Inputs are never written.
+  absl::StatusOr<std::vector<Datum>> Run(const Inputs& inputs, const RunOptions& options = {});
+
+  // Memory of the caller's for some outputs, by name, each of its output's exact type and shape.
+  using Outputs = std::map<std::string, Tensor, std::less<>>;
+  // Starts a run after the work now on `stream`, and makes later work on `stream` follow it, copies
+  // into GPU and pinned `outputs` included. Blocks only for the plan's own host waits. `stream` is
+  // a hipStream_t or cudaStream_t; without one, the run is ordered against nothing. GPU and pinned
+  // memory of the caller's must stay valid until the run has finished.
+  absl::StatusOr<std::unique_ptr<PendingRun>> RunAsync(const Inputs& inputs,
+                                                       const Outputs& outputs = {},
+                                                       std::optional<void*> stream = std::nullopt);
+
+  // Memory for inputs and outputs. Pinned tensors reach the GPU without a copy on the host.
+  absl::StatusOr<Tensor> Allocate(DType dtype, absl::Span<const int64_t> dims, Space space);
+  // A copy of `tensor` in `space`, complete on return.
+  absl::StatusOr<Tensor> CopyTo(const Tensor& tensor, Space space);
+
+  const Model& model() const;                     // As it runs: lowered, unless on "cpu".
+  const std::string& device_name() const;         // "cpu", "sim", or the GPU's product name.
+  const std::vector<std::string>& notes() const;  // From choosing the device and from lowering.
+  SessionStats stats() const;
+
+ private:
+  class Impl;
+  explicit Session(std::shared_ptr<Impl> impl);
+
+  std::shared_ptr<Impl> impl_;
+};
+
+// Folds constants with the CPU kernels: see PassContext::set_evaluator.
+std::shared_ptr<Evaluator> MakeCpuEvaluator();
+
+}  // namespace onnxopt
+
+#endif  // ONNXOPT_SESSION_H_

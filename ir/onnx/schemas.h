@@ -1,0 +1,35 @@
+// What the ONNX library knows of operators, in the IR's terms.
+#ifndef ONNXOPT_IR_ONNX_SCHEMAS_H_
+#define ONNXOPT_IR_ONNX_SCHEMAS_H_
+
+#include <memory>
+#include <optional>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "onnxopt/graph.h"
+
+namespace onnxopt {
+
+// The first call of any function here loads ONNX's schemas, which takes tens of milliseconds.
+
+int NewestOpset();
+// The opset that last changed `op`, as of `opset`; empty when ONNX does not define it there.
+std::optional<int> SinceVersion(std::string_view domain, std::string_view op, int opset);
+
+// ONNX's function body for `node`, as the main graph of a model of its own: one input and one
+// output for each slot of the node that is not omitted, attributes resolved, at the node's opset
+// where ONNX has a body for that. `input_types` has one entry a slot. Unimplemented without a body.
+absl::StatusOr<std::unique_ptr<Model>> ExpandFunctionOp(const Node& node,
+                                                        absl::Span<const Type> input_types);
+
+// The outputs' types by ONNX's own inference, for operators that have no rule here.
+absl::StatusOr<std::vector<Type>> InferWithOnnx(const Node& node,
+                                                absl::Span<const Type> input_types);
+
+// A copy of a plain model at another opset, sharing its weights.
+absl::StatusOr<std::unique_ptr<Model>> ConvertOpset(const Model& model, int opset);
+
+}  // namespace onnxopt
+
+#endif  // ONNXOPT_IR_ONNX_SCHEMAS_H_

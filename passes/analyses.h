@@ -1,0 +1,45 @@
+// Analyses that the passes of one run share. Each is computed again once the model has changed.
+#ifndef ONNXOPT_PASSES_ANALYSES_H_
+#define ONNXOPT_PASSES_ANALYSES_H_
+
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "ir/shapes/shapes.h"
+#include "onnxopt/options.h"
+
+namespace onnxopt {
+
+// The input sizes that Options::dims and Options::shapes give. Fails on an unknown axis or input,
+// and on a size that contradicts a static one.
+absl::StatusOr<InputShapes> BoundInputShapes(const Model& model, const Options& options);
+
+class Analyses {
+ public:
+  explicit Analyses(const Options& options) : options_(options) {}
+
+  // Facts that hold for every input: the only ones that a rewrite or a plan may rest on.
+  absl::StatusOr<std::shared_ptr<const Shapes>> Symbolic(const Model& model);
+  // Facts at the user's sizes, for costs and offsets. Axes that the user left out stay symbols.
+  absl::StatusOr<std::shared_ptr<const Shapes>> Bound(const Model& model);
+  // Facts at any sizes.
+  absl::StatusOr<std::shared_ptr<const Shapes>> At(const Model& model, const InputShapes& inputs);
+
+  // Forgets everything, as when the context moves on to another model.
+  void Clear() { cache_.clear(); }
+
+ private:
+  struct Entry {
+    const Model* model;
+    uint64_t revision;
+    InputShapes inputs;
+    std::shared_ptr<const Shapes> shapes;
+  };
+
+  const Options& options_;
+  std::vector<Entry> cache_;
+};
+
+}  // namespace onnxopt
+
+#endif  // ONNXOPT_PASSES_ANALYSES_H_
