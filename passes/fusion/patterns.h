@@ -1,0 +1,137 @@
+// Recognises products with their epilogues, normalisations and attention, in any exporter's form.
+//
+// The matchers change nothing and know nothing of placement. They serve twice: on a model's graph,
+// to find what may be fused, and on the body of a fused call, to tell its kernel what to compute.
+#ifndef ONNXOPT_PASSES_FUSION_PATTERNS_H_
+#define ONNXOPT_PASSES_FUSION_PATTERNS_H_
+
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "ir/shapes/shapes.h"
+#include "onnxopt/graph.h"
+#include "passes/fusion/fused.h"
+
+namespace onnxopt {
+
+// Where a matcher looks, and what it knows there.
+class MatchScope {
+ public:
+  // In `graph`, with facts that hold for every input. A match holds only nodes that `takes`
+  // accepts.
+  MatchScope(const Graph& graph, const Shapes& shapes,
+             std::function<bool(const Node&)> takes = nullptr);
+  // In the body of a call. Only its operands have facts, so its kernel must check concrete shapes.
+  MatchScope(const FusedCall& call, const Shapes& shapes);
+
+  bool in_body() const { return call_ != nullptr; }
+  bool Takes(const Node& node) const;
+  const Fact& fact(const Value& value) const;
+  int Rank(const Value& value) const;  // -1 when unknown.
+  const Tensor* Constant(const Value& value) const;
+  // The value of a floating-point constant of one element and a rank of at most one.
+  std::optional<double> Scalar(const Value* value) const;
+  // The one node that reads `value`, if it may be taken.
+  Node* SoleReader(const Value& value) const;
+  // The writer of `value`, if it may be taken and `value` has one use.
+  Node* SoleWriter(const Value& value) const;
+  // True in a body, where `fuse` has proved it.
+  bool SameShape(const Value& a, const Value& b) const;
+
+ private:
+  const Graph* graph_;
+  const Shapes* shapes_;
+  const FusedCall* call_ = nullptr;
+  std::function<bool(const Node&)> takes_;
+};
+
+struct Activation {
+  enum class Kind : int32_t {
+    kNone,
+    kRelu,
+    kClip,       // To [alpha, beta].
+    kLeakyRelu,  // With the slope alpha.
+    kSigmoid,
+    kTanh,
+    kHardSigmoid,  // clip(alpha * x + beta, 0, 1)
+    kHardSwish,
+    kGelu,
+    kGeluTanh,
+    kSwish,  // x * sigmoid(alpha * x)
+  };
+
+  Kind kind = Kind::kNone;
+  float alpha = 0;
+  float beta = 0;
+};
+
+// result = activation(product + bias + residual), or activation(product + bias) + residual.
+struct ProductMatch {
+  Node* product = nullptr;    // A MatMul, Gemm or Conv, with its own bias if it has one.
+  Value* bias = nullptr;      // Of a MatMul: a constant vector along the last axis.
+  Value* residual = nullptr;  // Has the result's shape for a Conv; may broadcast otherwise.
+  bool residual_last = false;
+  Activation activation;
+  Value* result = nullptr;
+  std::vector<Node*> nodes;  // In an order that can run. Only `result` is read outside them.
+};
+
+// The longest epilogue of a floating-point MatMul, Gemm or Conv; it may be empty.
+std::optional<ProductMatch> MatchProduct(Node& product, const MatchScope& scope);
+
+// result = normalise(x + addends) * scale + bias, over the axes from `axis` on, computed in float.
+// Every operand and result has one element type.
+struct NormMatch {
+  Value* x = nullptr;
+  // At most two. Each has the shape of `x`, or is a vector along the one normalised axis.
+  std::vector<Value*> addends;
+  Value* scale = nullptr;  // Either may be null; else it has the normalised axes' shape.
+  Value* bias = nullptr;
+  bool centers = true;  // False for RMSNorm.
+  int axis = -1;        // Negative.
+  float epsilon = 0;
+  Value* result = nullptr;
+  std::vector<Node*> nodes;
+};
+
+// `anchor` is a LayerNormalization, an RMSNormalization, or the ReduceMean of a spelled-out one
+// that takes the mean of squares.
+std::optional<NormMatch> MatchNorm(Node& anchor, const MatchScope& scope);
+
+// result = transpose(softmax(scale * Q K + mask) V), with operands of rank 3 or 4.
+struct AttentionMatch {
+  struct Operand {
+    Value* value = nullptr;
+    std::vector<int> axes;  // Axis i of the product's operand is axis axes[i] of `value`.
+  };
+
+  Operand q;  // [..., queries, depth]
+  Operand k;  // [..., depth, keys]
+  Operand v;  // [..., keys, width]
+  float scale = 1;
+  Value* bias = nullptr;  // Added to the scores.
+  Value* condition =
+      nullptr;  // Scores are `fill` where it differs from `keeps`; then comes `bias`.
+  bool keeps = true;
+  float fill = 0;
+  bool zeroes_nan = false;       // A row with every key masked gives zeros.
+  std::vector<int> result_axes;  // Axis i of the result is axis result_axes[i] of the product.
+  Value* result = nullptr;
+  std::vector<Node*> nodes;
+};
+
+std::optional<AttentionMatch> MatchAttention(Node& softmax, const MatchScope& scope);
+
+// What a fused call computes, in values of its body: see FusedCall::InputSlot. These fail when the
+// body is not one that `fuse` writes. A FusedMatMul may hold several products of one left operand
+// with constant matrices, one an output, with no residual and the same activation.
+absl::StatusOr<std::vector<ProductMatch>> ReadProductCall(const FusedCall& call,
+                                                          const Shapes& shapes);
+absl::StatusOr<NormMatch> ReadNormCall(const FusedCall& call, const Shapes& shapes);
+absl::StatusOr<AttentionMatch> ReadAttentionCall(const FusedCall& call, const Shapes& shapes);
+
+}  // namespace onnxopt
+
+#endif  // ONNXOPT_PASSES_FUSION_PATTERNS_H_
