@@ -76,6 +76,7 @@ struct ModelPlan {
   InputShapes input_shapes;              // The sizes that the offsets serve.
   std::vector<int64_t> workspace_bytes;  // What libraries may use, for each GPU stream.
   bool reuse = true;                     // False when no two values may share bytes.
+  std::optional<double> estimated_us;    // The cost that placement minimises, as it found it.
 };
 
 }  // namespace onnxopt
