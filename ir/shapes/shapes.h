@@ -7,14 +7,12 @@
 #include <string>
 #include <vector>
 
-#include "absl/container/inlined_vector.h"
+#include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
 #include "ir/shapes/dim.h"
 #include "onnxopt/graph.h"
 
 namespace onnxopt {
-
-using Shape = absl::InlinedVector<Dim, 4>;
 
 // What a value's elements follow from.
 enum class Source : uint8_t {
@@ -28,8 +26,11 @@ struct Fact {
   DType dtype = DType::kUndefined;  // Of the tensor, or of a container's tensors.
   std::optional<Shape> shape;       // Likewise; empty when the rank is unknown.
   Source source = Source::kData;
-  std::optional<Shape> elements;   // Of a small integer or boolean tensor, where they are known.
+  // Of a small integer or boolean tensor of constant shape. Some may be unknowns.
+  std::optional<Shape> elements;
   std::optional<Tensor> constant;  // A weight, or a small tensor that inference has computed.
+  std::optional<Dim> length;       // Of a sequence.
+  TypeKind item_kind = TypeKind::kUnknown;  // What a sequence or an optional holds.
 
   bool is_tensor() const { return kind == TypeKind::kTensor; }
   // These are empty unless the value is a tensor whose sizes are all constants.
@@ -45,12 +46,16 @@ struct Fact {
 class Shapes {
  public:
   explicit Shapes(std::vector<Fact> facts = {}) : facts_(std::move(facts)) {}
+  // Has room for the values of `body` and of the graphs in it, and for no others.
+  static Shapes ForBody(Graph& body);
 
   // Knows nothing of a value that was made after inference ran.
   const Fact& operator[](const Value& value) const;
+  Fact& Mutable(const Value& value);  // There must be room for it.
 
  private:
-  std::vector<Fact> facts_;  // By Value::id().
+  std::vector<Fact> facts_;  // By Value::id(), or by its entry in `positions_` if there are any.
+  absl::flat_hash_map<int, int> positions_;
 };
 
 // Every dynamic input axis that `inputs` does not bind is a symbol of its own. Fails, naming the
@@ -61,6 +66,13 @@ absl::StatusOr<Shapes> InferShapes(const Model& model, const InputShapes& inputs
 // slot, null where omitted. The elements of those in host memory may be read.
 absl::StatusOr<std::vector<Fact>> InferOutputs(const Node& node,
                                                absl::Span<const Datum* const> inputs);
+
+// The facts inside the local function that `call` calls, for that call.
+absl::StatusOr<Shapes> InferCall(const Node& call, const Shapes& shapes);
+
+// What a tensor or a container in a run shows. A host tensor becomes the fact's constant.
+Fact FactOf(const Tensor& tensor);
+Fact FactOf(const Datum& datum);
 
 }  // namespace onnxopt
 
