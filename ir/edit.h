@@ -39,6 +39,9 @@ Node& CloneNode(const Node& node, Graph& graph, Node* before, ValueMapping& mapp
 // Copies all of `from` into the empty graph `to`.
 void CloneGraph(const Graph& from, Graph& to, ValueMapping& mapping);
 
+// Copies `function` into `model`.
+Function& CloneFunction(const Function& function, Model& model);
+
 // The node of `graph` that is `node` or holds it at some depth; null when there is none.
 Node* AncestorIn(const Graph& graph, Node& node);
 

@@ -10,8 +10,12 @@
 
 namespace onnxopt {
 
-// The input sizes that Options::dims and Options::shapes give. Fails on an unknown axis or input,
-// and on a size that contradicts a static one.
+// Fails when Options::dims names an axis that no input has. A pipeline checks this as it starts,
+// since freezing sizes takes the names out of the model.
+absl::Status CheckAxisNames(const Model& model, const Options& options);
+
+// The input sizes that Options::dims and Options::shapes give. Fails on an unknown input, and on a
+// size that contradicts a static one.
 absl::StatusOr<InputShapes> BoundInputShapes(const Model& model, const Options& options);
 
 class Analyses {

@@ -1,0 +1,79 @@
+# What every library and program of the project has in common.
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+set(CMAKE_LINK_DEPENDS_NO_SHARED ON)
+set(CMAKE_OPTIMIZE_DEPENDENCIES ON)
+
+# Sets `variable` to the .cc files under the current folder whose relative paths do not match the
+# optional regular expression.
+function(onnxopt_glob variable)
+  file(GLOB_RECURSE found CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cc)
+  if(ARGN)
+    list(FILTER found EXCLUDE REGEX ${ARGN})
+  endif()
+  set(${variable} ${found} PARENT_SCOPE)
+endfunction()
+
+function(_onnxopt_flags target)
+  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
+  target_compile_options(${target} PRIVATE
+    -fPIC -fno-semantic-interposition -fvisibility-inlines-hidden
+    -Wall -Wextra -Wno-missing-field-initializers -Wno-sign-compare
+    # GCC sees reads of uninitialised memory in every std::optional and InlinedVector.
+    $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized -Wno-array-bounds -Wno-stringop-overflow
+      -Wno-stringop-overread -Wno-restrict -Wno-dangling-reference -Wno-free-nonheap-object>
+    $<$<BOOL:${ONNXOPT_WERROR}>:-Werror>)
+  # One set of flags for libraries and programs lets them share a precompiled header.
+  set_target_properties(${target} PROPERTIES DEFINE_SYMBOL "")
+  target_link_libraries(${target} PRIVATE
+    absl::flat_hash_map absl::flat_hash_set absl::inlined_vector absl::span absl::status
+    absl::statusor absl::str_format absl::strings)
+endfunction()
+
+# Precompiles the #include lines of a header in this folder. Naming the headers themselves keeps
+# the source tree's path out of the result, so that ccache serves other checkouts.
+function(_onnxopt_precompile target header)
+  file(STRINGS ${PROJECT_SOURCE_DIR}/cmake/${header} lines REGEX "^#include <")
+  list(TRANSFORM lines REPLACE "^#include " "")
+  target_precompile_headers(${target} PRIVATE ${lines})
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS
+    ${PROJECT_SOURCE_DIR}/cmake/${header})
+endfunction()
+
+file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/generated/empty.cc CONTENT "")
+
+# onnxopt_target(target [PCH header.h | PCH_FROM target | NO_PCH])
+function(onnxopt_target target)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "NO_PCH" "PCH;PCH_FROM" "")
+  _onnxopt_flags(${target})
+  if(NOT TARGET onnxopt_pch)
+    add_library(onnxopt_pch OBJECT ${PROJECT_BINARY_DIR}/generated/empty.cc)
+    _onnxopt_flags(onnxopt_pch)
+    _onnxopt_precompile(onnxopt_pch pch.h)
+  endif()
+  if(arg_PCH)
+    _onnxopt_precompile(${target} ${arg_PCH})
+  elseif(arg_PCH_FROM)
+    target_precompile_headers(${target} REUSE_FROM ${arg_PCH_FROM})
+  elseif(NOT arg_NO_PCH)
+    target_precompile_headers(${target} REUSE_FROM onnxopt_pch)
+  endif()
+endfunction()
+
+# A shared library onnxopt_`name`, known to users as onnxopt::`name`.
+function(onnxopt_library name)
+  add_library(onnxopt_${name} SHARED ${ARGN})
+  add_library(onnxopt::${name} ALIAS onnxopt_${name})
+  onnxopt_target(onnxopt_${name})
+  set_target_properties(onnxopt_${name} PROPERTIES EXPORT_NAME ${name})
+  target_compile_features(onnxopt_${name} PUBLIC cxx_std_20)
+  target_include_directories(onnxopt_${name} INTERFACE
+    $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
+endfunction()

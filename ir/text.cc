@@ -1,0 +1,109 @@
+#include "ir/text.h"
+
+#include <algorithm>
+#include <numeric>
+#include <vector>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+
+namespace onnxopt {
+namespace {
+
+// Levenshtein's, ignoring case.
+size_t EditDistance(std::string_view a, std::string_view b) {
+  std::vector<size_t> row(b.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char letter : a) {
+    size_t diagonal = row[0]++;
+    for (size_t j = 1; j <= b.size(); ++j) {
+      const bool same = absl::ascii_tolower(letter) == absl::ascii_tolower(b[j - 1]);
+      const size_t best = std::min({row[j] + 1, row[j - 1] + 1, diagonal + (same ? 0 : 1)});
+      diagonal = std::exchange(row[j], best);
+    }
+  }
+  return row.back();
+}
+
+// The length of the printable UTF-8 character that starts `text`, or zero.
+size_t PrintableLength(std::string_view text) {
+  const auto byte = [&](size_t index) { return static_cast<uint8_t>(text[index]); };
+  if (byte(0) < 0x80) return byte(0) >= 0x20 && byte(0) != 0x7f ? 1 : 0;
+  if (byte(0) < 0xc2 || byte(0) > 0xf4) return 0;
+  const size_t length = byte(0) < 0xe0 ? 2 : byte(0) < 0xf0 ? 3 : 4;
+  if (text.size() < length) return 0;
+  uint32_t code = byte(0) & (0x7f >> length);
+  for (size_t index = 1; index < length; ++index) {
+    if ((byte(index) & 0xc0) != 0x80) return 0;
+    code = code << 6 | (byte(index) & 0x3f);
+  }
+  // The first limit also excludes the C1 control characters.
+  constexpr uint32_t kSmallest[] = {0, 0, 0xa0, 0x800, 0x10000};
+  const bool surrogate = code >= 0xd800 && code <= 0xdfff;
+  const bool reorders = (code >= 0x202a && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
+  return code < kSmallest[length] || code > 0x10ffff || surrogate || reorders ? 0 : length;
+}
+
+}  // namespace
+
+bool GlobMatches(std::string_view pattern, std::string_view text) {
+  size_t p = 0;
+  size_t t = 0;
+  size_t after_star = std::string_view::npos;
+  size_t star_end = 0;
+  while (t < text.size()) {
+    if (p < pattern.size() && pattern[p] == '*') {
+      after_star = ++p;
+      star_end = t;
+    } else if (p < pattern.size() && (pattern[p] == '?' || pattern[p] == text[t])) {
+      ++p;
+      ++t;
+    } else if (after_star != std::string_view::npos) {
+      p = after_star;
+      t = ++star_end;
+    } else {
+      return false;
+    }
+  }
+  return pattern.find_first_not_of('*', p) == std::string_view::npos;
+}
+
+std::string Suggest(std::string_view wrong, absl::Span<const std::string> known) {
+  const std::string* nearest = nullptr;
+  size_t least = std::max<size_t>(2, wrong.size() / 3) + 1;
+  for (const std::string& candidate : known) {
+    const bool is_prefix = wrong.size() >= 3 && candidate.starts_with(wrong);
+    const size_t distance = std::min(EditDistance(wrong, candidate), is_prefix ? 2 : SIZE_MAX);
+    if (distance < least) {
+      least = distance;
+      nearest = &candidate;
+    }
+  }
+  if (nearest != nullptr) return absl::StrCat("; did you mean '", Printable(*nearest), "'?");
+  if (known.empty() || known.size() > 12) return "";
+  return absl::StrCat("; known: ", Printable(absl::StrJoin(known, ", ")));
+}
+
+std::string Printable(std::string_view text) {
+  std::string out;
+  out.reserve(text.size());
+  while (!text.empty()) {
+    const size_t length = PrintableLength(text);
+    if (length == 0) absl::StrAppendFormat(&out, "\\x%02x", static_cast<uint8_t>(text[0]));
+    out.append(text.substr(0, length));
+    text.remove_prefix(std::max<size_t>(length, 1));
+  }
+  return out;
+}
+
+std::string FormatBytes(int64_t bytes) {
+  if (bytes < 1024) return absl::StrCat(bytes, " B");
+  auto amount = static_cast<double>(bytes) / 1024;
+  std::string_view prefixes = "KMGTPE";
+  for (; amount >= 1024; amount /= 1024) prefixes.remove_prefix(1);
+  return absl::StrFormat("%.1f %ciB", amount, prefixes[0]);
+}
+
+}  // namespace onnxopt

@@ -1,0 +1,99 @@
+#include "passes/analyses.h"
+
+#include <algorithm>
+#include <set>
+
+#include "ir/status.h"
+#include "ir/text.h"
+
+namespace onnxopt {
+namespace {
+
+absl::Status CheckShape(const Value& input, const Dims& dims) {
+  if (!input.type.shape) return absl::OkStatus();
+  const std::vector<Axis>& axes = *input.type.shape;
+  bool fits = axes.size() == dims.size();
+  for (size_t axis = 0; fits && axis < dims.size(); ++axis) {
+    fits = !axes[axis].is_static() || dims[axis] < 0 || *axes[axis].size == dims[axis];
+  }
+  if (fits) return absl::OkStatus();
+  return Invalid("--shape gives input '", Printable(input.name), "' as ",
+                 FormatTensorType(input.type.dtype, dims), ", but the model declares ",
+                 Printable(input.type.ToString()));
+}
+
+}  // namespace
+
+absl::Status CheckAxisNames(const Model& model, const Options& options) {
+  std::set<std::string> names;
+  for (const Value* input : model.graph().inputs()) {
+    if (!input->type.shape) continue;
+    for (const Axis& axis : *input->type.shape) {
+      if (!axis.is_static() && axis.name) names.insert(*axis.name);
+    }
+  }
+  for (const auto& [name, size] : options.dims) {
+    if (size < 0) return Invalid("--dim ", Printable(name), ": a size cannot be negative");
+    if (names.contains(name)) continue;
+    return Invalid("--dim: no input has an axis called '", Printable(name), "'",
+                   names.empty() ? "; the model names no dynamic axis, so use --shape if it has any"
+                                 : Suggest(name, std::vector(names.begin(), names.end())));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<InputShapes> BoundInputShapes(const Model& model, const Options& options) {
+  InputShapes bound;
+  std::vector<std::string> input_names;
+  for (const Value* input : model.graph().inputs()) {
+    if (input->is_weight() || input->type.kind != TypeKind::kTensor) continue;
+    input_names.push_back(input->name);
+    const auto given = options.shapes.find(input->name);
+    if (given != options.shapes.end()) {
+      RETURN_IF_ERROR(CheckShape(*input, given->second));
+      bound[input->name] = given->second;
+    }
+    if (!input->type.shape) continue;
+    Dims dims = given != options.shapes.end() ? given->second : Dims(input->type.shape->size(), -1);
+    bool binds = given != options.shapes.end();
+    for (size_t index = 0; index < dims.size(); ++index) {
+      const Axis& axis = (*input->type.shape)[index];
+      if (axis.is_static()) dims[index] = *axis.size;
+      if (axis.is_static() || !axis.name) continue;
+      const auto size = options.dims.find(*axis.name);
+      if (dims[index] >= 0 || size == options.dims.end()) continue;
+      dims[index] = size->second;
+      binds = true;
+    }
+    if (binds) bound[input->name] = std::move(dims);
+  }
+  for (const auto& [name, dims] : options.shapes) {
+    if (bound.contains(name)) continue;
+    return Invalid("--shape: the model has no input '", Printable(name), "'",
+                   Suggest(name, input_names));
+  }
+  return bound;
+}
+
+absl::StatusOr<std::shared_ptr<const Shapes>> Analyses::Symbolic(const Model& model) {
+  return At(model, {});
+}
+
+absl::StatusOr<std::shared_ptr<const Shapes>> Analyses::Bound(const Model& model) {
+  ASSIGN_OR_RETURN(const InputShapes inputs, BoundInputShapes(model, options_));
+  return At(model, inputs);
+}
+
+absl::StatusOr<std::shared_ptr<const Shapes>> Analyses::At(const Model& model,
+                                                           const InputShapes& inputs) {
+  std::erase_if(cache_, [&](const Entry& entry) {
+    return entry.model != &model || entry.revision != model.revision();
+  });
+  const auto found = std::ranges::find(cache_, inputs, &Entry::inputs);
+  if (found != cache_.end()) return found->shapes;
+  ASSIGN_OR_RETURN(Shapes shapes, InferShapes(model, inputs));
+  cache_.push_back({&model, model.revision(), inputs, std::make_shared<Shapes>(std::move(shapes))});
+  return cache_.back().shapes;
+}
+
+}  // namespace onnxopt

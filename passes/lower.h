@@ -1,0 +1,14 @@
+#ifndef ONNXOPT_PASSES_LOWER_H_
+#define ONNXOPT_PASSES_LOWER_H_
+
+#include "onnxopt/pass.h"
+
+namespace onnxopt {
+
+// The pipeline that Lower runs on `model`.
+absl::StatusOr<Pipeline> LoweringPipeline(const Model& model, const Options& options,
+                                          const PassRegistry& registry);
+
+}  // namespace onnxopt
+
+#endif  // ONNXOPT_PASSES_LOWER_H_

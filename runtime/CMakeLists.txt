@@ -1,0 +1,18 @@
+find_package(dnnl CONFIG REQUIRED)
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+
+onnxopt_glob(sources "^(cpu|hip)/")
+onnxopt_library(runtime ${sources})
+target_link_libraries(onnxopt_runtime PUBLIC onnxopt::passes PRIVATE ${CMAKE_DL_LIBS})
+
+file(GLOB_RECURSE cpu_sources CONFIGURE_DEPENDS cpu/*.cc)
+if(cpu_sources)
+  add_library(onnxopt_cpu OBJECT ${cpu_sources})
+  onnxopt_target(onnxopt_cpu PCH pch.h)
+  target_link_libraries(onnxopt_cpu PRIVATE DNNL::dnnl OpenMP::OpenMP_CXX)
+  target_link_libraries(onnxopt_runtime PRIVATE $<BUILD_INTERFACE:onnxopt_cpu>)
+endif()
+
+if(ONNXOPT_GPU AND EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/hip/CMakeLists.txt)
+  add_subdirectory(hip)
+endif()
