@@ -4,11 +4,13 @@
 
 namespace onnxopt {
 
+bool IsLoweredWith(const Model& model, const Options& options) {
+  return model.plan.stage == Stage::kPlanned && model.plan.options == options.ToString();
+}
+
 absl::StatusOr<Pipeline> LoweringPipeline(const Model& model, const Options& options,
                                           const PassRegistry& registry) {
-  if (model.plan.stage == Stage::kPlanned && model.plan.options == options.ToString()) {
-    return Pipeline::Parse("check-vendors,verify-plan", registry);
-  }
+  if (IsLoweredWith(model, options)) return Pipeline::Parse("check-vendors,verify-plan", registry);
   Pipeline pipeline = Pipeline::Default(options, registry);
   if (model.plan.stage != Stage::kPlain) {
     ASSIGN_OR_RETURN(std::unique_ptr<Pass> strip, registry.Create("strip-lowering"));

@@ -5,6 +5,8 @@
 
 namespace onnxopt {
 
+bool IsLoweredWith(const Model& model, const Options& options);
+
 // The pipeline that Lower runs on `model`.
 absl::StatusOr<Pipeline> LoweringPipeline(const Model& model, const Options& options,
                                           const PassRegistry& registry);

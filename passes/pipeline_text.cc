@@ -86,15 +86,18 @@ absl::StatusOr<Pipeline> Pipeline::Parse(std::string_view text, const PassRegist
   return pipeline;
 }
 
+std::string FormatPass(Pass& pass) {
+  const std::vector<PassOption> options = pass.options();
+  if (options.empty()) return std::string(pass.info().name);
+  const auto format = [](std::string* out, const PassOption& option) {
+    *out += FormatOption(option);
+  };
+  return absl::StrCat(pass.info().name, "{", absl::StrJoin(options, " ", format), "}");
+}
+
 std::string Pipeline::ToString() const {
-  return absl::StrJoin(passes_, ",", [](std::string* out, const std::unique_ptr<Pass>& pass) {
-    absl::StrAppend(out, pass->info().name);
-    const std::vector<PassOption> options = pass->options();
-    for (size_t index = 0; index < options.size(); ++index) {
-      absl::StrAppend(out, index == 0 ? "{" : " ", FormatOption(options[index]));
-    }
-    if (!options.empty()) out->push_back('}');
-  });
+  return absl::StrJoin(passes_, ",",
+                       [](std::string* out, const auto& pass) { *out += FormatPass(*pass); });
 }
 
 }  // namespace onnxopt

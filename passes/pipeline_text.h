@@ -9,6 +9,8 @@ namespace onnxopt {
 
 // "name=value", as a pipeline's text has it.
 std::string FormatOption(const PassOption& option);
+// "name{option=value}", likewise.
+std::string FormatPass(Pass& pass);
 
 }  // namespace onnxopt
 

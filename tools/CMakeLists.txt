@@ -1,3 +1,11 @@
+# The command-line front end, which users can build their own onnx-opt on.
+file(GLOB sources CONFIGURE_DEPENDS driver/*.cc)
+onnxopt_library(driver ${sources})
+target_link_libraries(onnxopt_driver PUBLIC onnxopt::passes PRIVATE CLI11::CLI11)
+set_source_files_properties(driver/flags.cc PROPERTIES
+  COMPILE_OPTIONS -O0 COMPILE_DEFINITIONS ONNXOPT_VERSION="${PROJECT_VERSION}"
+  SKIP_PRECOMPILE_HEADERS ON)
+
 # A program from the sources in `folder`.
 function(onnxopt_program name folder)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cc)
@@ -8,4 +16,11 @@ function(onnxopt_program name folder)
   endif()
 endfunction()
 
-onnxopt_program(pack-buffers pack_buffers onnxopt::passes CLI11::CLI11)
+onnxopt_program(pack-buffers pack_buffers onnxopt::driver CLI11::CLI11)
+onnxopt_program(onnx-golden golden onnxopt::driver)
+onnxopt_program(onnx-opt onnx_opt onnxopt::driver)
+if(ONNXOPT_RUNTIME)
+  target_link_libraries(onnx-opt PRIVATE onnxopt::runtime)
+  target_compile_definitions(onnx-opt PRIVATE ONNXOPT_HAS_RUNTIME)
+  onnxopt_program(onnx-run onnx_run onnxopt::driver onnxopt::runtime nlohmann_json::nlohmann_json)
+endif()

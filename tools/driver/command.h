@@ -1,0 +1,42 @@
+// What one onnx-opt command line asks for.
+#ifndef ONNXOPT_TOOLS_DRIVER_COMMAND_H_
+#define ONNXOPT_TOOLS_DRIVER_COMMAND_H_
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "onnxopt/io.h"
+#include "onnxopt/options.h"
+#include "tools/driver/flags.h"
+
+namespace onnxopt {
+
+struct Command {
+  std::string input;
+  std::string output;
+  SaveOptions save;
+  Options options;
+  std::string emit = "lowered";
+
+  std::vector<std::string> reports;
+  bool explain = false;
+  bool quiet = false;
+  std::optional<int64_t> max_copies;
+  bool no_cpu_fallback = false;
+
+  std::optional<std::string> passes;
+  bool print = false;
+  std::vector<std::string> print_after;
+  bool time_passes = false;
+  bool statistics = false;
+  std::string reproducer;
+  bool list_passes = false;
+  bool list_targets = false;
+
+  void AddFlags(Flags& flags);
+};
+
+}  // namespace onnxopt
+
+#endif  // ONNXOPT_TOOLS_DRIVER_COMMAND_H_

@@ -1,0 +1,189 @@
+#include "onnxopt/driver.h"
+
+#include <unistd.h>
+
+#include <filesystem>
+#include <ostream>
+
+#include "absl/strings/str_format.h"
+#include "ir/status.h"
+#include "onnxopt/target.h"
+#include "passes/lower.h"
+#include "passes/pipeline_text.h"
+#include "tools/driver/command.h"
+#include "tools/driver/results.h"
+#include "tools/driver/watcher.h"
+
+namespace onnxopt {
+namespace {
+
+constexpr char kDescription[] =
+    "Places an ONNX model's nodes on the GPU or the CPU, inserts the copies and waits, plans its "
+    "memory, and proves the plan free of races.";
+
+constexpr char kExamples[] = R"(Examples:
+  onnx-opt model.onnx --dim batch=1                 placement, copies and memory
+  onnx-opt model.onnx --target=cuda --explain       why ONNX Runtime adds Memcpy nodes
+  onnx-opt model.onnx --target=hip-nvidia -o lowered.onnx --report=plan.html
+  onnx-opt lowered.onnx --passes=verify-plan        check a plan from anywhere)";
+
+void ListPasses(const PassRegistry& registry, std::ostream& out) {
+  for (const std::string& name : registry.names()) {
+    const std::unique_ptr<Pass> pass = *registry.Create(name);
+    out << absl::StrFormat("%-20s %s\n", name, pass->info().summary);
+    for (const PassOption& option : pass->options()) {
+      out << absl::StrFormat("%22s {%s} %s\n", "", FormatOption(option), option.help);
+    }
+  }
+}
+
+absl::Status ListTargets(std::vector<std::shared_ptr<const Target>> added, std::ostream& out) {
+  std::vector<std::shared_ptr<const Target>> targets;
+  for (const std::string& name : Target::BuiltinNames()) {
+    ASSIGN_OR_RETURN(targets.emplace_back(), Target::Load(name));
+  }
+  targets.insert(targets.end(), added.begin(), added.end());
+  for (const auto& target : targets) {
+    out << absl::StrFormat("%-12s %-8s %s\n", target->name(), target->vendor(),
+                           target->description());
+  }
+  return absl::OkStatus();
+}
+
+// One command line's work.
+class Job {
+ public:
+  Job(const Driver& driver, const Command& command, const Flags& flags, std::ostream& out,
+      std::ostream& err)
+      : driver_(driver),
+        command_(command),
+        flags_(flags),
+        out_(out),
+        err_(err),
+        context_(command.options),
+        watcher_(command, driver.show_progress, out, err) {
+    context_.set_evaluator(driver.evaluator);
+    for (const auto& target : driver.targets) context_.AddTarget(target);
+  }
+
+  absl::Status Run() {
+    for (const std::string& name : command_.print_after) {
+      if (name != "all") RETURN_IF_ERROR(driver_.passes.Create(name).status());
+    }
+    watcher_.Begin("load");
+    std::vector<std::string> notes;
+    const absl::StatusOr<std::unique_ptr<Model>> model = LoadModel(command_.input, &notes);
+    watcher_.End();
+    RETURN_IF_ERROR(model.status());
+    for (std::string& note : notes) context_.Note(std::move(note));
+
+    absl::Status status = Transform(**model);
+    if (status.ok()) status = WriteResults(command_, **model, context_, watcher_, out_);
+    PrintMessages();
+    return status;
+  }
+
+ private:
+  absl::StatusOr<Pipeline> ChoosePipeline(const Model& model) const {
+    if (command_.passes) return Pipeline::Parse(*command_.passes, driver_.passes);
+    ASSIGN_OR_RETURN(Pipeline pipeline, LoweringPipeline(model, command_.options, driver_.passes));
+    if (IsLoweredWith(model, command_.options)) return pipeline;
+    for (const auto& [name, before] : driver_.insert_before) {
+      ASSIGN_OR_RETURN(std::unique_ptr<Pass> pass, driver_.passes.Create(name));
+      RETURN_IF_ERROR(pipeline.InsertBefore(before, std::move(pass)));
+    }
+    return pipeline;
+  }
+
+  absl::Status Transform(Model& model) {
+    ASSIGN_OR_RETURN(const Pipeline pipeline, ChoosePipeline(model));
+    const uint64_t revision = model.revision();
+    const absl::Status status = pipeline.Run(model, context_, watcher_.hooks());
+    if (status.ok()) {
+      if (!command_.passes) {
+        model.plan.options = command_.options.ToString();
+      } else if (model.revision() != revision) {
+        model.plan.options.clear();  // The default pipeline would not give this model.
+      }
+      return status;
+    }
+    const std::optional<int> failed = watcher_.failed_pass();
+    if (failed) watcher_.End();
+    const bool reproduce = failed && (!command_.reproducer.empty() || absl::IsInternal(status));
+    return Within(
+        command_.input,
+        {status.code(),
+         absl::StrCat(status.message(), reproduce ? WriteReproducer(pipeline, *failed) : "")});
+  }
+
+  // Runs the passes before the failed one again, which spares every good run a copy of the model.
+  std::string WriteReproducer(const Pipeline& pipeline, int failed) {
+    std::error_code ignored;
+    const std::string path = !command_.reproducer.empty()
+                                 ? command_.reproducer
+                                 : (std::filesystem::temp_directory_path(ignored) /
+                                    absl::StrCat("onnx-opt-reproducer-", getpid(), ".onnx"))
+                                       .string();
+    absl::StatusOr<std::unique_ptr<Model>> model = LoadModel(command_.input);
+    absl::Status saved = model.status();
+    int position = 0;
+    const auto save_and_stop = [&](const Pass& /*pass*/, const Model& given) {
+      if (position++ < failed) return absl::OkStatus();
+      saved = SaveModel(given, path);
+      return absl::CancelledError();
+    };
+    if (model.ok()) pipeline.Run(**model, context_, {.before = save_and_stop}).IgnoreError();
+    if (!saved.ok()) return absl::StrCat("\nno reproducer was written: ", saved.message());
+    return absl::StrCat("\nto reproduce: onnx-opt ", path, " --passes='",
+                        FormatPass(*pipeline.passes()[failed]), "' ", command_.options.ToString());
+  }
+
+  void PrintMessages() const {
+    for (const std::string& warning : context_.warnings()) flags_.Tell(err_, "warning", warning);
+    if (!command_.quiet) {
+      for (const std::string& note : context_.notes()) flags_.Tell(err_, "note", note);
+    }
+    if (command_.statistics) {
+      for (const auto& [name, count] : context_.statistics()) {
+        err_ << absl::StrFormat("%10d  %s\n", count, name);
+      }
+    }
+    if (command_.time_passes) watcher_.PrintTimes();
+  }
+
+  const Driver& driver_;
+  const Command& command_;
+  const Flags& flags_;
+  std::ostream& out_;
+  std::ostream& err_;
+  PassContext context_;
+  Watcher watcher_;
+};
+
+}  // namespace
+
+int Driver::Main(int argc, const char* const* argv, std::ostream& out, std::ostream& err) const {
+  Flags flags("onnx-opt", kDescription, kExamples);
+  Command command;
+  command.AddFlags(flags);
+  if (const std::optional<int> stop = flags.Parse(argc, argv, out, err)) return *stop;
+
+  absl::Status status;
+  if (command.list_passes) {
+    ListPasses(passes, out);
+  } else if (command.list_targets) {
+    status = ListTargets(targets, out);
+  } else if (command.input.empty()) {
+    return flags.WrongUsage(err, "name a model");
+  } else {
+    try {
+      status = Job(*this, command, flags, out, err).Run();
+    } catch (const std::bad_alloc&) {
+      status = absl::ResourceExhaustedError(command.input + ": out of memory");
+    }
+  }
+  if (status.ok() && !out.flush()) status = absl::DataLossError("cannot write the standard output");
+  return status.ok() ? 0 : flags.Fail(err, status);
+}
+
+}  // namespace onnxopt

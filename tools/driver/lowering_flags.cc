@@ -1,0 +1,100 @@
+#include "tools/driver/lowering_flags.h"
+
+#include "absl/strings/str_split.h"
+#include "ir/status.h"
+
+namespace onnxopt {
+namespace {
+
+constexpr int kMostStreams = 16;
+
+absl::Status SetTargets(Options& options, const std::string& text) {
+  options.targets = absl::StrSplit(text, ',', absl::SkipWhitespace());
+  return options.targets.empty() ? Invalid("name a target; --list-targets shows them")
+                                 : absl::OkStatus();
+}
+
+absl::Status SetPlacement(Options& options, const std::string& text) {
+  if (text != "min-cost" && text != "gpu-first") {
+    return Invalid("'", text, "' is neither min-cost nor gpu-first");
+  }
+  options.placement = text == "min-cost" ? Placement::kMinCost : Placement::kGpuFirst;
+  return absl::OkStatus();
+}
+
+absl::Status AddDim(Options& options, std::string_view text) {
+  const size_t equals = text.rfind('=');
+  if (equals == std::string_view::npos) return Invalid("'", text, "' is not NAME=N");
+  ASSIGN_OR_RETURN(options.dims[std::string(text.substr(0, equals))],
+                   ParseInteger(text.substr(equals + 1), 0, INT64_MAX));
+  return absl::OkStatus();
+}
+
+absl::Status AddShape(Options& options, std::string_view text) {
+  const size_t equals = text.rfind('=');
+  if (equals == std::string_view::npos) return Invalid("'", text, "' is not INPUT=1x3x224x224");
+  Dims dims;
+  if (equals + 1 < text.size()) {
+    for (const std::string_view size :
+         absl::StrSplit(text.substr(equals + 1), absl::ByAnyChar("x,"))) {
+      ASSIGN_OR_RETURN(dims.emplace_back(), ParseInteger(size, 0, INT64_MAX));
+    }
+  }
+  options.shapes[std::string(text.substr(0, equals))] = dims;
+  return absl::OkStatus();
+}
+
+absl::Status SetOpset(Options& options, const std::string& text) {
+  options.opset = Options::kAutoOpset;
+  return text == "auto" ? absl::OkStatus() : StoreInteger(options.opset, 7, 1000)(text);
+}
+
+template <typename Item>
+Flags::Handler Append(std::vector<Item>& items) {
+  return [&items](const std::string& text) -> absl::Status {
+    ASSIGN_OR_RETURN(items.emplace_back(), Item::Parse(text));
+    return absl::OkStatus();
+  };
+}
+
+}  // namespace
+
+void AddLoweringFlags(Flags& flags, Options& options) {
+  const auto with_options = [&options](auto set) {
+    return [&options, set](const std::string& text) { return set(options, text); };
+  };
+  flags.Group("Placement");
+  flags.Add("--target", "A[,B]", "Targets in priority order: names or .json files",
+            with_options(SetTargets));
+  flags.Add("--placement", "min-cost|gpu-first",
+            "By default min-cost for hip-*, and gpu-first for ONNX Runtime's providers",
+            with_options(SetPlacement));
+  flags.Add("--pin", "RULE",
+            "op:TYPE=DEV or name:GLOB=DEV, where DEV is cpu, gpu or a target; the last match wins",
+            Append(options.pins));
+  flags.Add("--io", "GLOB=cpu|gpu", "Where these inputs and outputs live (default cpu)",
+            Append(options.io));
+  flags.Add("-O", "0|1", "-O0 leaves the model's own nodes as they are",
+            StoreInteger(options.optimize, 0, 1));
+  flags.Add("--opset", "N|auto", "Let legalize move the model to another opset",
+            with_options(SetOpset));
+
+  flags.Group("Sizes and memory");
+  flags.Add("--dim", "NAME=N", "The size of a dynamic axis, for costs and offsets",
+            with_options(AddDim));
+  flags.Add("--shape", "INPUT=1x3x224x224", "The shape of an input, likewise",
+            with_options(AddShape));
+  flags.AddSwitch("--freeze-dims", "Make those sizes permanent",
+                  [&options] { options.freeze_dims = true; });
+  flags.Add("--streams", "N", "GPU streams to use at most (default 1)",
+            StoreInteger(options.streams, 1, kMostStreams));
+  flags.Add("--gpu-memory", "BYTES", "Move work to the CPU until weights and arena fit",
+            [&options](const std::string& text) -> absl::Status {
+              ASSIGN_OR_RETURN(options.gpu_memory, ParseBytes(text));
+              return absl::OkStatus();
+            });
+  flags.AddSwitch("--no-reuse", "Give every value bytes of its own",
+                  [&options] { options.reuse = false; });
+}
+
+}  // namespace onnxopt

@@ -1,0 +1,14 @@
+#ifndef ONNXOPT_TOOLS_DRIVER_LOWERING_FLAGS_H_
+#define ONNXOPT_TOOLS_DRIVER_LOWERING_FLAGS_H_
+
+#include "onnxopt/options.h"
+#include "tools/driver/flags.h"
+
+namespace onnxopt {
+
+// The flags that onnx-opt and onnx-run share: one for each field of `options`.
+void AddLoweringFlags(Flags& flags, Options& options);
+
+}  // namespace onnxopt
+
+#endif  // ONNXOPT_TOOLS_DRIVER_LOWERING_FLAGS_H_

@@ -1,0 +1,18 @@
+#ifndef ONNXOPT_TOOLS_DRIVER_RESULTS_H_
+#define ONNXOPT_TOOLS_DRIVER_RESULTS_H_
+
+#include <iosfwd>
+
+#include "onnxopt/pass.h"
+#include "tools/driver/command.h"
+#include "tools/driver/watcher.h"
+
+namespace onnxopt {
+
+// Prints and writes all that `command` asks of a model whose passes have run.
+absl::Status WriteResults(const Command& command, Model& model, PassContext& context,
+                          Watcher& watcher, std::ostream& out);
+
+}  // namespace onnxopt
+
+#endif  // ONNXOPT_TOOLS_DRIVER_RESULTS_H_

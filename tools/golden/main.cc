@@ -1,0 +1,140 @@
+// onnx-golden: runs golden tests, or rewrites what they expect.
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <filesystem>
+#include <iostream>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_replace.h"
+#include "ir/files.h"
+#include "ir/status.h"
+#include "tools/driver/flags.h"
+#include "tools/golden/script.h"
+
+namespace onnxopt {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::string Quoted(const std::string& text) {
+  return absl::StrCat("'", absl::StrReplaceAll(text, {{"'", "'\\''"}}), "'");
+}
+
+absl::StatusOr<std::string> RunShell(const std::string& command, int& status) {
+  FILE* pipe = popen(command.c_str(), "r");
+  if (pipe == nullptr) return absl::ErrnoToStatus(errno, "cannot start a shell");
+  std::string output;
+  char block[4096];
+  while (const size_t count = fread(block, 1, sizeof block, pipe)) output.append(block, count);
+  const int ending = pclose(pipe);
+  status = WIFEXITED(ending) ? WEXITSTATUS(ending) : 128 + WTERMSIG(ending);
+  return output;
+}
+
+struct Runner {
+  std::string search_path;
+  bool update = false;
+
+  // Whether the test passed. Prints how it differs when it did not.
+  absl::StatusOr<bool> Run(const fs::path& test) const {
+    ASSIGN_OR_RETURN(const std::string text, ReadFile(test));
+    ASSIGN_OR_RETURN(std::vector<Section> sections, ParseScript(text));
+    std::string root = fs::temp_directory_path() / "onnx-golden-XXXXXX";
+    if (mkdtemp(root.data()) == nullptr) return absl::ErrnoToStatus(errno, "cannot make " + root);
+    const absl::Cleanup remove = [&] { fs::remove_all(root); };
+    const fs::path folder = fs::path(root) / "run";
+    fs::create_directory(folder);
+    for (const Section& section : sections) {
+      if (section.kind != Section::Kind::kFile) continue;
+      fs::create_directories((folder / section.head).parent_path());
+      RETURN_IF_ERROR(WriteFileAtomically(folder / section.head, section.body));
+    }
+
+    const std::string prefix = absl::StrCat(
+        "exec 2>&1 </dev/null; cd ", Quoted(folder), "; export LC_ALL=C PATH=", Quoted(search_path),
+        "\"$PATH\" TEST_DIR=", Quoted(fs::absolute(test).parent_path()), "; ");
+    bool same = true;
+    for (Section& section : sections) {
+      if (section.kind != Section::Kind::kCommand) continue;
+      int status = 0;
+      ASSIGN_OR_RETURN(const std::string output, RunShell(prefix + section.head, status));
+      const std::string actual = Transcript(output, status);
+      // Blank lines may set commands apart.
+      if (absl::StripTrailingAsciiWhitespace(actual) ==
+          absl::StripTrailingAsciiWhitespace(section.body)) {
+        continue;
+      }
+      same = false;
+      if (!update) RETURN_IF_ERROR(PrintDifference(test, section, actual, root));
+      section.body = actual;
+    }
+    if (same || !update) return same;
+    RETURN_IF_ERROR(WriteFileAtomically(test, FormatScript(sections)));
+    std::cout << "updated " << test.string() << '\n';
+    return true;
+  }
+
+  static absl::Status PrintDifference(const fs::path& test, const Section& command,
+                                      const std::string& actual, const fs::path& folder) {
+    RETURN_IF_ERROR(WriteFileAtomically(folder / "expected", command.body));
+    RETURN_IF_ERROR(WriteFileAtomically(folder / "actual", actual));
+    int status = 0;
+    ASSIGN_OR_RETURN(const std::string difference,
+                     RunShell("cd " + Quoted(folder) + " && diff -u expected actual", status));
+    std::cout << test.string() << ':' << command.line << ": FAILED: " << command.head << '\n'
+              << (status == 1 ? difference : actual);
+    return absl::OkStatus();
+  }
+};
+
+absl::Status Collect(const fs::path& path, std::vector<fs::path>& tests) {
+  if (!fs::exists(path)) return Invalid("'", path.string(), "' does not exist");
+  if (!fs::is_directory(path)) tests.push_back(path);
+  std::error_code not_a_folder;
+  for (const fs::path& entry : fs::recursive_directory_iterator(path, not_a_folder)) {
+    if (entry.extension() == ".test") tests.push_back(entry);
+  }
+  return absl::OkStatus();
+}
+
+int Main(int argc, char** argv) {
+  Flags flags("onnx-golden", "Runs golden tests: commands, with the output that they should give.",
+              "Examples:\n  onnx-golden tests/golden\n  onnx-golden --update tests/golden/a.test");
+  Runner runner;
+  runner.search_path = fs::read_symlink("/proc/self/exe").parent_path().string() + ":";
+  std::vector<fs::path> tests;
+  flags.Add("TESTS", "PATH...", "Test files, or folders to search for *.test",
+            [&](const std::string& path) { return Collect(path, tests); });
+  flags.AddSwitch("--update", "Rewrite the expectations", [&] { runner.update = true; });
+  flags.Add("--path", "DIR", "Look for programs here too", [&](const std::string& folder) {
+    runner.search_path += fs::absolute(folder).string() + ":";
+    return absl::OkStatus();
+  });
+  if (const std::optional<int> stop = flags.Parse(argc, argv, std::cout, std::cerr)) return *stop;
+  if (tests.empty()) return flags.WrongUsage(std::cerr, "no *.test file was named or found");
+
+  std::ranges::sort(tests);
+  size_t failed = 0;
+  for (const fs::path& test : tests) {
+    const absl::StatusOr<bool> passed = runner.Run(test);
+    if (!passed.ok()) flags.Fail(std::cerr, Within(test.string(), passed.status()));
+    if (!passed.value_or(false)) ++failed;
+  }
+  std::cout << tests.size() - failed << " passed, " << failed << " failed\n";
+  return failed == 0 ? 0 : kExitFailed;
+}
+
+}  // namespace
+}  // namespace onnxopt
+
+int main(int argc, char** argv) {
+  try {
+    return onnxopt::Main(argc, argv);
+  } catch (const std::filesystem::filesystem_error& error) {
+    std::cerr << "onnx-golden: error: " << error.what() << '\n';
+    return onnxopt::kExitFailed;
+  }
+}
