@@ -1,0 +1,209 @@
+// The Device of a plug-in, and the plug-in's entry points.
+#include "runtime/device.h"
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/strip.h"
+#include "ir/status.h"
+#include "runtime/hip/kernels/transfer.h"
+#include "runtime/hip/registry.h"
+// HIP's headers come last.
+#include "runtime/hip/api/hip.h"
+
+namespace onnxopt::hip {
+namespace {
+
+constexpr int kNoGpu = -1;
+
+hipStream_t AsStream(StreamHandle stream) { return static_cast<hipStream_t>(stream); }
+hipEvent_t AsEvent(EventHandle event) { return static_cast<hipEvent_t>(event); }
+
+// For calls that release something: nobody can act on their failure.
+void Ignore(hipError_t error) { ToStatus(error, "").IgnoreError(); }
+
+class HipDevice final : public Device {
+ public:
+  HipDevice(int index, const GpuProperties& properties, const SessionOptions& options)
+      : index_(index),
+        info_(VendorInfo()),
+        gpu_(std::make_unique<Gpu>(properties, options, index == kNoGpu ? nullptr : this)),
+        transfer_(*gpu_) {
+    info_.name = properties.name;
+    info_.can_capture = true;
+  }
+
+  ~HipDevice() override {
+    if (index_ != kNoGpu) Activate().IgnoreError();
+    gpu_.reset();
+  }
+
+  const DeviceInfo& info() const override { return info_; }
+
+  absl::Status Activate() override { return ToStatus(hipSetDevice(index_), "select the GPU"); }
+
+  absl::StatusOr<void*> Allocate(Space space, int64_t bytes) override {
+    constexpr size_t kAlignment = 256;
+    const size_t size = std::max<int64_t>(CeilDiv(bytes, kAlignment), 1) * kAlignment;
+    void* data = nullptr;
+    hipError_t error = hipSuccess;
+    if (space == Space::kHost) {
+      data = std::aligned_alloc(kAlignment, size);
+      if (data == nullptr) error = hipErrorOutOfMemory;
+    } else {
+      error = space == Space::kGpu ? hipMalloc(&data, size)
+                                   : hipHostMalloc(&data, size, hipHostMallocDefault);
+    }
+    if (error == hipSuccess) return data;
+    return ToStatus(error, absl::StrCat("allocate ", bytes, " bytes of ",
+                                        space == Space::kGpu ? "GPU" : "host", " memory"));
+  }
+
+  void Free(Space space, void* data) override {
+    if (space == Space::kHost) {
+      std::free(data);
+    } else {
+      Ignore(space == Space::kGpu ? hipFree(data) : hipHostFree(data));
+    }
+  }
+
+  // Goes by the two addresses, since the numbers of HIP's memory types differ between releases.
+  Space SpaceOf(const void* data) override {
+    hipPointerAttribute_t attributes = {};
+    if (!ToStatus(hipPointerGetAttributes(&attributes, data), "").ok()) return Space::kHost;
+    if (attributes.devicePointer != data) return Space::kHost;
+    return attributes.hostPointer == data ? Space::kPinned : Space::kGpu;
+  }
+
+  absl::StatusOr<StreamHandle> CreateStream() override {
+    hipStream_t stream = nullptr;
+    RETURN_IF_ERROR(
+        ToStatus(hipStreamCreateWithFlags(&stream, hipStreamNonBlocking), "create a stream"));
+    return stream;
+  }
+
+  void DestroyStream(StreamHandle stream) override { Ignore(hipStreamDestroy(AsStream(stream))); }
+
+  absl::StatusOr<EventHandle> CreateEvent(bool timed) override {
+    hipEvent_t event = nullptr;
+    RETURN_IF_ERROR(
+        ToStatus(hipEventCreateWithFlags(&event, timed ? hipEventDefault : hipEventDisableTiming),
+                 "create an event"));
+    return event;
+  }
+
+  void DestroyEvent(EventHandle event) override { Ignore(hipEventDestroy(AsEvent(event))); }
+
+  absl::Status Record(EventHandle event, StreamHandle stream) override {
+    return ToStatus(hipEventRecord(AsEvent(event), AsStream(stream)), "record an event");
+  }
+
+  absl::Status StreamWait(StreamHandle stream, EventHandle event) override {
+    return ToStatus(hipStreamWaitEvent(AsStream(stream), AsEvent(event), 0), "queue a wait");
+  }
+
+  absl::Status HostWait(EventHandle event) override {
+    return ToStatus(hipEventSynchronize(AsEvent(event)), "finish the GPU's work");
+  }
+
+  bool IsDone(EventHandle event) override {
+    return hipEventQuery(AsEvent(event)) != hipErrorNotReady;
+  }
+
+  absl::StatusOr<double> MicrosecondsBetween(EventHandle start, EventHandle end) override {
+    float milliseconds = 0;
+    RETURN_IF_ERROR(ToStatus(hipEventElapsedTime(&milliseconds, AsEvent(start), AsEvent(end)),
+                             "read the GPU's clock"));
+    return milliseconds * 1e3;
+  }
+
+  absl::Status Copy(void* to, Space to_space, const void* from, Space from_space, int64_t bytes,
+                    StreamHandle stream) override {
+    if (bytes == 0) return absl::OkStatus();
+    if (transfer_.Takes(to, to_space, from, from_space, bytes)) {
+      return transfer_.Queue(to, from, bytes, stream);
+    }
+    return ToStatus(hipMemcpyAsync(to, from, bytes, hipMemcpyDefault, AsStream(stream)),
+                    "queue a copy");
+  }
+
+  absl::StatusOr<std::unique_ptr<Kernel>> CreateKernel(const Node& node,
+                                                       const Shapes& shapes) override {
+    return CreateGpuKernel({.node = node, .shapes = shapes, .gpu = *gpu_});
+  }
+
+  absl::Status FinishLoading() override { return gpu_->CompileRequired(); }
+
+  int64_t held_bytes() const override { return gpu_->held_bytes(); }
+
+  absl::Status BeginCapture(StreamHandle stream) override {
+    return ToStatus(hipStreamBeginCapture(AsStream(stream), hipStreamCaptureModeThreadLocal),
+                    "begin to capture a graph");
+  }
+
+  absl::StatusOr<ReplayHandle> EndCapture(StreamHandle stream) override {
+    hipGraph_t graph = nullptr;
+    RETURN_IF_ERROR(ToStatus(hipStreamEndCapture(AsStream(stream), &graph), "capture a graph"));
+    hipGraphExec_t replay = nullptr;
+    const hipError_t error = hipGraphInstantiateWithFlags(&replay, graph, 0);
+    Ignore(hipGraphDestroy(graph));
+    RETURN_IF_ERROR(ToStatus(error, "instantiate a graph"));
+    return replay;
+  }
+
+  absl::Status Replay(ReplayHandle replay, StreamHandle stream) override {
+    return ToStatus(hipGraphLaunch(static_cast<hipGraphExec_t>(replay), AsStream(stream)),
+                    "replay a graph");
+  }
+
+  void DestroyReplay(ReplayHandle replay) override {
+    Ignore(hipGraphExecDestroy(static_cast<hipGraphExec_t>(replay)));
+  }
+
+ private:
+  const int index_;
+  DeviceInfo info_;
+  std::unique_ptr<Gpu> gpu_;
+  const TransferKernel transfer_;
+};
+
+absl::StatusOr<std::unique_ptr<Device>> OpenGpu(int index, const SessionOptions& options) {
+  const std::string vendor = VendorInfo().vendor;
+  int count = 0;
+  const absl::Status counted =
+      ToStatus(hipGetDeviceCount(&count), absl::StrCat("find an ", vendor, " GPU"));
+  if (!counted.ok()) return absl::UnavailableError(counted.message());
+  if (index < 0 || index >= count) {
+    return absl::UnavailableError(absl::StrCat("there is no ", vendor, " GPU ", index,
+                                               ": the machine has ", count, ", numbered from 0"));
+  }
+  hipDeviceProp_t device = {};
+  RETURN_IF_ERROR(ToStatus(hipSetDevice(index), "select the GPU"));
+  RETURN_IF_ERROR(ToStatus(hipGetDeviceProperties(&device, index), "query the GPU"));
+  GpuProperties properties;
+  properties.name = device.name;
+  properties.multiprocessors = device.multiProcessorCount;
+  ReadArchitecture(device, properties);
+  return std::make_unique<HipDevice>(index, properties, options);
+}
+
+}  // namespace
+}  // namespace onnxopt::hip
+
+extern "C" {
+
+[[gnu::visibility("default")]] void OnnxOptOpenGpu(
+    int index, const onnxopt::SessionOptions& options,
+    absl::StatusOr<std::unique_ptr<onnxopt::Device>>* result) {
+  *result = onnxopt::hip::OpenGpu(index, options);
+}
+
+[[gnu::visibility("default")]] void OnnxOptOpenCompiler(
+    const char* architecture, const onnxopt::SessionOptions& options,
+    absl::StatusOr<std::unique_ptr<onnxopt::Device>>* result) {
+  onnxopt::hip::GpuProperties properties = {.name = architecture, .architecture = architecture};
+  if (!absl::SimpleAtoi(absl::StripPrefix(architecture, "sm_"), &properties.compute_capability)) {
+    properties.compute_capability = 0;
+  }
+  *result = std::make_unique<onnxopt::hip::HipDevice>(onnxopt::hip::kNoGpu, properties, options);
+}
+
+}  // extern "C"

@@ -1,0 +1,34 @@
+// The HIP API: AMD's own, or its mapping onto CUDA.
+#ifndef ONNXOPT_RUNTIME_HIP_API_HIP_H_
+#define ONNXOPT_RUNTIME_HIP_API_HIP_H_
+
+// These come first because HIP's headers define __noinline__, which the standard library uses.
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "runtime/hip/gpu.h"
+
+#ifdef ONNXOPT_HIP_NVIDIA
+#include "runtime/hip/nvidia/hip_on_cuda.h"
+#else
+#include <hip/hip_runtime_api.h>
+#include <hip/hiprtc.h>
+#endif
+
+namespace onnxopt::hip {
+
+// `action` completes "cannot ...".
+absl::Status ToStatus(hipError_t error, std::string_view action);
+
+// The rest differs by vendor, and stands in amd/vendor.cc and nvidia/vendor.cc.
+
+DeviceInfo VendorInfo();  // The target and the vendor.
+void ReadArchitecture(const hipDeviceProp_t& device, GpuProperties& properties);
+std::vector<std::string> CompilerFlags(const std::string& architecture);
+
+}  // namespace onnxopt::hip
+
+#endif  // ONNXOPT_RUNTIME_HIP_API_HIP_H_

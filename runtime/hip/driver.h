@@ -1,0 +1,28 @@
+// The calls into HIP that the vendor-neutral code makes. Each plug-in defines them once.
+#ifndef ONNXOPT_RUNTIME_HIP_DRIVER_H_
+#define ONNXOPT_RUNTIME_HIP_DRIVER_H_
+
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "runtime/hip/gpu.h"
+
+namespace onnxopt::hip {
+
+std::string CompilerVersion();
+// Machine code for `architecture`. Needs no GPU.
+absl::StatusOr<std::string> CompileModule(const std::string& source,
+                                          const std::string& architecture);
+
+absl::Status UploadAndWait(void* to, const void* from, int64_t bytes);
+
+absl::StatusOr<void*> LoadModule(std::string_view code);
+void UnloadModule(void* module);
+absl::StatusOr<void*> FindFunction(void* module, const std::string& symbol);
+absl::Status LaunchFunction(void* function, const GpuProperties& properties, const Grid& grid,
+                            const void* params, void* stream);
+
+}  // namespace onnxopt::hip
+
+#endif  // ONNXOPT_RUNTIME_HIP_DRIVER_H_

@@ -1,0 +1,148 @@
+// What built-in kernels need of a GPU: run-time compilation, launches, memory for packed weights
+// and the disk cache. No HIP header is included, so kernels compile once for both vendors.
+#ifndef ONNXOPT_RUNTIME_HIP_GPU_H_
+#define ONNXOPT_RUNTIME_HIP_GPU_H_
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "runtime/device.h"
+#include "runtime/hip/disk_cache.h"
+
+namespace onnxopt::hip {
+
+inline constexpr int kBlockThreads = 256;
+
+struct GpuProperties {
+  std::string name;
+  std::string architecture;    // "sm_90" or "gfx942".
+  int compute_capability = 0;  // 90 for sm_90; zero on AMD.
+  int multiprocessors = 1;
+  int64_t max_shared_bytes = 48 << 10;  // For one block.
+};
+
+// One entry point. It may depend on types and operators, but never on sizes that vary.
+struct KernelSource {
+  // Under runtime/hip/, such as "kernels/softmax.hip". No two have one base name.
+  std::string file;
+  // A device function of that file, such as "Softmax<Half, 8>". It takes `const params&`.
+  std::string function;
+  std::string params;
+  // Code that `function` may name. It stands in a namespace of its own.
+  std::string generated = {};
+  int max_threads = kBlockThreads;
+  int min_blocks = 1;  // On one multiprocessor: caps the registers on NVIDIA.
+  // The function calls AwaitEarlierKernels() itself, in every thread, and reads only weights
+  // before.
+  bool awaits_itself = false;
+};
+
+struct Grid {
+  int64_t x = 1;
+  int64_t y = 1;  // At most 65,535, as is z.
+  int64_t z = 1;
+  int threads = kBlockThreads;
+  int64_t shared_bytes = 0;                // Behind DynamicShared().
+  std::array<int, 3> cluster = {1, 1, 1};  // Blocks of a cluster; from Hopper on.
+};
+
+inline int64_t CeilDiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+// A grid for a function that loops with ONNXOPT_FOR_EACH, `per_block` items at a time.
+inline Grid GridFor(int64_t items, int per_block = kBlockThreads) {
+  return {.x = std::min<int64_t>(CeilDiv(items, per_block), int64_t{1} << 22)};
+}
+
+// A compiled entry point. It can be launched once Gpu::CompileRequired() has returned.
+class DeviceFunction {
+ public:
+  // `params` has the type that the source names. An empty grid launches nothing.
+  template <typename Params>
+  absl::Status Launch(const Grid& grid, const Params& params, void* stream) const {
+    return LaunchUntyped(grid, &params, stream);
+  }
+  bool loaded() const { return handle_ != nullptr; }
+
+ private:
+  friend class Gpu;
+  absl::Status LaunchUntyped(const Grid& grid, const void* params, void* stream) const;
+
+  KernelSource source_;
+  std::string symbol_;
+  const GpuProperties* properties_ = nullptr;
+  std::atomic<void*> handle_ = nullptr;
+};
+
+// Every method may be called from any thread.
+class Gpu {
+ public:
+  // With no `device`, kernels are compiled but not loaded, and Hold() returns null.
+  Gpu(GpuProperties properties, const SessionOptions& options, Device* device);
+  Gpu(const Gpu&) = delete;
+  Gpu& operator=(const Gpu&) = delete;
+  ~Gpu();
+
+  const GpuProperties& properties() const { return properties_; }
+  Device* device() const { return device_; }
+  bool tf32() const { return tf32_; }
+  bool vendor_libraries() const { return vendor_libraries_; }
+  const DiskCache& cache() const { return cache_; }
+
+  // Equal sources give one function, which lives as long as this object.
+  const DeviceFunction* Require(KernelSource source);
+  // Takes what has been required from the disk cache, or compiles it in parallel batches.
+  absl::Status CompileRequired();
+
+  // GPU memory that lives as long as this object, holding a copy of `host` unless that is null.
+  absl::StatusOr<void*> Hold(const void* host, int64_t bytes);
+  int64_t held_bytes() const { return held_bytes_; }
+
+  // The one T of this GPU, made from it at first use: library handles, say.
+  template <typename T>
+  T& Shared() {
+    static const char kKey = 0;
+    const std::lock_guard lock(shared_mutex_);
+    std::shared_ptr<void>& slot = shared_[&kKey];
+    if (slot == nullptr) slot = std::make_shared<T>(*this);
+    return *static_cast<T*>(slot.get());
+  }
+
+ private:
+  bool LoadFromCache(DeviceFunction& function);
+  absl::Status Load(DeviceFunction& function, const std::string& module, std::string_view code);
+
+  const GpuProperties properties_;
+  Device* const device_;
+  const bool tf32_;
+  const bool vendor_libraries_;
+  const DiskCache cache_;
+
+  std::mutex mutex_;
+  std::map<std::string, DeviceFunction> functions_;  // By symbol.
+  std::vector<DeviceFunction*> pending_;
+  std::map<std::string, void*> modules_;  // By the hash of their code.
+  std::vector<void*> held_;
+  std::atomic<int64_t> held_bytes_ = 0;
+
+  std::recursive_mutex shared_mutex_;
+  std::map<const void*, std::shared_ptr<void>> shared_;
+};
+
+// A plug-in exports this too. Its device has no memory and no streams: CreateKernel() and
+// FinishLoading() compile for `architecture`, which needs no GPU.
+using OpenCompilerFunction = void(const char* architecture, const SessionOptions& options,
+                                  absl::StatusOr<std::unique_ptr<Device>>* result);
+inline constexpr char kOpenCompilerSymbol[] = "OnnxOptOpenCompiler";
+
+}  // namespace onnxopt::hip
+
+#endif  // ONNXOPT_RUNTIME_HIP_GPU_H_

@@ -1,0 +1,23 @@
+#include "runtime/hip/kernels/prelude.hip"
+
+namespace onnxopt::hip {
+
+struct TransferParams {
+  U8* to;  // Both are aligned to 16 bytes.
+  const U8* from;
+  Index bytes;
+};
+
+#ifdef ONNXOPT_DEVICE_CODE
+
+ONNXOPT_DEVICE void Transfer(const TransferParams& p) {
+  ONNXOPT_FOR_EACH(i, p.bytes / 16) {
+    StoreVec(reinterpret_cast<U32*>(p.to) + i * 4,
+             LoadVec<4>(reinterpret_cast<const U32*>(p.from) + i * 4));
+  }
+  ONNXOPT_FOR_EACH(i, p.bytes % 16) p.to[p.bytes - 1 - i] = p.from[p.bytes - 1 - i];
+}
+
+#endif
+
+}  // namespace onnxopt::hip

@@ -1,0 +1,55 @@
+#include "ir/status.h"
+#include "runtime/hip/api/hip.h"
+#include "runtime/hip/driver.h"
+
+namespace onnxopt::hip {
+
+DeviceInfo VendorInfo() { return {.name = "", .target = "hip-nvidia", .vendor = "NVIDIA"}; }
+
+void ReadArchitecture(const hipDeviceProp_t& device, GpuProperties& properties) {
+  properties.compute_capability = device.major * 10 + device.minor;
+  properties.architecture = absl::StrCat("sm_", properties.compute_capability);
+  properties.max_shared_bytes = static_cast<int64_t>(device.sharedMemPerBlockOptin);
+}
+
+std::vector<std::string> CompilerFlags(const std::string& architecture) {
+  // Code is compiled for the very GPU that runs it, so it may use Hopper's own instructions.
+  return {absl::StrCat("--gpu-architecture=", architecture, architecture == "sm_90" ? "a" : ""),
+          "--std=c++17"};
+}
+
+absl::Status LaunchFunction(void* function, const GpuProperties& properties, const Grid& grid,
+                            const void* params, void* stream) {
+  // Static and dynamic shared memory together pass 48 KiB only on request. The request is always
+  // for the most, so that threads do not undo each other's.
+  if (grid.shared_bytes > (32 << 10)) {
+    cudaFuncAttributes attributes;
+    RETURN_IF_ERROR(ToStatus(cudaFuncGetAttributes(&attributes, function), "query a kernel"));
+    if (attributes.maxDynamicSharedSizeBytes < grid.shared_bytes) {
+      const int most = static_cast<int>(properties.max_shared_bytes - attributes.sharedSizeBytes);
+      RETURN_IF_ERROR(ToStatus(
+          cudaFuncSetAttribute(function, cudaFuncAttributeMaxDynamicSharedMemorySize, most),
+          "reserve shared memory"));
+    }
+  }
+  // From Hopper on, a kernel may start while the one before it runs: see AwaitEarlierKernels().
+  cudaLaunchAttribute hopper[2] = {};
+  hopper[0].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  hopper[0].val.programmaticStreamSerializationAllowed = 1;
+  hopper[1].id = cudaLaunchAttributeClusterDimension;
+  hopper[1].val.clusterDim.x = grid.cluster[0];
+  hopper[1].val.clusterDim.y = grid.cluster[1];
+  hopper[1].val.clusterDim.z = grid.cluster[2];
+  const bool has_clusters = grid.cluster != Grid().cluster;
+  cudaLaunchConfig_t config = {};
+  config.gridDim = dim3(grid.x, grid.y, grid.z);
+  config.blockDim = dim3(grid.threads);
+  config.dynamicSmemBytes = grid.shared_bytes;
+  config.stream = static_cast<hipStream_t>(stream);
+  config.attrs = hopper;
+  config.numAttrs = properties.compute_capability < 90 ? 0 : has_clusters ? 2 : 1;
+  void* argument = const_cast<void*>(params);
+  return ToStatus(cudaLaunchKernelExC(&config, function, &argument), "launch a kernel");
+}
+
+}  // namespace onnxopt::hip

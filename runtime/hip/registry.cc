@@ -1,0 +1,61 @@
+#include "runtime/hip/registry.h"
+
+#include "runtime/hip/kernels/families.h"
+
+namespace onnxopt::hip {
+namespace {
+
+class FunctionKernel final : public Kernel {
+ public:
+  explicit FunctionKernel(std::function<absl::Status(KernelContext&)> run) : run_(std::move(run)) {}
+  absl::Status Run(KernelContext& context) const override { return run_(context); }
+
+ private:
+  std::function<absl::Status(KernelContext&)> run_;
+};
+
+absl::Status NoKernelFor(DType dtype) {
+  return Unsupported("no GPU kernel takes ", DTypeName(dtype), " here");
+}
+
+}  // namespace
+
+KernelOr CreateGpuKernel(const KernelRequest& request) {
+  static const Registry kRegistry = AllKernels();
+  const Node& node = request.node;
+  std::string key = node.op;
+  if (node.domain == kPlanDomain) key = key.substr(0, key.find('_'));
+  if (!node.domain.empty()) key = absl::StrCat(node.domain, "::", key);
+  const auto entry = kRegistry.find(key);
+  if (entry == kRegistry.end()) return Unsupported("there is no GPU kernel for ", key);
+  return entry->second(request);
+}
+
+std::unique_ptr<Kernel> MakeKernel(std::function<absl::Status(KernelContext&)> run) {
+  return std::make_unique<FunctionKernel>(std::move(run));
+}
+
+absl::StatusOr<std::string> DeviceType(DType dtype) {
+  static const std::map<DType, std::string> kNames = {
+      {DType::kFloat32, "float"},   {DType::kFloat64, "double"}, {DType::kFloat16, "Half"},
+      {DType::kBFloat16, "BFloat"}, {DType::kBool, "bool"},      {DType::kInt8, "I8"},
+      {DType::kInt16, "short"},     {DType::kInt32, "int"},      {DType::kInt64, "Index"},
+      {DType::kUint8, "U8"},        {DType::kUint16, "U16"},     {DType::kUint32, "U32"},
+      {DType::kUint64, "U64"}};
+  const auto entry = kNames.find(dtype);
+  if (entry == kNames.end()) return NoKernelFor(dtype);
+  return entry->second;
+}
+
+absl::StatusOr<std::string> DeviceFloatType(DType dtype) {
+  if (!IsFloat(dtype)) return NoKernelFor(dtype);
+  return DeviceType(dtype);
+}
+
+absl::StatusOr<std::string> DeviceBitsType(DType dtype) {
+  const int bits = BitWidth(dtype);
+  if (bits < 8 || bits > 64) return NoKernelFor(dtype);
+  return absl::StrCat("U", bits);
+}
+
+}  // namespace onnxopt::hip
