@@ -5,20 +5,26 @@ namespace onnxopt {
 // Each pass's file defines its Make function; this list is its only declaration.
 #define PASS(make, when)                        \
   {                                             \
-    std::unique_ptr<Pass> make();               \
+    extern std::unique_ptr<Pass> make();        \
     passes.push_back({make, InPipeline::when}); \
   }
 
 std::vector<BuiltinPass> BuiltinPasses() {
   std::vector<BuiltinPass> passes;
 
-  // Checking and normalising. A line reads: PASS(MakeCheckVendors, kAlways);
+  // Checking and normalising.
+  PASS(MakeStripLowering, kNever);
+  PASS(MakeCheckVendors, kAlways);
+  PASS(MakeNormalize, kAlways);
 
   // Simplifying.
 
   // Legalising.
 
   // Placing.
+  PASS(MakeAssignDevices, kAlways);
+  PASS(MakeFindBoundaries, kAlways);
+  PASS(MakeInsertCopies, kAlways);
 
   // Fusing.
 

@@ -14,6 +14,10 @@
 
 namespace onnxopt {
 
+// An error that names both, unless the two vendors are one.
+absl::Status MixedVendors(std::string_view first, std::string_view first_vendor,
+                          std::string_view second, std::string_view second_vendor);
+
 struct ResolvedPin {
   Pin pin;
   Side side = Side::kHost;
@@ -46,6 +50,10 @@ class TargetSet {
 
   // Tries the target that the node is pinned to, or else gpus(). A pin to the CPU is ignored.
   Candidate FindCandidate(const Node& node, const Shapes& shapes) const;
+
+  // The target that a plan calls `name`: one of this set, one that was added to `context`, or a
+  // built-in one. Null for one from a file that the options do not name.
+  std::shared_ptr<const Target> Recall(const std::string& name, const PassContext& context) const;
 
  private:
   absl::StatusOr<const Target*> Open(const std::string& name, const PassContext& context);

@@ -1,0 +1,67 @@
+// find-boundaries, and the analysis behind it.
+#include "passes/placement/boundaries.h"
+
+#include "ir/status.h"
+#include "ir/text.h"
+#include "onnxopt/pass.h"
+
+namespace onnxopt {
+namespace {
+
+struct FindBoundariesPass : Pass {
+  // Accepts a plain model only to name the first node that has no device.
+  Info info() const override {
+    return {"find-boundaries",
+            "Counts the values that are read on the side where they do not live."};
+  }
+  std::vector<PassOption> options() override { return {{"list", &list, "Name each in a note."}}; }
+
+  absl::Status Run(Model& model, PassContext& context) const override {
+    ASSIGN_OR_RETURN(const std::vector<Boundary> boundaries, FindBoundaries(model));
+    for (const Boundary& boundary : boundaries) {
+      context.Count(boundary.is_upload() ? "uploads" : "downloads");
+      if (!list) continue;
+      context.Note(absl::StrCat("'", Printable(boundary.value->name), "' crosses to the ",
+                                boundary.is_upload() ? "GPU" : "host", " for ",
+                                boundary.far_uses.front().node->Describe()));
+    }
+    return absl::OkStatus();
+  }
+
+  bool list = false;
+};
+
+}  // namespace
+
+absl::StatusOr<std::vector<Boundary>> FindBoundaries(const Model& model) {
+  const Node* unassigned = nullptr;
+  std::vector<Boundary> boundaries;
+  std::vector<int> positions(model.value_id_limit(), -1);
+  ForEachReader(model.graph(), [&](Node& node) {
+    if (unassigned != nullptr) return;
+    if ((node.plan.target.empty() && !node.is_return()) ||
+        std::ssize(node.plan.reads) != node.num_inputs()) {
+      unassigned = &node;
+      return;
+    }
+    for (int slot = 0; slot < node.num_inputs(); ++slot) {
+      Value* value = node.input(slot);
+      if (value == nullptr || value->is_weight()) continue;
+      const Access far = value->plan.side == Side::kHost ? Access::kGpu : Access::kHost;
+      if (node.plan.reads[slot] != far) continue;
+      int& position = positions[value->id()];
+      if (position < 0) {
+        position = static_cast<int>(boundaries.size());
+        boundaries.push_back({value, {}});
+      }
+      boundaries[position].far_uses.push_back({&node, slot});
+    }
+  });
+  if (unassigned == nullptr) return boundaries;
+  return absl::FailedPreconditionError(absl::StrCat(
+      "no device is assigned to ", unassigned->Describe(), "; this needs assign-devices first"));
+}
+
+std::unique_ptr<Pass> MakeFindBoundaries() { return std::make_unique<FindBoundariesPass>(); }
+
+}  // namespace onnxopt

@@ -1,0 +1,84 @@
+// insert-copies: gives each value that crosses a boundary one copy, shared by all its readers on
+// the far side.
+#include <algorithm>
+
+#include "ir/edit.h"
+#include "ir/status.h"
+#include "onnxopt/pass.h"
+#include "passes/placement/boundaries.h"
+#include "passes/plan_nodes.h"
+
+namespace onnxopt {
+namespace {
+
+// The node before which the copy stands. That is in the value's own graph, so readers in any number
+// of branches and loops share it. A download starts as early as it can, since the host will wait
+// for it, and an upload as late as it can, since it takes up GPU memory.
+Node* PlaceOf(const Boundary& boundary) {
+  const Value& value = *boundary.value;
+  if (boundary.is_upload()) return AncestorIn(value.graph(), *boundary.far_uses.front().node);
+  return (value.producer() != nullptr ? *value.producer() : value.graph().return_node()).next();
+}
+
+// The target of the GPU node that writes or first reads the value.
+const std::string& TargetOf(const Boundary& boundary, const Model& model) {
+  const Node* user =
+      boundary.is_upload() ? boundary.far_uses.front().node : boundary.value->producer();
+  const bool on_gpu = user != nullptr && !user->is_return() && user->plan.side == Side::kGpu;
+  return on_gpu ? user->plan.target : model.plan.targets.front();
+}
+
+void AddCopy(const Boundary& boundary, Node* before, Namer& namer) {
+  Value& value = *boundary.value;
+  Model& model = value.graph().model();
+  const bool upload = boundary.is_upload();
+  Node& node = value.graph().AddNode(upload ? kUploadOp : kDownloadOp, {&value}, {}, before);
+  node.domain = kPlanDomain;
+  node.name = namer.NodeName(absl::StrCat(upload ? "upload_" : "download_", value.name));
+  node.plan.target = TargetOf(boundary, model);
+  node.plan.side = Side::kGpu;
+  node.plan.reads = {upload ? Access::kHost : Access::kGpu};
+  EnsureIdentityFunction(model, node.op);
+
+  Value& copy = node.AddOutput("");
+  copy.type = value.type;
+  copy.plan.side = upload ? Side::kGpu : Side::kHost;
+  for (const Use use : boundary.far_uses) use.Set(&copy);
+
+  // The model's outputs keep their names, so there it is the original that gets a new one.
+  const bool is_result = boundary.far_uses.back().node == &model.graph().return_node();
+  Value& renamed = is_result ? value : copy;
+  copy.name = value.name;
+  renamed.name =
+      namer.ValueName(absl::StrCat(value.name, renamed.plan.side == Side::kGpu ? "_gpu" : "_host"));
+  if (is_result) std::swap(copy.annotations, value.annotations);
+}
+
+struct InsertCopies : Pass {
+  Info info() const override {
+    return {"insert-copies", "Gives each value that crosses a boundary one copy."};
+  }
+
+  absl::Status Run(Model& model, PassContext& context) const override {
+    ASSIGN_OR_RETURN(const std::vector<Boundary> boundaries, FindBoundaries(model));
+    if (!boundaries.empty() && model.plan.targets.empty()) {
+      return Invalid("the plan uses a GPU but names no target; run assign-devices again");
+    }
+    std::vector<Node*> places;
+    places.reserve(boundaries.size());
+    for (const Boundary& boundary : boundaries) places.push_back(PlaceOf(boundary));
+    Namer namer(model.graph());
+    for (size_t index = 0; index < boundaries.size(); ++index) {
+      AddCopy(boundaries[index], places[index], namer);
+      context.Count("copies");
+    }
+    model.plan.stage = std::max(model.plan.stage, Stage::kCopied);
+    return absl::OkStatus();
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Pass> MakeInsertCopies() { return std::make_unique<InsertCopies>(); }
+
+}  // namespace onnxopt

@@ -1,0 +1,114 @@
+// strip-lowering: gives back a plain model.
+#include "ir/edit.h"
+#include "ir/traits.h"
+#include "onnxopt/pass.h"
+#include "passes/fusion/fused.h"
+
+namespace onnxopt {
+namespace {
+
+void TakeIdentityOf(const Value& from, Value& to) {
+  to.name = from.name;
+  to.type = from.type;
+  to.annotations = from.annotations;
+}
+
+// The body holds the original nodes under their original names, and refers to no attribute.
+void InlineFusedCall(Node& call, Namer& namer) {
+  const Graph& body = call.graph().model().FindFunction(call)->body;
+  ValueMapping mapping;
+  for (int slot = 0; slot < std::ssize(body.inputs()); ++slot) {
+    mapping[body.inputs()[slot]] = call.input(slot);
+  }
+  for (const Node& member : body.nodes()) {
+    Node& node = CloneNode(member, call.graph(), &call, mapping);
+    if (!node.name.empty()) node.name = namer.NodeName(node.name);
+    for (Value* output : node.outputs()) {
+      if (output != nullptr) output->name = namer.ValueName(output->name);
+    }
+  }
+  for (int slot = 0; slot < std::ssize(body.outputs()); ++slot) {
+    Value* result = call.output(slot);
+    Value* inner = mapping[body.outputs()[slot]];
+    if (result == nullptr || inner == nullptr) continue;
+    TakeIdentityOf(*result, *inner);
+    result->ReplaceAllUsesWith(*inner);
+  }
+  call.graph().EraseNode(call);
+}
+
+// Takes out a node that hands its input on unchanged.
+void Bypass(Node& node) {
+  Value& source = *node.input(0);
+  Value& result = *node.output();
+  if (result.is_output()) {
+    if (source.producer() == nullptr || &source.graph() != &node.graph() || source.is_output()) {
+      // The source cannot become this output, which only a plan from elsewhere brings about.
+      node.domain.clear();
+      node.op = "Identity";
+      node.graph().model().Touch();
+      return;
+    }
+    if (node.graph().parent() == nullptr) TakeIdentityOf(result, source);
+  }
+  result.ReplaceAllUsesWith(source);
+  node.graph().EraseNode(node);
+}
+
+void ClearPlan(Model& model) {
+  model.plan = {};
+  ForEachGraph(model.graph(), [](const Graph& graph) {
+    ForEachValue(graph, [](Value& value) { value.plan = {}; });
+    for (Node& node : graph.nodes()) node.plan = {};
+    graph.return_node().plan = {};
+  });
+}
+
+// Keeps what a node still calls, so that a model with operators of a later version stays valid.
+void EraseDomain(Model& model) {
+  bool in_use = false;
+  ForEachNode(model.graph(), [&](const Node& node) { in_use |= node.domain == kPlanDomain; });
+  if (in_use) return;
+  std::vector<Function*> doomed;
+  for (const auto& function : model.functions()) {
+    if (function->domain == kPlanDomain) doomed.push_back(function.get());
+  }
+  model.EraseFunctions(doomed);
+  std::erase_if(model.opsets, [](const OpsetImport& entry) { return entry.domain == kPlanDomain; });
+}
+
+struct StripLowering : Pass {
+  Info info() const override {
+    return {"strip-lowering", "Removes the plan, copies, waits and layouts, and undoes fusion."};
+  }
+
+  absl::Status Run(Model& model, PassContext& context) const override {
+    std::vector<Node*> fused;
+    std::vector<Node*> added;
+    ForEachNode(model.graph(), [&](Node& node) {
+      if (node.domain != kPlanDomain) return;
+      const bool hands_on = IsCopy(node) || IsHostWait(node) || node.op == kRelayoutOp;
+      if (FusedKindOf(node)) {
+        node.name.clear();  // It may have taken that of a member.
+        fused.push_back(&node);
+      } else if (hands_on && node.input(0) != nullptr && node.output() != nullptr &&
+                 node.num_outputs() == 1) {
+        added.push_back(&node);
+      }
+    });
+    Namer namer(model.graph());
+    for (Node* call : fused) InlineFusedCall(*call, namer);
+    for (Node* node : added) Bypass(*node);
+    ClearPlan(model);
+    EraseDomain(model);
+    context.Count("inlined", std::ssize(fused));
+    context.Count("removed", std::ssize(added));
+    return absl::OkStatus();
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Pass> MakeStripLowering() { return std::make_unique<StripLowering>(); }
+
+}  // namespace onnxopt

@@ -1,0 +1,16 @@
+#ifndef ONNXOPT_PASSES_PLAN_NODES_H_
+#define ONNXOPT_PASSES_PLAN_NODES_H_
+
+#include <string_view>
+
+#include "onnxopt/graph.h"
+
+namespace onnxopt {
+
+// Defines `op` of the domain "onnxopt" as a model-local function around Identity, unless the model
+// has it already. That is how any other runtime executes a copy, a HostWait or a Relayout.
+void EnsureIdentityFunction(Model& model, std::string_view op);
+
+}  // namespace onnxopt
+
+#endif  // ONNXOPT_PASSES_PLAN_NODES_H_
