@@ -1,0 +1,22 @@
+// Vector loops over one dense row, for float and double. `y` may be `x`.
+#ifndef ONNXOPT_RUNTIME_CPU_ROWS_H_
+#define ONNXOPT_RUNTIME_CPU_ROWS_H_
+
+#include <cstdint>
+
+namespace onnxopt::cpu {
+
+template <typename T>
+void SoftmaxRow(const T* x, int64_t count, bool logarithm, T* y);
+
+// The mean of x - center, or of its square.
+template <typename T>
+T MeanOfRow(const T* x, int64_t count, T center, bool squared);
+
+// y = (x - center) * factor + shift.
+template <typename T>
+void ScaleRow(const T* x, int64_t count, T center, T factor, T shift, T* y);
+
+}  // namespace onnxopt::cpu
+
+#endif  // ONNXOPT_RUNTIME_CPU_ROWS_H_
