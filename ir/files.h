@@ -54,6 +54,7 @@ class AtomicFile {
 
   absl::Status Write(std::string_view bytes);
   int64_t size() const { return size_; }
+  bool is_direct() const { return direct_; }
   // Does all that needs disk space, so that several files can then be committed together.
   absl::Status Flush();
   // Replaces whatever has the path. Readers of the old file keep its bytes.

@@ -20,6 +20,7 @@ std::optional<int> SinceVersion(std::string_view domain, std::string_view op, in
 // ONNX's function body for `node`, as the main graph of a model of its own: one input and one
 // output for each slot of the node that is not omitted, attributes resolved, at the node's opset
 // where ONNX has a body for that. `input_types` has one entry a slot. Unimplemented without a body.
+// What the node's graphs capture follows as further inputs, in the order of Node::Captures().
 absl::StatusOr<std::unique_ptr<Model>> ExpandFunctionOp(const Node& node,
                                                         absl::Span<const Type> input_types);
 

@@ -1,0 +1,203 @@
+// Decides which weights go into a file beside the model, and writes both files.
+#include <filesystem>
+#include <set>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
+#include "ir/onnx/codec.h"
+#include "ir/onnx/text_formats.h"
+#include "ir/plan_metadata.h"
+#include "ir/status.h"
+#include "ir/text.h"
+#include "onnxopt/io.h"
+
+namespace onnxopt {
+namespace {
+
+namespace fs = std::filesystem;
+
+// The most that protobuf's parsers take, less some room.
+constexpr int64_t kMaxMessageBytes = (int64_t{2} << 30) - (1 << 20);
+
+// Names a folder's entry whatever links lead to the folder; the entry itself may be a link.
+fs::path Entry(const fs::path& path) {
+  std::error_code error;
+  return fs::weakly_canonical(fs::absolute(path, error).parent_path(), error) / path.filename();
+}
+
+std::optional<TextFormat> TextFormatOf(const fs::path& path) {
+  const std::string extension = path.extension().string();
+  if (extension == ".onnxtxt" || extension == ".onnxtext") return TextFormat::kOnnx;
+  for (const char* name : {".textproto", ".txtpb", ".pbtxt", ".prototxt"}) {
+    if (extension == name) return TextFormat::kProto;
+  }
+  return std::nullopt;
+}
+
+// The layout of the file of weights. It never replaces a file that the model was read from, so a
+// save in place is one rename, and a save elsewhere leaves the input whole.
+class WeightFile {
+ public:
+  enum class Policy : uint8_t {
+    kNone,      // Every weight that has bytes goes inside the model.
+    kAsBefore,  // Weights stay where they were, and new ones follow the external ones if any.
+    kAll,       // Every weight that is not small goes outside.
+  };
+
+  WeightFile(const Model& model, const std::string& path)
+      : path_(path), is_plain_(!HasPlan(model)) {
+    const auto survey_graph = [&](Graph& graph) {
+      for (const Value* weight : graph.initializers()) {
+        if (weight->initializer() != nullptr) Survey(*weight->initializer());
+        if (weight->sparse_initializer() != nullptr) Survey(weight->sparse_initializer()->values);
+      }
+      for (const Node& node : graph.nodes()) {
+        for (const Attribute& attribute : node.attributes()) {
+          if (const auto* tensor = std::get_if<Tensor>(&attribute.data)) Survey(*tensor);
+        }
+      }
+    };
+    ForEachGraph(model.graph(), survey_graph);
+    for (const auto& function : model.functions()) ForEachGraph(function->body, survey_graph);
+
+    const std::string name = path_.filename().string();
+    location_ = name + ".data";
+    for (int attempt = 1; IsTaken(location_); ++attempt) {
+      location_ = absl::StrCat(name, ".", attempt, ".data");
+    }
+  }
+
+  absl::StatusOr<WireWriter> Encode(const Model& model, Policy policy) {
+    tensors_.clear();
+    offsets_.clear();
+    size_ = 0;
+    WireWriter out;
+    const TensorPlacer placer = [&](const Tensor& tensor) { return Place(tensor, policy); };
+    RETURN_IF_ERROR(EncodeModel(model, placer, out));
+    return out;
+  }
+
+  // Null when no weight goes there.
+  absl::StatusOr<std::unique_ptr<AtomicFile>> Write() const {
+    if (tensors_.empty()) return nullptr;
+    ASSIGN_OR_RETURN(std::unique_ptr<AtomicFile> file,
+                     AtomicFile::Create((path_.parent_path() / location_).string()));
+    for (const auto& [offset, tensor] : tensors_) {
+      RETURN_IF_ERROR(file->Write(std::string(offset - file->size(), '\0')));
+      RETURN_IF_ERROR(StreamBytes(RawBytes(tensor), FileOf(tensor), *file));
+    }
+    RETURN_IF_ERROR(file->Flush());
+    return file;
+  }
+
+  bool IsSourceWeightFile(const fs::path& path) const { return taken_.contains(Entry(path)); }
+
+ private:
+  void Survey(const Tensor& tensor) {
+    if (tensor.origin() == nullptr) return;
+    const TensorSource& source = *tensor.origin()->source;
+    if (!surveyed_.insert(&source).second) return;
+    const bool in_place = !source.path.empty() && Entry(source.path) == Entry(path_);
+    if (!source.path.empty()) models_.insert(Entry(source.path));
+    for (const auto& [location, external] : source.externals) {
+      if (external.file == nullptr) {
+        absent_.insert(location);
+        continue;
+      }
+      std::error_code error;
+      had_external_ = true;
+      taken_.insert(Entry(external.path));
+      taken_.insert(fs::canonical(external.path, error));
+      if (in_place && Entry(external.path) == Entry(path_.parent_path() / location)) {
+        staying_.insert(&external);
+      }
+    }
+  }
+
+  bool IsTaken(const std::string& location) const {
+    const fs::path entry = Entry(path_.parent_path() / location);
+    return absent_.contains(location) || taken_.contains(entry) || models_.contains(entry);
+  }
+
+  TensorPlace Place(const Tensor& tensor, Policy policy) {
+    if (policy == Policy::kNone || !tensor.has_data() || tensor.dtype() == DType::kString)
+      return {};
+    const TensorOrigin* origin = TensorOrigin::OfUnchanged(tensor);
+    const bool was_external = origin != nullptr && origin->external != nullptr;
+    const std::string_view bytes = RawBytes(tensor);
+    const bool is_small = std::ssize(bytes) < kSmallTensorBytes;
+    if (bytes.empty() || (is_small && !(was_external && is_plain_))) return {};
+    if (was_external && staying_.contains(origin->external)) return {TensorPlace::Kind::kAsRead};
+    if (policy == Policy::kAsBefore && !was_external && (origin != nullptr || !had_external_)) {
+      return {};
+    }
+    // Tied weights are written once. Large ones start on a page, for readers that map them.
+    const int64_t alignment = bytes.size() >= 1 << 16 ? 4096 : 64;
+    const int64_t next = (size_ + alignment - 1) / alignment * alignment;
+    const auto [it, is_new] = offsets_.try_emplace({bytes.data(), bytes.size()}, next);
+    if (is_new) {
+      tensors_.emplace_back(next, tensor);
+      size_ = next + std::ssize(bytes);
+    }
+    return {TensorPlace::Kind::kExternal, location_, it->second};
+  }
+
+  const fs::path path_;
+  const bool is_plain_;
+  std::string location_;
+
+  absl::flat_hash_set<const TensorSource*> surveyed_;
+  bool had_external_ = false;
+  std::set<std::string> absent_;  // Locations.
+  std::set<fs::path> taken_;      // The weight files that were read.
+  std::set<fs::path> models_;
+  absl::flat_hash_set<const TensorSource::External*> staying_;
+
+  std::vector<std::pair<int64_t, Tensor>> tensors_;  // By offset.
+  absl::flat_hash_map<std::pair<const void*, size_t>, int64_t> offsets_;
+  int64_t size_ = 0;
+};
+
+}  // namespace
+
+absl::Status SaveModel(const Model& model, const std::string& path, const SaveOptions& options) {
+  using Policy = WeightFile::Policy;
+  const std::string where = Printable(path);
+  const std::optional<TextFormat> text_format = TextFormatOf(path);
+  if (text_format == TextFormat::kOnnx && HasPlan(model)) {
+    return Invalid(where, ": ONNX's text syntax cannot hold a plan; write .onnx or .textproto");
+  }
+  WeightFile weights(model, path);
+  if (weights.IsSourceWeightFile(path)) {
+    return Invalid(where, ": this file holds the input's weights; choose another name");
+  }
+  ASSIGN_OR_RETURN(const std::unique_ptr<AtomicFile> file, AtomicFile::Create(path));
+
+  Policy policy = options.external_data ? Policy::kAll : Policy::kAsBefore;
+  if (file->is_direct()) policy = Policy::kNone;  // A pipe has no folder for a second file.
+  absl::StatusOr<WireWriter> encoded = weights.Encode(model, policy);
+  if (encoded.ok() && encoded->size() > kMaxMessageBytes && policy == Policy::kAsBefore) {
+    encoded = weights.Encode(model, Policy::kAll);
+  }
+  if (!encoded.ok()) return Within(where, encoded.status());
+  if (encoded->size() > kMaxMessageBytes) {
+    return Invalid(where, ": the model takes ", FormatBytes(encoded->size()),
+                   " that cannot go into a file beside it, and protobuf's limit is 2 GiB");
+  }
+
+  if (text_format) {
+    const absl::StatusOr<std::string> text =
+        BinaryToText(std::move(*encoded).Finish(), *text_format);
+    if (!text.ok()) return Within(where, text.status());
+    RETURN_IF_ERROR(file->Write(*text));
+  } else {
+    RETURN_IF_ERROR(encoded->WriteTo(*file));
+  }
+  RETURN_IF_ERROR(file->Flush());
+  ASSIGN_OR_RETURN(const std::unique_ptr<AtomicFile> weight_file, weights.Write());
+  const DeferSignals deferred;
+  if (weight_file != nullptr) RETURN_IF_ERROR(weight_file->Commit());
+  return file->Commit();
+}
+
+}  // namespace onnxopt
