@@ -27,6 +27,7 @@ std::vector<BuiltinPass> BuiltinPasses() {
   PASS(MakeInsertCopies, kAlways);
 
   // Fusing.
+  PASS(MakeFuse, kOptimizing);
 
   // Planning.
 

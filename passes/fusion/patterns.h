@@ -28,6 +28,8 @@ class MatchScope {
 
   bool in_body() const { return call_ != nullptr; }
   bool Takes(const Node& node) const;
+  // The value of the model's graph that `value` is or stands for; null inside a body.
+  const Value* Outer(const Value& value) const;
   const Fact& fact(const Value& value) const;
   int Rank(const Value& value) const;  // -1 when unknown.
   const Tensor* Constant(const Value& value) const;
@@ -70,7 +72,7 @@ struct Activation {
 // result = activation(product + bias + residual), or activation(product + bias) + residual.
 struct ProductMatch {
   Node* product = nullptr;    // A MatMul, Gemm or Conv, with its own bias if it has one.
-  Value* bias = nullptr;      // Of a MatMul: a constant vector along the last axis.
+  Value* bias = nullptr;      // Of a MatMul: a vector along the last axis.
   Value* residual = nullptr;  // Has the result's shape for a Conv; may broadcast otherwise.
   bool residual_last = false;
   Activation activation;
@@ -80,6 +82,11 @@ struct ProductMatch {
 
 // The longest epilogue of a floating-point MatMul, Gemm or Conv; it may be empty.
 std::optional<ProductMatch> MatchProduct(Node& product, const MatchScope& scope);
+
+// Whether one launch can compute `match` with others of the same left operand: it is a MatMul with
+// a constant matrix and at most a constant bias.
+bool MayShareLaunch(const ProductMatch& match, const MatchScope& scope);
+inline constexpr int kMaxSharedProducts = 3;
 
 // result = normalise(x + addends) * scale + bias, over the axes from `axis` on, computed in float.
 // Every operand and result has one element type.
@@ -125,8 +132,8 @@ struct AttentionMatch {
 std::optional<AttentionMatch> MatchAttention(Node& softmax, const MatchScope& scope);
 
 // What a fused call computes, in values of its body: see FusedCall::InputSlot. These fail when the
-// body is not one that `fuse` writes. A FusedMatMul may hold several products of one left operand
-// with constant matrices, one an output, with no residual and the same activation.
+// body is not one that `fuse` writes. A FusedMatMul may hold several products of one left operand,
+// one an output: see MayShareLaunch.
 absl::StatusOr<std::vector<ProductMatch>> ReadProductCall(const FusedCall& call,
                                                           const Shapes& shapes);
 absl::StatusOr<NormMatch> ReadNormCall(const FusedCall& call, const Shapes& shapes);

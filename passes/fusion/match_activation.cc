@@ -1,0 +1,201 @@
+// Exporters spell one activation in many ways: Gelu alone has its three factors in any order, and
+// either multiplies or divides by its constants. So the nodes after x are not compared with
+// patterns. They are evaluated, as polynomials in x and in one "atom", which is a non-linear
+// operator applied to a polynomial in x. Once a single value is left open, its coefficients say
+// which activation it is.
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <limits>
+#include <numbers>
+
+#include "passes/fusion/match_util.h"
+
+namespace onnxopt {
+namespace {
+
+using Kind = Activation::Kind;
+
+constexpr int kMaxNodes = 12;
+constexpr int kMaxUses = 6;
+constexpr int kPowers = 4;
+
+// Term kPowers * j + i is the coefficient of x^i atom^j, with j at most one.
+using Polynomial = std::array<double, size_t{2} * kPowers>;
+constexpr Polynomial kX = {0, 1};
+constexpr Polynomial kAtom = {0, 0, 0, 0, 1};
+
+std::optional<Polynomial> Multiply(const Polynomial& a, const Polynomial& b) {
+  Polynomial product = {};
+  for (int i = 0; i < 2 * kPowers; ++i) {
+    for (int j = 0; j < 2 * kPowers; ++j) {
+      if (a[i] == 0 || b[j] == 0) continue;
+      if (i % kPowers + j % kPowers >= kPowers || i + j >= 2 * kPowers) return std::nullopt;
+      product[i + j] += a[i] * b[j];
+    }
+  }
+  return product;
+}
+
+class ActivationMatcher {
+ public:
+  ActivationMatcher(Value& x, DType dtype, const MatchScope& scope)
+      : scope_(scope),
+        // A few roundings of the constants to their type.
+        tolerance_(dtype == DType::kFloat32   ? 1e-6
+                   : dtype == DType::kFloat16 ? 1.5e-3
+                                              : 1.2e-2),
+        known_{{&x, kX}} {}
+
+  std::optional<Activation> Run(std::vector<Node*>& nodes) {
+    size_t open_uses = 0;
+    while (nodes_.size() < kMaxNodes && known_.back().first->uses().size() <= kMaxUses) {
+      open_uses += known_.back().first->uses().size();
+      if (!Step()) break;
+      for (const Value* input : nodes_.back()->inputs()) open_uses -= Find(input) != nullptr;
+      if (open_uses != 0) continue;
+      if (const std::optional<Activation> activation = Identify(known_.back().second)) {
+        nodes.insert(nodes.end(), nodes_.begin(), nodes_.end());
+        return activation;
+      }
+    }
+    return std::nullopt;
+  }
+
+ private:
+  const Polynomial* Find(const Value* value) const {
+    for (const auto& [known, polynomial] : known_) {
+      if (known == value) return &polynomial;
+    }
+    return nullptr;
+  }
+
+  std::optional<Polynomial> Operand(const Value* value) const {
+    if (const Polynomial* known = Find(value)) return *known;
+    const std::optional<double> scalar = scope_.Scalar(value);
+    return scalar && std::isfinite(*scalar) ? std::optional(Polynomial{*scalar}) : std::nullopt;
+  }
+
+  // Evaluates the oldest node that can be, so that the order of use lists does not matter.
+  bool Step() {
+    std::vector<Node*> readers;
+    for (const auto& [value, polynomial] : known_) {
+      for (const Use& use : value->uses()) {
+        if (scope_.Takes(*use.node) && Find(use.node->output()) == nullptr) {
+          readers.push_back(use.node);
+        }
+      }
+    }
+    std::sort(readers.begin(), readers.end(), [](Node* a, Node* b) { return a->id() < b->id(); });
+    for (Node* reader : readers) {
+      if (const std::optional<Polynomial> result = Evaluate(*reader)) {
+        known_.emplace_back(reader->output(), *result);
+        nodes_.push_back(reader);
+        return true;
+      }
+    }
+    return false;
+  }
+
+  std::optional<Polynomial> Evaluate(const Node& node) {
+    std::optional<Polynomial> a = Operand(node.input(0));
+    if (!a) return std::nullopt;
+    if (node.Is("Add") || node.Is("Mul")) {
+      const std::optional<Polynomial> b = Operand(node.input(1));
+      if (!b) return std::nullopt;
+      if (node.Is("Mul")) return Multiply(*a, *b);
+      for (size_t i = 0; i < a->size(); ++i) (*a)[i] += (*b)[i];
+      return a;
+    }
+    if (node.Is("Div") || node.Is("Pow")) {
+      const std::optional<double> b = scope_.Scalar(node.input(1));
+      if (!b || *b == 0) return std::nullopt;
+      if (node.Is("Div")) return Multiply(*a, {1 / *b});
+      const std::optional<Polynomial> square = Multiply(*a, *a);
+      if (square && *b == 3) return Multiply(*square, *a);
+      return *b == 2 ? square : std::nullopt;
+    }
+    if (atom_ != nullptr || !(node.Is("Erf") || AsActivation(node))) return std::nullopt;
+    atom_ = &node;
+    argument_ = *a;
+    return kAtom;
+  }
+
+  std::optional<Activation> AsActivation(const Node& node) const {
+    if (node.Is("Relu")) return Activation{Kind::kRelu};
+    if (node.Is("Sigmoid")) return Activation{Kind::kSigmoid};
+    if (node.Is("Tanh")) return Activation{Kind::kTanh};
+    if (node.Is("HardSwish")) return Activation{Kind::kHardSwish};
+    if (node.Is("Swish")) return Activation{Kind::kSwish, node.GetFloat("alpha", 1)};
+    if (node.Is("LeakyRelu")) return Activation{Kind::kLeakyRelu, node.GetFloat("alpha", 0.01F)};
+    if (node.Is("HardSigmoid")) {
+      return Activation{Kind::kHardSigmoid, node.GetFloat("alpha", 0.2F),
+                        node.GetFloat("beta", 0.5F)};
+    }
+    if (node.Is("Gelu")) {
+      return Activation{node.GetString("approximate", "") == "tanh" ? Kind::kGeluTanh
+                                                                    : Kind::kGelu};
+    }
+    if (!node.Is("Clip")) return std::nullopt;
+    constexpr float kInfinity = std::numeric_limits<float>::infinity();
+    const std::optional<double> low =
+        node.input(1) != nullptr ? scope_.Scalar(node.input(1)) : node.GetFloat("min", -kInfinity);
+    const std::optional<double> high =
+        node.input(2) != nullptr ? scope_.Scalar(node.input(2)) : node.GetFloat("max", kInfinity);
+    if (!low || !high || !(*low <= *high)) return std::nullopt;
+    return Activation{Kind::kClip, static_cast<float>(*low), static_cast<float>(*high)};
+  }
+
+  bool Near(const Polynomial& actual, const Polynomial& wanted) const {
+    return std::equal(actual.begin(), actual.end(), wanted.begin(), [&](double a, double b) {
+      return std::abs(a - b) <= tolerance_ * std::abs(b);
+    });
+  }
+
+  std::optional<Activation> Identify(const Polynomial& result) const {
+    if (atom_ == nullptr) return std::nullopt;
+    constexpr Polynomial kGated = {0, 0, 0, 0, 0, 1};        // x atom
+    constexpr Polynomial kHalfway = {0, 0.5, 0, 0, 0, 0.5};  // x (1 + atom) / 2
+    if (atom_->Is("Erf")) {
+      if (Near(result, kHalfway) && Near(argument_, {0, 1 / std::numbers::sqrt2})) {
+        return Activation{Kind::kGelu};
+      }
+      return std::nullopt;
+    }
+    const Activation atom = AsActivation(*atom_).value_or(Activation{});
+    if (result == kAtom && argument_ == kX) return atom;
+    const double root = std::sqrt(2 / std::numbers::pi);
+    if (atom.kind == Kind::kTanh && Near(result, kHalfway) &&
+        Near(argument_, {0, root, 0, root * 0.044715})) {
+      return Activation{Kind::kGeluTanh};
+    }
+    if (atom.kind == Kind::kSigmoid && result == kGated && Near(argument_, {0, argument_[1]})) {
+      return Activation{Kind::kSwish, static_cast<float>(argument_[1])};
+    }
+    if (atom.kind == Kind::kHardSigmoid && result == kGated && argument_ == kX &&
+        Near({atom.alpha, atom.beta}, {1.0 / 6, 0.5})) {
+      return Activation{Kind::kHardSwish};
+    }
+    if (atom.kind == Kind::kClip && atom.alpha == 0 && atom.beta == 6 &&
+        argument_ == Polynomial{3, 1} && Near(result, {0, 0, 0, 0, 0, 1.0 / 6})) {
+      return Activation{Kind::kHardSwish};
+    }
+    return std::nullopt;
+  }
+
+  const MatchScope& scope_;
+  double tolerance_;
+  std::vector<std::pair<const Value*, Polynomial>> known_;
+  std::vector<Node*> nodes_;
+  const Node* atom_ = nullptr;
+  Polynomial argument_ = {};
+};
+
+}  // namespace
+
+std::optional<Activation> MatchActivation(Value& x, DType dtype, const MatchScope& scope,
+                                          std::vector<Node*>& nodes) {
+  return ActivationMatcher(x, dtype, scope).Run(nodes);
+}
+
+}  // namespace onnxopt
