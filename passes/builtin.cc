@@ -30,6 +30,10 @@ std::vector<BuiltinPass> BuiltinPasses() {
   PASS(MakeFuse, kOptimizing);
 
   // Planning.
+  PASS(MakeOrderNodes, kAlways);
+  PASS(MakeScheduleStreams, kAlways);
+  PASS(MakePlanMemory, kAlways);
+  PASS(MakeVerifyPlan, kAlways);
 
   return passes;
 }

@@ -15,6 +15,7 @@
 namespace onnxopt {
 
 inline constexpr int64_t kArenaAlignment = 256;
+inline constexpr int kMaxStreams = 64;
 
 // Where one value's bytes are. An alias has the space and offset of what it aliases, so a view of
 // a weight or of the caller's memory has no offset.
@@ -27,7 +28,7 @@ struct Buffer {
 struct MemoryUse {
   int64_t arena_bytes = 0;
   int64_t lower_bound_bytes = 0;
-  int64_t unshared_bytes = 0;
+  int64_t unshared_bytes = 0;  // If every value with an offset had bytes of its own.
   int64_t weight_bytes = 0;
 };
 

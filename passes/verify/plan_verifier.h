@@ -15,10 +15,15 @@ class PlanVerifier {
   // Checks what must hold at all sizes: residency, streams, waits and aliases. `model` must outlive
   // the verifier unchanged.
   static absl::StatusOr<std::unique_ptr<PlanVerifier>> Create(const Model& model);
+  // The same for a caller who has the facts that hold for every input.
+  static absl::StatusOr<std::unique_ptr<PlanVerifier>> Create(const Model& model,
+                                                              const Shapes& symbolic);
   virtual ~PlanVerifier() = default;
 
   // Checks that no two values share bytes while both are needed. May be called from many threads.
   virtual absl::Status Check(const Binding& binding) const = 0;
+  // The same for the offsets that stand in the model. `shapes` is for ModelPlan::input_shapes.
+  virtual absl::Status CheckRecorded(std::shared_ptr<const Shapes> shapes) const = 0;
 };
 
 }  // namespace onnxopt
