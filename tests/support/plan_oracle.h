@@ -1,0 +1,17 @@
+// The order contract by brute force, to hold the verifier against.
+#ifndef ONNXOPT_TESTS_SUPPORT_PLAN_ORACLE_H_
+#define ONNXOPT_TESTS_SUPPORT_PLAN_ORACLE_H_
+
+#include "ir/shapes/shapes.h"
+#include "onnxopt/graph.h"
+#include "passes/memory/binding.h"
+
+namespace onnxopt {
+
+// Draws every edge that the contract names, takes the transitive closure, and tries every read and
+// every pair of values. It takes residency, and which operators may alias, on trust.
+bool IsSafeByBruteForce(const Model& model, const Shapes& symbolic, const Binding& binding);
+
+}  // namespace onnxopt
+
+#endif  // ONNXOPT_TESTS_SUPPORT_PLAN_ORACLE_H_
