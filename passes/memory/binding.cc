@@ -21,7 +21,7 @@ int64_t Aligned(int64_t bytes) {
 
 // Gives `offsets` to the lifetimes that have a size, and returns the bytes that they take.
 absl::StatusOr<int64_t> Pack(const Conflicts& conflicts, const std::vector<int64_t>& sizes,
-                             const Packer& packer, std::vector<int64_t>& offsets) {
+                             Binder::Effort effort, std::vector<int64_t>& offsets) {
   int64_t top = 0;
   std::vector<int> packed_as(sizes.size(), -1);
   for (int pool = 0; pool < conflicts.pools; ++pool) {
@@ -31,18 +31,21 @@ absl::StatusOr<int64_t> Pack(const Conflicts& conflicts, const std::vector<int64
       if (sizes[i] == 0 || conflicts.lifetimes[i].pool != pool) continue;
       packed_as[i] = static_cast<int>(members.size());
       members.push_back(i);
-      problem.buffers.push_back({.lower = i, .upper = conflicts.lifetimes[i].upper, .size = sizes[i]});
+      problem.buffers.push_back(
+          {.lower = i, .upper = conflicts.lifetimes[i].upper, .size = sizes[i]});
     }
     if (members.empty()) continue;
     for (const auto& [a, b] : conflicts.others) {
-      if (sizes[a] > 0 && sizes[b] > 0) problem.conflicts.push_back({packed_as[a], packed_as[b]});
+      if (sizes[a] > 0 && sizes[b] > 0) problem.conflicts.emplace_back(packed_as[a], packed_as[b]);
     }
-    ASSIGN_OR_RETURN(const auto packing, packer.Pack(problem));
-    const int64_t base = top;
-    for (size_t i = 0; i < members.size(); ++i) {
-      offsets[members[i]] = base + packing.offsets[i];
-      top = std::max(top, offsets[members[i]] + sizes[members[i]]);
-    }
+    // A small problem gets a small budget, since a model may have thousands of nested graphs.
+    const int64_t count = std::min<int64_t>(std::ssize(members), 1000);
+    const int64_t steps = std::min(PackOptions::kDefaultMaxSteps, 4000 * count * count);
+    const Packer packer(
+        {.alignment = kArenaAlignment, .max_steps = effort == Binder::Effort::kQuick ? 0 : steps});
+    ASSIGN_OR_RETURN(const Packing packing, packer.Pack(problem));
+    for (size_t i = 0; i < members.size(); ++i) offsets[members[i]] = top + packing.offsets[i];
+    top += packing.height;
   }
   return top;
 }
@@ -53,7 +56,8 @@ class PlanBinder : public Binder {
       : model_(model), lifetimes_(std::move(lifetimes)) {
     for (const Lifetimes::Place& place : lifetimes_.places) {
       if (!place.value->is_weight()) continue;
-      for (auto [access, space] : {std::pair(Access::kHost, Space::kHost), {Access::kGpu, Space::kGpu}}) {
+      for (auto [access, space] :
+           {std::pair(Access::kHost, Space::kHost), {Access::kGpu, Space::kGpu}}) {
         if (std::ranges::count(place.value->uses(), access, &Use::access) > 0) {
           weights_.emplace_back(place.value, space);
         }
@@ -63,11 +67,7 @@ class PlanBinder : public Binder {
 
   absl::StatusOr<Binding> Bind(std::shared_ptr<const Shapes> shapes, Effort effort) const override {
     ASSIGN_OR_RETURN(Binding binding, Measure(std::move(shapes)));
-    PackOptions options;
-    options.alignment = kArenaAlignment;
-    if (effort == Effort::kQuick) options.max_steps = 0;
-    const Packer packer(options);
-    for (int space = 0; space < kSpaces; ++space) RETURN_IF_ERROR(Place(space, packer, binding));
+    for (int space = 0; space < kSpaces; ++space) RETURN_IF_ERROR(Place(space, effort, binding));
     for (const Lifetimes::Place& place : lifetimes_.places) {
       binding.buffers[place.value->id()].offset =
           place.has_no_bytes ? std::optional<int64_t>(0) : binding[*place.root].offset;
@@ -132,7 +132,7 @@ class PlanBinder : public Binder {
   }
 
   // Packs each graph by itself, inner ones first, and then adds up the offsets from the outside in.
-  absl::Status Place(int space, const Packer& packer, Binding& binding) const {
+  absl::Status Place(int space, Effort effort, Binding& binding) const {
     const bool reuse = model_.plan.reuse;
     const size_t scopes = lifetimes_.scopes.size();
     std::vector<int64_t> heights(scopes);
@@ -146,7 +146,7 @@ class PlanBinder : public Binder {
       }
       offsets[scope].resize(sizes.size());
       if (reuse) {
-        ASSIGN_OR_RETURN(heights[scope], Pack(conflicts, sizes, packer, offsets[scope]));
+        ASSIGN_OR_RETURN(heights[scope], Pack(conflicts, sizes, effort, offsets[scope]));
         continue;
       }
       for (size_t i = 0; i < sizes.size(); ++i) {

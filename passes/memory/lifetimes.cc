@@ -22,11 +22,12 @@ struct Span {
 };
 
 // A buffer is free for a later one when the later one's start includes its end. The starts of one
-// lane only grow, so a buffer conflicts with a run of each lane's buffers, and a binary search finds
-// where the run ends. Up to the shortest run that is an interval; the rest are listed as pairs.
+// lane only grow, so a buffer conflicts with a run of each lane's buffers, and a binary search
+// finds where the run ends. Up to the shortest run that is an interval; the rest are listed as
+// pairs.
 //
-// Streams that go long without meeting would make the pairs quadratic. Each lane then gets a pool of
-// its own, in which intervals are exact, at the price of no sharing between lanes.
+// Streams that go long without meeting would make the pairs quadratic. Each lane then gets a pool
+// of its own, in which intervals are exact, at the price of no sharing between lanes.
 void FindConflicts(const std::vector<Span>& spans, int lanes, Conflicts& conflicts) {
   const int count = static_cast<int>(spans.size());
   std::vector<std::vector<int>> written_on(lanes);
@@ -36,7 +37,9 @@ void FindConflicts(const std::vector<Span>& spans, int lanes, Conflicts& conflic
       return other <= i || !Includes(spans[other].start, spans[i].end);
     });
   };
-  auto index_at = [&](const std::vector<int>& lane, auto at) { return at == lane.end() ? count : *at; };
+  auto index_at = [&](const std::vector<int>& lane, auto at) {
+    return at == lane.end() ? count : *at;
+  };
 
   const int64_t budget = std::min(int64_t{64} * count, int64_t{8} * count + 100'000);
   for (int i = 0; i < count && std::ssize(conflicts.others) <= budget; ++i) {
@@ -107,7 +110,9 @@ class Builder {
         }
         add(*output, aliased != nullptr ? *roots_[aliased->id()] : *output, IsHostWait(node));
       }
-      const Value* staged = IsUpload(node) ? node.input(0) : IsDownload(node) ? node.output() : nullptr;
+      const Value* staged = IsUpload(node)     ? node.input(0)
+                            : IsDownload(node) ? node.output()
+                                               : nullptr;
       if (staged != nullptr && !roots_[staged->id()]->is_weight()) {
         copied_[roots_[staged->id()]->id()] = true;
       }

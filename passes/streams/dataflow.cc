@@ -161,7 +161,8 @@ Order Dataflow::DepthFirst(const Order& order) const {
     const Task& task = tasks[index];
     Indices& sorted = operands[index] = task.before;
     std::sort(sorted.begin(), sorted.end(), [&](int a, int b) {
-      return std::pair(left[a] - need[a], positions[a]) < std::pair(left[b] - need[b], positions[b]);
+      return std::pair(left[a] - need[a], positions[a]) <
+             std::pair(left[b] - need[b], positions[b]);
     });
     double held = 0;
     for (int operand : sorted) {

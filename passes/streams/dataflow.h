@@ -22,7 +22,9 @@ struct Footprint {
     return {known - other.known, estimated - other.estimated};
   }
   bool operator==(const Footprint& other) const = default;
-  bool FitsIn(Footprint other) const { return known <= other.known && estimated <= other.estimated; }
+  bool FitsIn(Footprint other) const {
+    return known <= other.known && estimated <= other.estimated;
+  }
   static Footprint Max(Footprint a, Footprint b) {
     return {std::max(a.known, b.known), std::max(a.estimated, b.estimated)};
   }

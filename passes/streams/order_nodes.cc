@@ -77,7 +77,9 @@ class Orderer {
 
  private:
   Footprint SizeOf(const Value& value) const {
-    auto aligned = [](double bytes) { return std::ceil(bytes / kArenaAlignment) * kArenaAlignment; };
+    auto aligned = [](double bytes) {
+      return std::ceil(bytes / kArenaAlignment) * kArenaAlignment;
+    };
     const std::optional<int64_t> bytes = bound_[value].byte_size();
     if (!bytes.has_value()) return {0, aligned(EstimateBytes(bound_[value]))};
     return {aligned(static_cast<double>(*bytes)), aligned(static_cast<double>(*bytes))};
@@ -99,7 +101,8 @@ class Orderer {
     }
     if (IsView(node)) return Dataflow::Role::kFree;
     if (node.plan.side == Side::kGpu) return Dataflow::Role::kGpu;
-    const bool from_data = node.output() == nullptr || symbolic_[*node.output()].source == Source::kData;
+    const bool from_data =
+        node.output() == nullptr || symbolic_[*node.output()].source == Source::kData;
     return from_data ? Dataflow::Role::kHost : Dataflow::Role::kFree;
   }
 

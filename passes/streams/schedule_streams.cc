@@ -57,7 +57,9 @@ class Scheduler {
   // Fills in `reach_` and `size_read_inside_`, and returns the reach of `graph`.
   Reach Survey(const Graph& graph) {
     Reach whole;
-    auto touch = [](Reach& reach, Side side) { (side == Side::kGpu ? reach.gpu : reach.host) = true; };
+    auto touch = [](Reach& reach, Side side) {
+      (side == Side::kGpu ? reach.gpu : reach.host) = true;
+    };
     auto read = [&](const Node& node) {
       for (int slot = 0; slot < node.num_inputs(); ++slot) {
         const Value* value = node.input(slot);
@@ -128,8 +130,8 @@ class Scheduler {
     // No wait crosses into a nested graph, so its node waits for all that it captures.
     if (node.subgraphs().empty()) return task;
     for (const Value* value : node.Captures()) {
-      depend(*value, value->plan.side == Side::kHost ||
-                         (size_read_inside_[value->id()] && shapes_[*value].size_depends_on_data()));
+      depend(*value, value->plan.side == Side::kHost || (size_read_inside_[value->id()] &&
+                                                         shapes_[*value].size_depends_on_data()));
     }
     return task;
   }
@@ -272,8 +274,8 @@ class Scheduler {
       EnsureIdentityFunction(model_, kHostWaitOp);
     }
     Value* awaited = AwaitedValue(*waits.back());
-    Node& node = before.graph().AddNode(
-        kHostWaitOp, {awaited}, {namer_->ValueName(awaited->name + "_awaited")}, &before);
+    Node& node = before.graph().AddNode(kHostWaitOp, {awaited},
+                                        {namer_->ValueName(awaited->name + "_awaited")}, &before);
     node.domain = kPlanDomain;
     node.name = namer_->NodeName("wait_" + awaited->name);
     node.plan.target = "cpu";

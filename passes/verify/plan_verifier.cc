@@ -89,8 +89,8 @@ class Verifier : public PlanVerifier {
     for (const Value* value : values_) {
       const ValuePlan& plan = value->plan;
       binding.buffers[value->id()] = {
-          SpaceOf(*value), plan.bytes.has_value() ? plan.bytes : (*binding.shapes)[*value].byte_size(),
-          plan.offset};
+          SpaceOf(*value),
+          plan.bytes.has_value() ? plan.bytes : (*binding.shapes)[*value].byte_size(), plan.offset};
     }
     // A file records no arena sizes: each is what its offsets need, with the workspaces on top.
     for (MemoryUse& use : binding.memory) use.arena_bytes = kAddressLimit;
@@ -98,7 +98,8 @@ class Verifier : public PlanVerifier {
     top = kAddressLimit / 2 / kArenaAlignment * kArenaAlignment;
     for (int64_t bytes : model_.plan.workspace_bytes) {
       binding.workspace_offsets.push_back(top);
-      top += (std::clamp<int64_t>(bytes, 0, kMostWorkspace) / kArenaAlignment + 1) * kArenaAlignment;
+      top +=
+          (std::clamp<int64_t>(bytes, 0, kMostWorkspace) / kArenaAlignment + 1) * kArenaAlignment;
     }
     return Check(binding);
   }
@@ -122,13 +123,16 @@ class Verifier : public PlanVerifier {
   absl::StatusOr<std::vector<Workspace>> CheckWorkspaces(const Binding& binding) const {
     const std::vector<int64_t>& sizes = model_.plan.workspace_bytes;
     if (std::ssize(sizes) > kMaxStreams || binding.workspace_offsets.size() < sizes.size()) {
-      return Invalid("the plan has workspaces for ", sizes.size(), " streams; lower the model again");
+      return Invalid("the plan has workspaces for ", sizes.size(),
+                     " streams; lower the model again");
     }
     std::vector<Workspace> workspaces;
     for (size_t stream = 0; stream < sizes.size(); ++stream) {
       if (sizes[stream] == 0) continue;
       const int64_t begin = binding.workspace_offsets[stream];
-      auto overlaps = [&](Workspace other) { return begin < other.end && other.begin < begin + sizes[stream]; };
+      auto overlaps = [&](Workspace other) {
+        return begin < other.end && other.begin < begin + sizes[stream];
+      };
       if (sizes[stream] < 0 || sizes[stream] > kMostWorkspace || begin < 0 ||
           begin > binding[Space::kGpu].arena_bytes - sizes[stream] ||
           std::ranges::any_of(workspaces, overlaps)) {
@@ -152,7 +156,8 @@ class Verifier : public PlanVerifier {
     }
     if (!buffer.offset.has_value()) return absl::OkStatus();
     if (buffer.space != SpaceOf(value)) {
-      return refuse("needs ", Name(SpaceOf(value)), " memory, but is in the ", Name(buffer.space), " arena");
+      return refuse("needs ", Name(SpaceOf(value)), " memory, but is in the ", Name(buffer.space),
+                    " arena");
     }
     const std::optional<int64_t> needed = (*binding.shapes)[value].byte_size();
     if (&owner != &value) {
@@ -161,7 +166,8 @@ class Verifier : public PlanVerifier {
     }
     if (value.is_weight() ||
         (value.is_input() && value.graph().parent() == nullptr && buffer.space != Space::kPinned)) {
-      return refuse("has an offset, but its memory is the ", value.is_weight() ? "model" : "caller", "'s");
+      return refuse("has an offset, but its memory is the ", value.is_weight() ? "model" : "caller",
+                    "'s");
     }
     if (!needed.has_value()) return refuse("has an offset, but no known size");
     if (buffer.bytes < needed) {
@@ -193,8 +199,9 @@ class Verifier : public PlanVerifier {
     for (auto first = trace.tenants.begin(); first != trace.tenants.end();) {
       // Those in one node's graphs are checked against one another in those graphs' traces.
       auto last = first + 1;
-      while (first->holder != nullptr && last != trace.tenants.end() && last->holder == first->holder &&
- last->touches.front().step == first->touches.front().step) {
+      while (first->holder != nullptr && last != trace.tenants.end() &&
+             last->holder == first->holder &&
+             last->touches.front().step == first->touches.front().step) {
         ++last;
       }
       for (auto tenant = first; tenant != last; ++tenant) {
@@ -226,8 +233,9 @@ class Verifier : public PlanVerifier {
     return Invalid("race: ", trace.Describe(later.first_write), " writes '", later.value->name,
                    "' to ", Name(b.space), " bytes [", std::max(*a.offset, *b.offset), ", ",
                    std::min(*a.offset + *a.bytes, *b.offset + *b.bytes), ") while ",
-                   trace.Describe(touch.step), " may still be ", touch.writes ? "writing" : "reading",
-                   " '", touch.value->name, "' there; ", trace.MissingWait(touch, later.first_write));
+                   trace.Describe(touch.step), " may still be ",
+                   touch.writes ? "writing" : "reading", " '", touch.value->name, "' there; ",
+                   trace.MissingWait(touch, later.first_write));
   }
 
   const Model& model_;

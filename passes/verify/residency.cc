@@ -110,7 +110,8 @@ absl::Status CheckControlFlow(const Node& node, const Graph& body) {
     }
   }
   for (const Value* result : node.outputs()) {
-    if (result != nullptr && !ReadsOn(end, first_output + result->output_index(), result->plan.side)) {
+    if (result != nullptr &&
+        !ReadsOn(end, first_output + result->output_index(), result->plan.side)) {
       return disagree(*result, "the value that is returned for it");
     }
   }
@@ -126,7 +127,8 @@ absl::Status CheckAlias(const Value& value, const Shapes& shapes) {
   };
   const Node* node = value.producer();
   if (node == nullptr || value.output_index() != 0) return refuse("it is no node's first output");
-  const auto slot = static_cast<int>(std::ranges::find(node->inputs(), source) - node->inputs().begin());
+  const auto slot =
+      static_cast<int>(std::ranges::find(node->inputs(), source) - node->inputs().begin());
   if (slot == node->num_inputs()) return refuse(node->Describe(), " does not read that value");
   if (!ReadsOn(*node, slot, value.plan.side)) return refuse("they are not in one memory");
   if (value.plan.layout != source->plan.layout) return refuse("their layouts differ");
@@ -139,7 +141,8 @@ absl::Status CheckAlias(const Value& value, const Shapes& shapes) {
   if (!MayWorkInPlace(*node, slot)) {
     return refuse(node->Describe(), " is no view and cannot work in place");
   }
-  if (!to.shape.has_value() || to.shape != from.shape || BitWidth(to.dtype) != BitWidth(from.dtype)) {
+  if (!to.shape.has_value() || to.shape != from.shape ||
+      BitWidth(to.dtype) != BitWidth(from.dtype)) {
     return refuse(to.ToString(), " and ", from.ToString(), " may differ in size");
   }
   return absl::OkStatus();
@@ -148,8 +151,9 @@ absl::Status CheckAlias(const Value& value, const Shapes& shapes) {
 // `host_bound` is the enclosing node that stands on the host's stream, if any.
 absl::Status CheckGraph(const Graph& graph, const Node* host_bound, const Shapes& shapes) {
   auto needs_stream = [&](const Node& holder) {
-    return Invalid(holder.Describe(),
-                   " stands on the host's stream, but has GPU work or GPU values; give it a GPU stream");
+    return Invalid(
+        holder.Describe(),
+        " stands on the host's stream, but has GPU work or GPU values; give it a GPU stream");
   };
   RETURN_IF_ERROR(CheckReads(graph.return_node()));
   for (const Value* input : graph.inputs()) RETURN_IF_ERROR(CheckAlias(*input, shapes));
@@ -169,7 +173,8 @@ absl::Status CheckGraph(const Graph& graph, const Node* host_bound, const Shapes
       return needs_stream(node);
     }
     for (const Graph* body : node.subgraphs()) {
-      RETURN_IF_ERROR(CheckGraph(*body, side == Side::kHost && IsControlFlow(node) ? &node : host_bound, shapes));
+      RETURN_IF_ERROR(CheckGraph(
+          *body, side == Side::kHost && IsControlFlow(node) ? &node : host_bound, shapes));
       if (IsControlFlow(node)) RETURN_IF_ERROR(CheckControlFlow(node, *body));
     }
     for (const Value* output : node.outputs()) {

@@ -34,7 +34,8 @@ class Player {
   Player(const Graph& graph, Tables& tables)
       : graph_(graph), tables_(tables), home_(graph.parent() ? QueueOf(*graph.parent()) : 1) {
     trace_.queues = home_ + 1;
-    for (const Node& node : graph.nodes()) trace_.queues = std::max(trace_.queues, QueueOf(node) + 1);
+    for (const Node& node : graph.nodes())
+      trace_.queues = std::max(trace_.queues, QueueOf(node) + 1);
     tails_.assign(trace_.queues, Issue(nullptr, kHost, {}));
   }
 
@@ -145,8 +146,10 @@ class Player {
       RETURN_IF_ERROR(CheckIntact(*value, step));
       // A result is read as the next iteration's inputs are written, two steps on. The executor
       // takes care of one that is itself an input.
-      const int last = Owner(*value).is_input() || parent == nullptr || parent->Is("If") ||
-                       iteration_ > 0 ? step : step + 2;
+      const int last =
+          Owner(*value).is_input() || parent == nullptr || parent->Is("If") || iteration_ > 0
+              ? step
+              : step + 2;
       Record(*value, last, trace_.steps[step].queue, false);
     }
     return absl::OkStatus();

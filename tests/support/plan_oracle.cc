@@ -23,13 +23,15 @@ class Oracle {
     const Node* parent = graph_.parent();
     const int home = parent != nullptr ? *parent->plan.stream : 0;
     std::vector<std::pair<size_t, Side>> carried;
-    for (int iteration = 0; iteration < (parent != nullptr && !parent->Is("If") ? 2 : 1); ++iteration) {
+    for (int iteration = 0; iteration < (parent != nullptr && !parent->Is("If") ? 2 : 1);
+         ++iteration) {
       current_.clear();
       const int begin_host = Event(kHostStream);
       fork_ = Event(home);
       auto begin = [&](Side side) { return side == Side::kGpu ? fork_ : begin_host; };
       for (const auto& [life, side] : carried) lives_[life].uses.push_back(begin(side));
-      for (const Value* input : graph_.inputs()) Write(*input, begin(input->plan.side), begin(input->plan.side));
+      for (const Value* input : graph_.inputs())
+        Write(*input, begin(input->plan.side), begin(input->plan.side));
       for (const Node& node : graph_.nodes()) AddNode(node);
 
       std::vector<int> all(reached_by_.size());
@@ -86,7 +88,10 @@ class Oracle {
     const auto source = current_.find(value.plan.alias_of);
     const int group = source != current_.end() ? lives_[source->second].group : next_group_++;
     current_[&value] = lives_.size();
-    lives_.push_back({&value, start, {finish}, group,
+    lives_.push_back({&value,
+                      start,
+                      {finish},
+                      group,
                       value.plan.alias_of != nullptr && !IsView(*value.producer())});
   }
 
@@ -117,7 +122,8 @@ class Oracle {
     }
     for (const Value* value : node.Captures()) Read(*value, start(value->plan.side), run);
     for (const Value* output : node.outputs()) {
-      if (output != nullptr) Write(*output, IsControlFlow(node) ? start(output->plan.side) : run, run);
+      if (output != nullptr)
+        Write(*output, IsControlFlow(node) ? start(output->plan.side) : run, run);
     }
     const int group = next_group_++;
     for (Graph* body : node.subgraphs()) {
@@ -143,8 +149,9 @@ class Oracle {
     }
     const Buffer& x = binding_[*a.value];
     const Buffer& y = binding_[*b.value];
-    const bool overlap = x.offset.has_value() && y.offset.has_value() && x.space == y.space &&
-                         std::max(*x.offset, *y.offset) < std::min(*x.offset + *x.bytes, *y.offset + *y.bytes);
+    const bool overlap =
+        x.offset.has_value() && y.offset.has_value() && x.space == y.space &&
+        std::max(*x.offset, *y.offset) < std::min(*x.offset + *x.bytes, *y.offset + *y.bytes);
     return !overlap || std::ranges::all_of(a.uses, is_over);
   }
 

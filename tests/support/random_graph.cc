@@ -34,7 +34,8 @@ class Generator {
     case_.rows = Pick({1, 3, 8, 17, 40});
     Names inputs;
     for (int i = 0, count = 1 + Below(3); i < count; ++i) {
-      const Matrix input = {StrCat("x", i), case_.dynamic ? kInputRows : static_cast<int>(case_.rows),
+      const Matrix input = {StrCat("x", i),
+                            case_.dynamic ? kInputRows : static_cast<int>(case_.rows),
                             Pick({4, 8, 16})};
       inputs.push_back(Declare(input, "n"));
       case_.columns[input.name] = input.columns;
@@ -50,8 +51,9 @@ class Generator {
       outputs.push_back(Declare(output));
       if (OneIn(6)) case_.options.io.push_back({output.name, Side::kGpu});
     }
-    case_.graph = StrCat("g (", Join(inputs), ") => (", Join(outputs), ")\n",
-                         weights_.empty() ? "" : StrCat("<", Join(weights_), ">\n"), "{\n", text_, "}");
+    case_.graph =
+        StrCat("g (", Join(inputs), ") => (", Join(outputs), ")\n",
+               weights_.empty() ? "" : StrCat("<", Join(weights_), ">\n"), "{\n", text_, "}");
     ChooseOptions();
     return std::move(case_);
   }
@@ -165,10 +167,12 @@ class Generator {
         a.name = Op("Where", {Op("Greater", {a.name, b}), Unary(a.name), b});
         break;
       case 2:
-        a.name = Op("Cast <to = 1>", {Op("Or", {Op("Equal", {a.name, b}), Op("Greater", {a.name, b})})});
+        a.name =
+            Op("Cast <to = 1>", {Op("Or", {Op("Equal", {a.name, b}), Op("Greater", {a.name, b})})});
         break;
       case 3:
-        a.name = Op("Reshape <allowzero = 1>", {Unary(Op("Reshape", {a.name, Ints({-1})})), Op("Shape", {b})});
+        a.name = Op("Reshape <allowzero = 1>",
+                    {Unary(Op("Reshape", {a.name, Ints({-1})})), Op("Shape", {b})});
         break;
       case 4:
         a.name = Op("Squeeze", {Unary(Op("Unsqueeze", {a.name, Ints({0})})), Ints({0})});
@@ -260,8 +264,9 @@ class Generator {
     };
     const std::string then_branch = branch();
     const std::string else_branch = branch();
-    const Names names = Node(StrCat("If <then_branch = ", then_branch, ", else_branch = ", else_branch, ">"),
-                             {condition}, static_cast<int>(results.size()));
+    const Names names =
+        Node(StrCat("If <then_branch = ", then_branch, ", else_branch = ", else_branch, ">"),
+             {condition}, static_cast<int>(results.size()));
     for (size_t i = 0; i < names.size(); ++i) {
       visible_.push_back({names[i], results[i].rows, results[i].columns});
     }
@@ -270,7 +275,8 @@ class Generator {
   void AddLoop() {
     const bool scans = OneIn(3);
     const bool grows = OneIn(6);
-    const std::string trips = OneIn(4) ? SmallCount() : Weight("int64", StrCat(Below(4) + (scans ? 1 : 0)));
+    const std::string trips =
+        OneIn(4) ? SmallCount() : Weight("int64", StrCat(Below(4) + (scans ? 1 : 0)));
     const std::string counter = NewName();
     const std::string proceed = NewName();
     Names slots = {trips, Weight("bool", "1")};
@@ -291,19 +297,23 @@ class Generator {
       Names outputs = {StrCat("bool ", OneIn(4) ? Condition() : Op("Identity", {proceed}))};
       for (size_t i = 0; i < carried.size(); ++i) {
         Matrix next = Result(carried[i]);
-        if (grows && i == 0) next.name = Op("Concat <axis = 0>", {next.name, Floats(1, next.columns)});
+        if (grows && i == 0)
+          next.name = Op("Concat <axis = 0>", {next.name, Floats(1, next.columns)});
         outputs.push_back(Declare(next));
       }
       if (scans) outputs.push_back(Declare(Result(scanned)));
       counters_.pop_back();
       return outputs;
     });
-    const Names names = Node(StrCat("Loop <body = ", body, ">"), slots, static_cast<int>(carried.size()) + scans);
+    const Names names =
+        Node(StrCat("Loop <body = ", body, ">"), slots, static_cast<int>(carried.size()) + scans);
     for (size_t i = 0; i < carried.size(); ++i) {
-      visible_.push_back({names[i], grows && i == 0 ? NewRows() : carried[i].rows, carried[i].columns});
+      visible_.push_back(
+          {names[i], grows && i == 0 ? NewRows() : carried[i].rows, carried[i].columns});
     }
     if (!scans) return;
-    visible_.push_back({Op("ReduceSum <keepdims = 0>", {names.back(), Ints({0})}), scanned.rows, scanned.columns});
+    visible_.push_back(
+        {Op("ReduceSum <keepdims = 0>", {names.back(), Ints({0})}), scanned.rows, scanned.columns});
   }
 
   // Over two slices, each with the shape of one matrix.
@@ -311,7 +321,8 @@ class Generator {
     const Matrix initial = Any();
     const Matrix first = Any();
     const std::string second = Like(first).name;
-    const std::string stacked = Op("Concat <axis = 0>", {Op("Unsqueeze", {first.name, Ints({0})}), Op("Unsqueeze", {second, Ints({0})})});
+    const std::string stacked = Op("Concat <axis = 0>", {Op("Unsqueeze", {first.name, Ints({0})}),
+                                                         Op("Unsqueeze", {second, Ints({0})})});
     const Matrix state = {NewName(), initial.rows, initial.columns};
     const Matrix slice = {NewName(), first.rows, first.columns};
     const std::string body = Subgraph({Declare(state), Declare(slice)}, [&] {
@@ -319,9 +330,11 @@ class Generator {
       Grow(Below(4));
       return Names{Declare(Result(state)), Declare(Result(slice))};
     });
-    const Names names = Node(StrCat("Scan <num_scan_inputs = 1, body = ", body, ">"), {initial.name, stacked}, 2);
+    const Names names =
+        Node(StrCat("Scan <num_scan_inputs = 1, body = ", body, ">"), {initial.name, stacked}, 2);
     visible_.push_back({names[0], state.rows, state.columns});
-    visible_.push_back({Op("ReduceSum <keepdims = 0>", {names[1], Ints({0})}), slice.rows, slice.columns});
+    visible_.push_back(
+        {Op("ReduceSum <keepdims = 0>", {names[1], Ints({0})}), slice.rows, slice.columns});
   }
 
   std::mt19937_64 random_;
