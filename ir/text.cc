@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "ir/utf8.h"
 
 namespace onnxopt {
 namespace {
@@ -25,25 +26,6 @@ size_t EditDistance(std::string_view a, std::string_view b) {
     }
   }
   return row.back();
-}
-
-// The length of the printable UTF-8 character that starts `text`, or zero.
-size_t PrintableLength(std::string_view text) {
-  const auto byte = [&](size_t index) { return static_cast<uint8_t>(text[index]); };
-  if (byte(0) < 0x80) return byte(0) >= 0x20 && byte(0) != 0x7f ? 1 : 0;
-  if (byte(0) < 0xc2 || byte(0) > 0xf4) return 0;
-  const size_t length = byte(0) < 0xe0 ? 2 : byte(0) < 0xf0 ? 3 : 4;
-  if (text.size() < length) return 0;
-  uint32_t code = byte(0) & (0x7f >> length);
-  for (size_t index = 1; index < length; ++index) {
-    if ((byte(index) & 0xc0) != 0x80) return 0;
-    code = code << 6 | (byte(index) & 0x3f);
-  }
-  // The first limit also excludes the C1 control characters.
-  constexpr uint32_t kSmallest[] = {0, 0, 0xa0, 0x800, 0x10000};
-  const bool surrogate = code >= 0xd800 && code <= 0xdfff;
-  const bool reorders = (code >= 0x202a && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
-  return code < kSmallest[length] || code > 0x10ffff || surrogate || reorders ? 0 : length;
 }
 
 }  // namespace
@@ -90,7 +72,8 @@ std::string Printable(std::string_view text) {
   std::string out;
   out.reserve(text.size());
   while (!text.empty()) {
-    const size_t length = PrintableLength(text);
+    const Utf8Character character = DecodeUtf8(text);
+    const size_t length = character.is_printable() ? character.length : 0;
     if (length == 0) absl::StrAppendFormat(&out, "\\x%02x", static_cast<uint8_t>(text[0]));
     out.append(text.substr(0, length));
     text.remove_prefix(std::max<size_t>(length, 1));

@@ -91,8 +91,7 @@ std::shared_ptr<const Target> TargetSet::Recall(const std::string& name,
 }
 
 const Costs& TargetSet::costs() const {
-  static constexpr Costs kDefaults;
-  return primary_ != nullptr ? primary_->table().costs : kDefaults;
+  return primary_ != nullptr ? primary_->table().costs : kDefaultCosts;
 }
 
 TargetRuntime TargetSet::runtime() const {

@@ -91,6 +91,8 @@ struct Costs {
   double split_us = 0;  // Once a run, when both sides have work to do in it.
 };
 
+inline constexpr Costs kDefaultCosts;
+
 // Whose rules a target's nodes run under.
 enum class TargetRuntime : uint8_t { kOther, kOnnxOpt, kOnnxRuntime };
 

@@ -1,0 +1,141 @@
+#include "passes/report/plan_view.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_join.h"
+#include "ir/status.h"
+#include "ir/text.h"
+#include "ir/traits.h"
+#include "passes/analyses.h"
+#include "passes/placement/boundaries.h"
+#include "passes/placement/reasons.h"
+#include "passes/placement/target_set.h"
+
+namespace onnxopt {
+namespace {
+
+bool IsModelInput(const Value& value) {
+  return value.is_input() && value.graph().parent() == nullptr;
+}
+bool IsModelOutput(const Value& value) {
+  return value.graph().parent() == nullptr && value.is_output();
+}
+
+std::vector<CopyView> FindCopies(const Model& model, const Shapes& shapes) {
+  std::vector<CopyView> copies;
+  std::vector<int> positions(model.value_id_limit(), -1);
+  ForEachReader(model.graph(), [&](const Node& node) {
+    for (int slot = 0; slot < std::ssize(node.plan.reads); ++slot) {
+      if (node.plan.reads[slot] == Access::kShape || node.input(slot) == nullptr) continue;
+      const int position = positions[node.input(slot)->id()];
+      if (position < 0 || copies[position].reader != nullptr) continue;
+      copies[position].reader = node.is_return() ? node.graph().parent() : &node;
+      if (!node.is_return()) copies[position].reader_slot = slot;
+    }
+    if (!IsCopy(node) || node.input(0) == nullptr || node.output() == nullptr) return;
+    const Value& value = *node.input(0);
+    positions[node.output()->id()] = static_cast<int>(copies.size());
+    CopyView& copy = copies.emplace_back();
+    copy.node = &node;
+    if (IsUpload(node) && IsModelInput(value)) copy.kind = CopyView::Kind::kInput;
+    if (IsDownload(node) && (IsModelOutput(value) || IsModelOutput(*node.output()))) {
+      copy.kind = CopyView::Kind::kOutput;
+    }
+    copy.bytes = shapes[value].byte_size();
+    copy.loop_depth = LoopDepth(node.graph());
+    copy.writer = value.producer() != nullptr ? value.producer() : value.graph().parent();
+  });
+  return copies;
+}
+
+}  // namespace
+
+Standing StandingOf(const Node& node) {
+  if (IsCopy(node) || IsHostWait(node) || node.Is(kPlanDomain, kRelayoutOp))
+    return Standing::kAdded;
+  if (node.plan.target.empty()) return Standing::kUnassigned;
+  if (IsControlFlow(node)) return Standing::kControl;
+  if (node.plan.side == Side::kGpu) return Standing::kGpu;
+  const std::string& why = node.plan.reason;
+  if (why == reason::kShapeArithmetic) return Standing::kShapeArithmetic;
+  if (why.starts_with(reason::kPinnedPrefix) || why == reason::kNoGpuTarget) {
+    return Standing::kRequested;
+  }
+  if (why == reason::kMemory) return Standing::kRequested;
+  const bool follows = why == reason::kCheaper || why == reason::kHandsOn ||
+                       why == reason::kInputsOnHost || why == reason::kPacked;
+  return follows ? Standing::kFollower : Standing::kFallback;
+}
+
+const Node* CopyView::cause() const {
+  const bool blames_writer = IsUpload(*node) || kind == Kind::kOutput;
+  return (blames_writer ? writer != nullptr : reader == nullptr) ? writer : reader;
+}
+
+void CopyTotal::Add(const CopyView& copy) {
+  ++count;
+  in_loops += static_cast<int>(copy.loop_depth > 0);
+  loop_depth = std::max(loop_depth, copy.loop_depth);
+  unsized += static_cast<int>(!copy.bytes);
+  bytes += std::min(copy.bytes.value_or(0), INT64_MAX - bytes);
+}
+
+std::string CopyTotal::ToString() const {
+  std::vector<std::string> parts;
+  if (unsized < count) parts.push_back(FormatBytes(bytes));
+  if (unsized > 0) parts.push_back(absl::StrCat(unsized, " of unknown size"));
+  if (in_loops > 0) parts.push_back(absl::StrCat(in_loops, " in loops of depth ", loop_depth));
+  return absl::StrJoin(parts, ", ");
+}
+
+absl::StatusOr<PlanView> PlanView::Of(const Model& model, PassContext& context) {
+  PlanView view;
+  view.model = &model;
+  ASSIGN_OR_RETURN(const TargetSet targets, TargetSet::Resolve(context));
+  if (!model.plan.targets.empty()) view.primary = targets.Recall(model.plan.targets[0], context);
+  if (model.plan.options.empty() || model.plan.options == context.options().ToString()) {
+    view.placement = targets.placement();
+  }
+  const bool planned = model.plan.stage == Stage::kPlanned;
+  ASSIGN_OR_RETURN(view.shapes, planned ? context.analyses().At(model, model.plan.input_shapes)
+                                        : context.analyses().Bound(model));
+  ForEachNode(model.graph(), [&](const Node& node) { view.nodes.push_back(&node); });
+  view.copies = FindCopies(model, *view.shapes);
+  if (planned) {
+    ASSIGN_OR_RETURN(const auto binder, Binder::Create(model));
+    ASSIGN_OR_RETURN(view.binding, binder->Recorded(view.shapes));
+  }
+  return view;
+}
+
+CostModel PlanView::costs() const {
+  return {primary != nullptr ? primary->table().costs : kDefaultCosts, *shapes};
+}
+
+CopyTotal PlanView::Total(CopyView::Kind kind) const {
+  CopyTotal total;
+  for (const CopyView& copy : copies) {
+    if (copy.kind == kind) total.Add(copy);
+  }
+  return total;
+}
+
+int PlanView::Count(Standing standing) const {
+  return static_cast<int>(std::ranges::count_if(
+      nodes, [&](const Node* node) { return StandingOf(*node) == standing; }));
+}
+
+int LoopDepth(const Graph& graph) {
+  int depth = 0;
+  for (const Node* node = graph.parent(); node != nullptr; node = node->graph().parent()) {
+    depth += static_cast<int>(!node->Is("If"));
+  }
+  return depth;
+}
+
+std::string Counted(int64_t count, std::string_view one, std::string_view many) {
+  if (count == 1) return absl::StrCat("1 ", one);
+  return many.empty() ? absl::StrCat(count, " ", one, "s") : absl::StrCat(count, " ", many);
+}
+
+}  // namespace onnxopt

@@ -1,0 +1,195 @@
+// The summary and the explanation.
+#include "passes/report/text_report.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "ir/status.h"
+#include "ir/text.h"
+#include "ir/traits.h"
+#include "onnxopt/report.h"
+#include "passes/placement/boundaries.h"
+#include "passes/placement/reasons.h"
+
+namespace onnxopt {
+namespace {
+
+std::string FormatTime(double us) {
+  if (us >= 1e6) return absl::StrFormat("%.2f s", us / 1e6);
+  return us >= 1e3 ? absl::StrFormat("%.2f ms", us / 1e3) : absl::StrFormat("%.1f us", us);
+}
+
+std::string WithDetails(std::string text, std::string_view details) {
+  return details.empty() ? std::move(text) : absl::StrCat(text, " (", details, ")");
+}
+
+std::string PlacementLine(const PlanView& view) {
+  int total[2] = {};
+  for (const Node* node : view.nodes) {
+    if (StandingOf(*node) != Standing::kAdded) ++total[node->plan.side == Side::kGpu];
+  }
+  std::vector<std::string> details;
+  const auto add = [&](Standing standing, std::string_view what) {
+    if (const int count = view.Count(standing)) details.push_back(absl::StrCat(count, " ", what));
+  };
+  add(Standing::kFallback, "without a GPU kernel");
+  add(Standing::kRequested, "by request");
+  add(Standing::kShapeArithmetic, "shape arithmetic");
+  const std::vector<std::string>& targets = view.model->plan.targets;
+  if (targets.empty()) return absl::StrCat(Counted(total[0], "node"), " on the CPU");
+  std::string line = absl::StrCat(
+      Counted(total[1], "node"), " on ", Printable(absl::StrJoin(targets, ",")), ", ",
+      WithDetails(absl::StrCat(total[0], " on the CPU"), absl::StrJoin(details, ", ")));
+  if (view.placement) {
+    absl::StrAppend(&line, ", by ",
+                    view.placement == Placement::kMinCost ? "min-cost" : "gpu-first");
+  }
+  return line;
+}
+
+std::string CopiesLine(const PlanView& view) {
+  if (view.model->plan.stage == Stage::kAssigned) {
+    const auto boundaries = FindBoundaries(*view.model);
+    return absl::StrCat(
+        "none inserted yet, for ",
+        Counted(boundaries.ok() ? std::ssize(*boundaries) : 0, "boundary", "boundaries"));
+  }
+  const auto part = [&](CopyView::Kind kind, std::string_view name) {
+    const CopyTotal total = view.Total(kind);
+    return WithDetails(absl::StrCat(total.count, " ", name), total.ToString());
+  };
+  return absl::StrCat(part(CopyView::Kind::kInner, "inner"), ", ",
+                      part(CopyView::Kind::kInput, "input"), ", ",
+                      part(CopyView::Kind::kOutput, "output"));
+}
+
+// Tensors whose size the recorded input sizes do not give.
+int CountUnsized(const PlanView& view) {
+  int count = 0;
+  for (const Node* node : view.nodes) {
+    for (const Value* value : node->outputs()) {
+      if (value == nullptr || IsHostWait(*node) || value->plan.alias_of != nullptr) continue;
+      count += static_cast<int>(!(*view.binding)[*value].bytes);
+    }
+  }
+  return count;
+}
+
+std::string MemoryLine(const PlanView& view) {
+  const Binding& binding = *view.binding;
+  const int unsized = CountUnsized(view);
+  return absl::StrCat(
+      "GPU ", FormatBytes(binding[Space::kGpu].weight_bytes), " weights + ",
+      FormatBytes(binding[Space::kGpu].arena_bytes), " arena, pinned ",
+      FormatBytes(binding[Space::kPinned].arena_bytes), ", host ",
+      FormatBytes(binding[Space::kHost].weight_bytes + binding[Space::kHost].arena_bytes),
+      unsized > 0 ? absl::StrCat("; ", Counted(unsized, "buffer"), " sized at run time") : "");
+}
+
+void AppendCauses(const std::vector<Cause>& causes, std::string& text) {
+  text += causes.empty() ? "No node is on the CPU, and there is no inner copy.\n"
+                         : "CPU nodes and inner copies by cause, costliest first:\n";
+  int rank = 0;
+  for (const Cause& cause : causes) {
+    absl::StrAppendFormat(&text, "%3d. %s\n", ++rank, cause.text);
+    absl::StrAppend(
+        &text, "     cost    ", FormatTime(cause.estimated_us), ", ",
+        WithDetails(Counted(cause.copies.count, "copy", "copies"), cause.copies.ToString()), "\n");
+    if (!cause.nodes.empty()) absl::StrAppend(&text, "     nodes   ", ListNames(cause.nodes), "\n");
+    if (!cause.followers.empty()) {
+      absl::StrAppend(&text, "     draws   ", ListNames(cause.followers), "\n");
+    }
+    absl::StrAppend(&text, "     remedy  ", cause.remedy, "\n");
+  }
+}
+
+void AppendMemory(const PlanView& view, std::string& text) {
+  const auto row = [&](std::string_view name, auto... cells) {
+    absl::StrAppendFormat(&text, "  %-7s%11s%13s%11s%11s%13s%15s\n", name, cells...);
+  };
+  text += "\nPeak memory:\n";
+  row("", "weights", "activations", "workspace", "total", "arena bound", "without reuse");
+  int64_t gpu_workspace = 0;
+  for (const int64_t bytes : view.model->plan.workspace_bytes) gpu_workspace += bytes;
+  for (const auto& [space, name] :
+       {std::pair(Space::kGpu, "gpu"), {Space::kPinned, "pinned"}, {Space::kHost, "host"}}) {
+    const MemoryUse& use = (*view.binding)[space];
+    const int64_t workspace = space == Space::kGpu ? std::min(gpu_workspace, use.arena_bytes) : 0;
+    row(name, FormatBytes(use.weight_bytes), FormatBytes(use.arena_bytes - workspace),
+        FormatBytes(workspace), FormatBytes(use.weight_bytes + use.arena_bytes),
+        FormatBytes(use.lower_bound_bytes), FormatBytes(use.unshared_bytes));
+  }
+  if (const int unsized = CountUnsized(view)) {
+    absl::StrAppend(&text, "  Left out: ", Counted(unsized, "buffer"),
+                    " sized by data, or by axes that --dim did not give.\n");
+  }
+}
+
+}  // namespace
+
+std::vector<std::pair<std::string, std::string>> SummaryLines(const PlanView& view,
+                                                              const std::vector<Cause>& causes) {
+  const ModelPlan& plan = view.model->plan;
+  if (plan.stage == Stage::kPlain) {
+    return {{"placement", absl::StrCat("none yet, for ", Counted(std::ssize(view.nodes), "node"))}};
+  }
+  std::vector<std::pair<std::string, std::string>> lines = {{"placement", PlacementLine(view)},
+                                                            {"copies", CopiesLine(view)}};
+  if (view.binding) lines.emplace_back("memory", MemoryLine(view));
+  if (plan.estimated_us) {
+    const std::vector<std::string> assumed = view.costs().Assumptions(*view.model);
+    lines.emplace_back("estimate", absl::StrCat(FormatTime(*plan.estimated_us),
+                                                assumed.empty() ? "" : ", assuming ",
+                                                absl::StrJoin(assumed, "; ")));
+  }
+  const int inner = view.Total(CopyView::Kind::kInner).count;
+  if (view.is_for(TargetRuntime::kOnnxRuntime) && view.placement == Placement::kGpuFirst &&
+      plan.stage >= Stage::kCopied) {
+    lines.emplace_back("prediction",
+                       absl::StrCat("ONNX Runtime adds ", Counted(inner, "Memcpy node")));
+  }
+  const auto cheaper = [](const Node* node) { return node->plan.reason == reason::kCheaper; };
+  if (view.Count(Standing::kGpu) == 0 && std::ranges::any_of(view.nodes, cheaper)) {
+    lines.emplace_back("note",
+                       "min-cost left the whole model on the CPU, where it is quicker; "
+                       "--placement=gpu-first uses the GPU");
+    return lines;
+  }
+  const auto costliest = std::ranges::find_if(causes, [](const Cause& cause) {
+    return cause.text != reason::kNoGpuTarget &&
+           (cause.copies.count > 0 || cause.text != reason::kShapeArithmetic);
+  });
+  if (costliest != causes.end()) lines.emplace_back("main cause", costliest->text);
+  return lines;
+}
+
+absl::StatusOr<std::string> Summarize(const Model& model, PassContext& context) {
+  ASSIGN_OR_RETURN(const PlanView view, PlanView::Of(model, context));
+  std::string text;
+  for (const auto& [label, line] : SummaryLines(view, FindCauses(view))) {
+    absl::StrAppendFormat(&text, "%-11s%s\n", label, line);
+  }
+  return text;
+}
+
+absl::StatusOr<std::string> Explain(const Model& model, PassContext& context) {
+  if (model.plan.stage == Stage::kPlain) return "The model has no placement to explain.\n";
+  ASSIGN_OR_RETURN(const PlanView view, PlanView::Of(model, context));
+  std::string text;
+  AppendCauses(FindCauses(view), text);
+  if (view.Count(Standing::kGpu) > 0) {
+    const std::vector<std::string> blockers = FindCaptureBlockers(view);
+    text += blockers.empty() ? "\nNothing blocks graph capture.\n"
+                             : "\nGraph capture of the whole run is blocked by:\n";
+    for (const std::string& line : blockers) absl::StrAppend(&text, "  ", line, "\n");
+  }
+  if (view.binding) AppendMemory(view, text);
+  if (view.is_for(TargetRuntime::kOnnxRuntime)) {
+    absl::StrAppend(&text, "\nThis is a prediction from the table for ", view.primary->name(), " (",
+                    Printable(view.primary->release()), "), not a run of a GPU build.\n");
+  }
+  return text;
+}
+
+}  // namespace onnxopt
