@@ -103,8 +103,8 @@ absl::Status CsvReader::ReadCell(std::string& cell) {
     }
     next_line_ += std::ranges::count(cell, '\n');
   }
-  const auto* end =
-      std::ranges::find_if(rest_, [&](char c) { return c == separator_ || c == '\r' || c == '\n'; });
+  const auto* end = std::ranges::find_if(
+      rest_, [&](char c) { return c == separator_ || c == '\r' || c == '\n'; });
   cell.append(rest_.begin(), end);
   rest_ = {end, rest_.end()};
   if (const std::string_view trimmed = Trim(cell); trimmed.size() != cell.size()) {
@@ -134,7 +134,8 @@ absl::StatusOr<int64_t> ParseWholeNumber(std::string_view cell, char separator) 
     // Where commas separate the cells, a comma is not the decimal mark.
     const bool may_be_decimal = mark == '.' || (mark == ',' && separator != ',');
     if (may_be_decimal && last == 1 && AreThousands(groups)) {
-      return Invalid("'", cell, "' has two readings; write it with no '", std::string(1, mark), "'");
+      return Invalid("'", cell, "' has two readings; write it with no '", std::string(1, mark),
+                     "'");
     }
     const bool is_decimal = (mark == '.' || mark == ',') && (last == 1 || mark != mark_before(1)) &&
                             (may_be_decimal || !AreThousands(groups));
