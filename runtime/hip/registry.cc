@@ -35,6 +35,20 @@ std::unique_ptr<Kernel> MakeKernel(std::function<absl::Status(KernelContext&)> r
   return std::make_unique<FunctionKernel>(std::move(run));
 }
 
+std::unique_ptr<Kernel> MakeKernel(Gpu& gpu, KernelSource source,
+                                   absl::Status (*run)(KernelContext&, const DeviceFunction&)) {
+  const DeviceFunction* function = gpu.Require(std::move(source));
+  return MakeKernel([function, run](KernelContext& context) { return run(context, *function); });
+}
+
+std::string Instance(std::string_view name, std::initializer_list<absl::AlphaNum> arguments) {
+  std::string text(name);
+  for (const absl::AlphaNum& argument : arguments) {
+    absl::StrAppend(&text, &argument == arguments.begin() ? "<" : ", ", argument);
+  }
+  return text + ">";
+}
+
 absl::StatusOr<std::string> DeviceType(DType dtype) {
   static const std::map<DType, std::string> kNames = {
       {DType::kFloat32, "float"},   {DType::kFloat64, "double"}, {DType::kFloat16, "Half"},

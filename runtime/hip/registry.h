@@ -38,6 +38,13 @@ KernelOr CreateGpuKernel(const KernelRequest& request);
 // A kernel whose Run() is `run`.
 std::unique_ptr<Kernel> MakeKernel(std::function<absl::Status(KernelContext&)> run);
 
+// A kernel of one device function, which `run` launches.
+std::unique_ptr<Kernel> MakeKernel(Gpu& gpu, KernelSource source,
+                                   absl::Status (*run)(KernelContext&, const DeviceFunction&));
+
+// "name<arguments...>"
+std::string Instance(std::string_view name, std::initializer_list<absl::AlphaNum> arguments);
+
 // The type in device code: "float", "Half", "Index". Unimplemented for one that it lacks.
 absl::StatusOr<std::string> DeviceType(DType dtype);
 // Likewise, but only for floating-point types.

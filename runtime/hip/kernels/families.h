@@ -7,12 +7,34 @@
 namespace onnxopt::hip {
 
 // General kernels.
+void AddElementwiseKernels(Registry& registry);
+void AddGenerateKernels(Registry& registry);
+void AddIndexingKernels(Registry& registry);
+void AddMovementKernels(Registry& registry);
+void AddNormalizeKernels(Registry& registry);
+void AddPoolKernels(Registry& registry);
+void AddQuantizeKernels(Registry& registry);
+void AddRecurrentKernels(Registry& registry);
+void AddReduceKernels(Registry& registry);
+void AddResampleKernels(Registry& registry);
+void AddRotaryKernels(Registry& registry);
 
 // Matrix products, convolutions and attention.
 
 inline Registry AllKernels() {
   Registry registry;
   // General kernels.
+  AddElementwiseKernels(registry);
+  AddGenerateKernels(registry);
+  AddIndexingKernels(registry);
+  AddMovementKernels(registry);
+  AddNormalizeKernels(registry);
+  AddPoolKernels(registry);
+  AddQuantizeKernels(registry);
+  AddRecurrentKernels(registry);
+  AddReduceKernels(registry);
+  AddResampleKernels(registry);
+  AddRotaryKernels(registry);
 
   // Matrix products, convolutions and attention.
   return registry;

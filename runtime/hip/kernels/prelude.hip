@@ -223,6 +223,13 @@ struct Sum {
   }
 };
 
+struct Product {
+  template <typename T>
+  ONNXOPT_DEVICE T operator()(T a, T b) const {
+    return T(a * b);
+  }
+};
+
 // Both keep a NaN.
 struct Maximum {
   template <typename T>

@@ -1,0 +1,128 @@
+// QuantizeLinear, DequantizeLinear, DynamicQuantizeLinear and MatMulInteger.
+#include "runtime/hip/kernels/quantize.hip"
+
+#include "ir/ops/elementwise.h"
+#include "runtime/hip/kernels/families.h"
+#include "runtime/hip/kernels/nest.h"
+
+namespace onnxopt::hip {
+namespace {
+
+constexpr char kFile[] = "kernels/quantize.hip";
+
+absl::Status Convert(KernelContext& context, const DeviceFunction& function) {
+  ASSIGN_OR_RETURN(Tensor * output, context.Output(0));
+  if (output->size() == 0) return absl::OkStatus();
+  const Tensor& scale = context.input(1);
+  if (context.has_input(2) && context.input(2).size() != scale.size()) {
+    return Invalid("the zero point and the scale must have one shape");
+  }
+  ASSIGN_OR_RETURN(const Quantization q,
+                   ReadQuantization(context.node(), output->dims(), scale.dims()));
+  const QuantizeParams params = {output->size(),        MakeDivisor(q.extent), MakeDivisor(q.inner),
+                                 MakeDivisor(q.block),  q.outer_stride,        q.extent_stride,
+                                 q.inner_stride,        InputData(context, 0), scale.data(),
+                                 InputData(context, 2), output->mutable_data()};
+  return function.Launch(GridFor(params.count), params, context.stream());
+}
+
+KernelOr CreateConvert(const KernelRequest& request) {
+  if (request.node.GetInt("precision", 0) != 0) {
+    return Unsupported("the GPU divides in the scale's own precision");
+  }
+  ASSIGN_OR_RETURN(const std::string from, DeviceType(request.input_type(0)));
+  ASSIGN_OR_RETURN(const std::string scale, DeviceFloatType(request.input_type(1)));
+  ASSIGN_OR_RETURN(const std::string to, DeviceType(request.output_type()));
+  const char* name = request.node.Is("QuantizeLinear") ? "Quantize" : "Dequantize";
+  return MakeKernel(request.gpu, {kFile, Instance(name, {from, scale, to}), "QuantizeParams"},
+                    Convert);
+}
+
+KernelOr CreateDynamic(const KernelRequest& request) {
+  constexpr int kThreads = 1024;
+  if (request.input_type(0) != DType::kFloat32) return Unsupported("the input must be float");
+  const DeviceFunction* choose =
+      request.gpu.Require({kFile, "ChooseScale", "ChooseScaleParams", "", kThreads});
+  const DeviceFunction* quantize =
+      request.gpu.Require({kFile, "Quantize<float, float, U8>", "QuantizeParams"});
+  return MakeKernel([=](KernelContext& context) -> absl::Status {
+    const Tensor& input = context.input(0);
+    ASSIGN_OR_RETURN(void* output, OutputData(context, 0));
+    ASSIGN_OR_RETURN(void* scale, OutputData(context, 1));
+    ASSIGN_OR_RETURN(void* zero_point, OutputData(context, 2));
+    if (scale == nullptr || zero_point == nullptr) return Invalid("it must have all three outputs");
+    const ChooseScaleParams first = {input.size(), input.data<float>(), static_cast<float*>(scale),
+                                     static_cast<U8*>(zero_point)};
+    RETURN_IF_ERROR(choose->Launch({.threads = kThreads}, first, context.stream()));
+    const QuantizeParams second = {.count = input.size(),
+                                   .input = input.data(),
+                                   .scale = scale,
+                                   .zero_point = zero_point,
+                                   .output = output};
+    return quantize->Launch(GridFor(input.size()), second, context.stream());
+  });
+}
+
+// `dims` has two axes at least. `line` is the axis of its matrices along which zero points vary.
+absl::Status ReadFactor(const KernelContext& context, int slot, const Dims& dims,
+                        const Dims& batches, int line, IntegerProductParams::Factor& factor) {
+  Dims full = batches;
+  full.insert(full.end(), dims.end() - 2, dims.end());
+  const auto batch_strides = [&](const Dims& of) {
+    return MakeStrides(absl::MakeConstSpan(BroadcastStrides(of, full)).first(batches.size()));
+  };
+  factor = {InputData(context, slot), batch_strides(dims), InputData(context, slot + 2)};
+  if (!context.has_input(slot + 2)) return absl::OkStatus();
+  Dims zero_dims = context.input(slot + 2).dims();
+  if (zero_dims.size() == 1 && line == 0) zero_dims.push_back(1);
+  full[batches.size() + 1 - line] = 1;
+  if (const absl::StatusOr<Dims> both = BroadcastDims(zero_dims, full);
+      !both.ok() || *both != full) {
+    return Invalid("input ", slot + 2, " must hold one zero point, or one for each ",
+                   line == 0 ? "row" : "column");
+  }
+  factor.zero_strides = batch_strides(zero_dims);
+  factor.zero_step = BroadcastStrides(zero_dims, full)[batches.size() + line];
+  return absl::OkStatus();
+}
+
+absl::Status IntegerProduct(KernelContext& context, const DeviceFunction& function) {
+  ASSIGN_OR_RETURN(Tensor * output, context.Output(0));
+  if (output->size() == 0) return absl::OkStatus();
+  Dims a = context.input(0).dims();
+  Dims b = context.input(1).dims();
+  if (a.size() == 1) a.insert(a.begin(), 1);
+  if (b.size() == 1) b.push_back(1);
+  ASSIGN_OR_RETURN(const Dims batches, BroadcastDims(absl::MakeSpan(a).first(a.size() - 2),
+                                                     absl::MakeSpan(b).first(b.size() - 2)));
+  IntegerProductParams params = {.rows = a[a.size() - 2],
+                                 .columns = b.back(),
+                                 .depth = a.back(),
+                                 .output = output->mutable_data<int>()};
+  ASSIGN_OR_RETURN(params.batches, MakeNest(batches));
+  RETURN_IF_ERROR(ReadFactor(context, 0, a, batches, 0, params.a));
+  RETURN_IF_ERROR(ReadFactor(context, 1, b, batches, 1, params.b));
+  params.row_tiles = MakeDivisor(CeilDiv(params.rows, kIntegerTile));
+  params.column_tiles = MakeDivisor(CeilDiv(params.columns, kIntegerTile));
+  return function.Launch(
+      {.x = params.batches.count * params.row_tiles.value * params.column_tiles.value}, params,
+      context.stream());
+}
+
+KernelOr CreateIntegerProduct(const KernelRequest& request) {
+  ASSIGN_OR_RETURN(const std::string a, DeviceType(request.input_type(0)));
+  ASSIGN_OR_RETURN(const std::string b, DeviceType(request.input_type(1)));
+  return MakeKernel(request.gpu,
+                    {kFile, Instance("IntegerProduct", {a, b}), "IntegerProductParams"},
+                    IntegerProduct);
+}
+
+}  // namespace
+
+void AddQuantizeKernels(Registry& registry) {
+  registry["DequantizeLinear"] = registry["QuantizeLinear"] = CreateConvert;
+  registry["DynamicQuantizeLinear"] = CreateDynamic;
+  registry["MatMulInteger"] = CreateIntegerProduct;
+}
+
+}  // namespace onnxopt::hip

@@ -1,0 +1,125 @@
+// Linear quantisation to and from integers of eight bits and more, and their matrix product.
+#include "runtime/hip/kernels/nest.hip"
+#include "runtime/hip/kernels/numbers.hip"
+
+namespace onnxopt::hip {
+
+// See Quantization in ir/ops/elementwise.h.
+struct QuantizeParams {
+  Index count;
+  Divisor extent, inner, block;
+  Index outer_stride, extent_stride, inner_stride;
+  const void* input;
+  const void* scale;
+  const void* zero_point;  // May be null.
+  void* output;
+};
+
+struct ChooseScaleParams {
+  Index count;
+  const float* input;
+  float* scale;
+  U8* zero_point;
+};
+
+constexpr int kIntegerTile = 16;
+
+struct IntegerProductParams {
+  // A zero point lies at its batch offset plus `step` times the row of A or the column of B.
+  struct Factor {
+    const void* data;
+    Strides strides;
+    const void* zero_point;  // May be null.
+    Strides zero_strides;
+    Index zero_step;
+  } a, b;
+  Nest batches;
+  Divisor row_tiles, column_tiles;
+  Index rows, columns, depth;
+  int* output;
+};
+
+#ifdef ONNXOPT_DEVICE_CODE
+
+ONNXOPT_DEVICE Index ScalePosition(const QuantizeParams& p, Index i) {
+  if ((p.outer_stride | p.extent_stride | p.inner_stride) == 0) return 0;
+  const Index inner = Peel(i, p.inner);
+  const Index block = Quotient(Peel(i, p.extent), p.block);
+  return i * p.outer_stride + block * p.extent_stride + inner * p.inner_stride;
+}
+
+template <typename Q>
+ONNXOPT_DEVICE int ZeroPoint(const void* zero_point, Index at) {
+  return zero_point != nullptr ? static_cast<const Q*>(zero_point)[at] : 0;
+}
+
+// The quotient is rounded to the scale's type S first, as ONNX says.
+template <typename T, typename S, typename Q>
+ONNXOPT_DEVICE void Quantize(const QuantizeParams& p) {
+  ONNXOPT_FOR_EACH(i, p.count) {
+    const Index at = ScalePosition(p, i);
+    const float x = Widen(static_cast<const T*>(p.input)[i]);
+    const float steps = Widen(Narrow<S>(x / Widen(static_cast<const S*>(p.scale)[at])));
+    const float level = rint(steps) + ZeroPoint<Q>(p.zero_point, at);
+    static_cast<Q*>(p.output)[i] = Q(fmin(fmax(level, float(Lowest<Q>())), float(Highest<Q>())));
+  }
+}
+
+template <typename Q, typename S, typename T>
+ONNXOPT_DEVICE void Dequantize(const QuantizeParams& p) {
+  ONNXOPT_FOR_EACH(i, p.count) {
+    const Index at = ScalePosition(p, i);
+    const float steps = static_cast<const Q*>(p.input)[i] - ZeroPoint<Q>(p.zero_point, at);
+    static_cast<T*>(p.output)[i] = Narrow<T>(steps * Widen(static_cast<const S*>(p.scale)[at]));
+  }
+}
+
+// DynamicQuantizeLinear's scale and zero point, by one block.
+ONNXOPT_DEVICE void ChooseScale(const ChooseScaleParams& p) {
+  float low = 0;
+  float high = 0;
+#pragma unroll 8
+  for (Index i = threadIdx.x; i < p.count; i += blockDim.x) {
+    low = fmin(low, p.input[i]);
+    high = fmax(high, p.input[i]);
+  }
+  low = TeamReduce(low, blockDim.x, Minimum());
+  high = TeamReduce(high, blockDim.x, Maximum());
+  if (threadIdx.x != 0) return;
+  const float scale = high == low ? 1 : (high - low) / 255;
+  *p.scale = scale;
+  *p.zero_point = U8(rint(Clamp<float>(-low / scale, 0, 255)));
+}
+
+template <typename A, typename B>
+ONNXOPT_DEVICE void IntegerProduct(const IntegerProductParams& p) {
+  __shared__ int left[kIntegerTile][kIntegerTile], right[kIntegerTile][kIntegerTile];
+  const int x = threadIdx.x % kIntegerTile;
+  const int y = threadIdx.x / kIntegerTile;
+  Index batch = blockIdx.x;
+  const Index column = Peel(batch, p.column_tiles) * kIntegerTile + x;
+  const Index row = Peel(batch, p.row_tiles) * kIntegerTile + y;
+  const auto zero_at = [&](const IntegerProductParams::Factor& factor, Index line) {
+    return Offset(p.batches, factor.zero_strides, batch) + line * factor.zero_step;
+  };
+  const int a_zero = row < p.rows ? ZeroPoint<A>(p.a.zero_point, zero_at(p.a, row)) : 0;
+  const int b_zero = column < p.columns ? ZeroPoint<B>(p.b.zero_point, zero_at(p.b, column)) : 0;
+  const A* a = static_cast<const A*>(p.a.data) + Offset(p.batches, p.a.strides, batch);
+  const B* b = static_cast<const B*>(p.b.data) + Offset(p.batches, p.b.strides, batch);
+  int sum = 0;
+  for (Index k = 0; k < p.depth; k += kIntegerTile) {
+    left[y][x] = row < p.rows && k + x < p.depth ? a[row * p.depth + k + x] - a_zero : 0;
+    right[y][x] =
+        column < p.columns && k + y < p.depth ? b[(k + y) * p.columns + column] - b_zero : 0;
+    __syncthreads();
+#pragma unroll
+    for (int i = 0; i < kIntegerTile; ++i) sum += left[y][i] * right[i][x];
+    __syncthreads();
+  }
+  if (row < p.rows && column < p.columns)
+    p.output[(batch * p.rows + row) * p.columns + column] = sum;
+}
+
+#endif
+
+}  // namespace onnxopt::hip
