@@ -1,7 +1,7 @@
 // Running pipelines, and the default one.
 #include <algorithm>
-#include <exception>
 
+#include "ir/guarded.h"
 #include "ir/status.h"
 #include "onnxopt/io.h"
 #include "onnxopt/pass.h"
@@ -28,16 +28,6 @@ absl::Status CheckStage(const Pass::Info& info, Stage stage) {
         info.name, " cannot follow ", PassThatReaches(next), "; run strip-lowering first"));
   }
   return absl::OkStatus();
-}
-
-absl::Status RunGuarded(const Pass& pass, Model& model, PassContext& context) {
-  try {
-    return pass.Run(model, context);
-  } catch (const std::bad_alloc&) {
-    return absl::ResourceExhaustedError("out of memory");
-  } catch (const std::exception& error) {
-    return Internal(error.what());
-  }
 }
 
 }  // namespace
@@ -74,7 +64,7 @@ absl::Status Pipeline::Run(Model& model, PassContext& context, const Hooks& hook
     RETURN_IF_ERROR(CheckStage(info, model.plan.stage));
     context.running_pass_ = info.name;
     if (hooks.before) RETURN_IF_ERROR(hooks.before(*pass, model));
-    RETURN_IF_ERROR(Within(info.name, RunGuarded(*pass, model, context)));
+    RETURN_IF_ERROR(Within(info.name, Guarded([&] { return pass->Run(model, context); })));
     if (const absl::Status valid = VerifyModel(model); !valid.ok()) {
       return Internal(info.name, " left the model malformed: ", valid.message());
     }

@@ -29,14 +29,16 @@ struct DeviceInfo {
 // Bytes that a node reads or writes, and the value that they stand for.
 struct AuditedRange {
   const Value* value = nullptr;
-  uint64_t version = 0;  // Differs for each write of a value: in each run and each iteration.
+  // Differs for each write within a run. Zero is nothing: such a write wipes the bytes, and such a
+  // read is of memory that no node writes.
+  uint64_t version = 0;
   const void* data = nullptr;
   int64_t bytes = 0;
 };
 
 struct Audit {
   const Node* node = nullptr;
-  Side side = Side::kHost;  // Where the node's code runs, unless it is a copy.
+  std::optional<Side> side;  // Where all the ranges must be; empty for a copy.
   std::vector<AuditedRange> reads;
   std::vector<AuditedRange> writes;
 };
@@ -91,6 +93,9 @@ class Device {
 
   // If info().audits: called for each node once it is issued; `stream` is null for the host.
   virtual absl::Status Check(Audit /*audit*/, StreamHandle /*stream*/) { return absl::OkStatus(); }
+  // The first failure of queued work on `stream` since the last call, where the device knows more
+  // of it than the fault flag says.
+  virtual absl::Status TakeFailure(StreamHandle /*stream*/) { return absl::OkStatus(); }
 };
 
 // A GPU plug-in exports this function, with C linkage, under the name below. Its error says why

@@ -1,0 +1,18 @@
+#ifndef ONNXOPT_RUNTIME_OPEN_DEVICE_H_
+#define ONNXOPT_RUNTIME_OPEN_DEVICE_H_
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "runtime/device.h"
+
+namespace onnxopt {
+
+// The device that options.device names. For "auto", adds to `notes` which one that is and why.
+absl::StatusOr<std::shared_ptr<Device>> OpenDevice(const SessionOptions& options,
+                                                   std::vector<std::string>& notes);
+
+}  // namespace onnxopt
+
+#endif  // ONNXOPT_RUNTIME_OPEN_DEVICE_H_

@@ -1,0 +1,45 @@
+// What the simulated GPU knows of memory: whose each allocation is, and which value each byte
+// holds.
+#ifndef ONNXOPT_RUNTIME_SIM_MEMORY_H_
+#define ONNXOPT_RUNTIME_SIM_MEMORY_H_
+
+#include <cstdint>
+#include <map>
+
+#include "runtime/device.h"
+
+namespace onnxopt::sim {
+
+class Memory {
+ public:
+  void Add(const void* data, int64_t bytes, Space space);
+  void Remove(const void* data);
+  Space SpaceOf(const void* data) const;
+
+  // Fails on a stale, unwritten or wrong-device read. Notes the writes in any case.
+  absl::Status Check(const Audit& audit);
+
+ private:
+  struct Allocation {
+    uintptr_t end;
+    Space space;
+  };
+  struct Contents {
+    uintptr_t end;
+    const Value* value;
+    uint64_t version;
+  };
+
+  absl::Status CheckSide(const Audit& audit, const AuditedRange& range) const;
+  absl::Status CheckRead(const AuditedRange& range) const;
+  void Split(uintptr_t address);
+  void Write(const AuditedRange& range);
+
+  // Both are keyed by start, and their ranges do not overlap.
+  std::map<uintptr_t, Allocation> allocations_;
+  std::map<uintptr_t, Contents> contents_;
+};
+
+}  // namespace onnxopt::sim
+
+#endif  // ONNXOPT_RUNTIME_SIM_MEMORY_H_

@@ -1,0 +1,190 @@
+#include "runtime/sim/sim_device.h"
+
+#include <cstring>
+#include <map>
+#include <mutex>
+#include <thread>
+
+#include "ir/status.h"
+#include "runtime/host_device.h"
+#include "runtime/sim/memory.h"
+#include "runtime/sim/queued_kernel.h"
+#include "runtime/sim/queues.h"
+
+namespace onnxopt::sim {
+namespace {
+
+struct Event {
+  std::shared_ptr<Moment> last;  // Null before its first record.
+};
+
+// The calls that were made during a capture, to be made again.
+using Capture = std::vector<std::function<void()>>;
+
+Queue& QueueOf(StreamHandle stream) { return *static_cast<Queue*>(stream); }
+Event& EventOf(EventHandle event) { return *static_cast<Event*>(event); }
+
+class SimDevice final : public HostDevice {
+ public:
+  explicit SimDevice(uint64_t seed) : queues_(seed) {}
+
+  const DeviceInfo& info() const override { return info_; }
+
+  absl::StatusOr<void*> Allocate(Space space, int64_t bytes) override {
+    ASSIGN_OR_RETURN(void* data, HostDevice::Allocate(space, bytes));
+    const std::lock_guard lock(mutex_);
+    memory_.Add(data, bytes, space);
+    return data;
+  }
+
+  void Free(Space space, void* data) override {
+    const std::lock_guard lock(mutex_);
+    memory_.Remove(data);
+    HostDevice::Free(space, data);
+  }
+
+  Space SpaceOf(const void* data) override {
+    const std::lock_guard lock(mutex_);
+    return memory_.SpaceOf(data);
+  }
+
+  absl::StatusOr<StreamHandle> CreateStream() override {
+    const std::lock_guard lock(mutex_);
+    return queues_.Create();
+  }
+
+  void DestroyStream(StreamHandle stream) override {
+    const std::lock_guard lock(mutex_);
+    queues_.Destroy(&QueueOf(stream));
+  }
+
+  absl::StatusOr<EventHandle> CreateEvent(bool /*timed*/) override { return new Event; }
+  void DestroyEvent(EventHandle event) override { delete &EventOf(event); }
+
+  absl::Status Record(EventHandle event, StreamHandle stream) override {
+    return Submit(stream, [this, event](Queue& queue) {
+      EventOf(event).last = std::make_shared<Moment>(Moment{&queue});
+      queues_.Push(queue, {.reaches = EventOf(event).last});
+    });
+  }
+
+  absl::Status StreamWait(StreamHandle stream, EventHandle event) override {
+    return Submit(stream, [this, event](Queue& queue) {
+      if (EventOf(event).last) queues_.Push(queue, {.awaits = EventOf(event).last});
+    });
+  }
+
+  absl::Status HostWait(EventHandle event) override {
+    const std::lock_guard lock(mutex_);
+    if (captures_.contains(std::this_thread::get_id())) {
+      return Internal("the host waits during a capture");
+    }
+    if (EventOf(event).last) queues_.RunUntil(*EventOf(event).last);
+    return absl::OkStatus();
+  }
+
+  bool IsDone(EventHandle event) override {
+    const std::lock_guard lock(mutex_);
+    return !EventOf(event).last || EventOf(event).last->reached;
+  }
+
+  absl::StatusOr<double> MicrosecondsBetween(EventHandle start, EventHandle end) override {
+    const std::lock_guard lock(mutex_);
+    const auto elapsed = EventOf(end).last->time - EventOf(start).last->time;
+    return std::chrono::duration<double, std::micro>(elapsed).count();
+  }
+
+  absl::Status Copy(void* to, Space to_space, const void* from, Space from_space, int64_t bytes,
+                    StreamHandle stream) override {
+    if ((SpaceOf(to) == Space::kGpu) != (to_space == Space::kGpu) ||
+        (SpaceOf(from) == Space::kGpu) != (from_space == Space::kGpu)) {
+      return absl::DataLossError("wrong-device access: a copy is told the wrong kind of memory");
+    }
+    return Enqueue(stream, [=] {
+      std::memmove(to, from, bytes);
+      return absl::OkStatus();
+    });
+  }
+
+  absl::StatusOr<std::unique_ptr<Kernel>> CreateKernel(const Node& node,
+                                                       const Shapes& shapes) override {
+    ASSIGN_OR_RETURN(std::unique_ptr<Kernel> kernel, HostDevice::CreateKernel(node, shapes));
+    const auto queue = [this](StreamHandle stream, std::function<absl::Status()> run) {
+      Enqueue(stream, std::move(run)).IgnoreError();
+    };
+    const auto drain = [this](StreamHandle stream) {
+      const std::lock_guard lock(mutex_);
+      queues_.Drain(QueueOf(stream));
+    };
+    return MakeQueuedKernel(std::move(kernel), {queue, drain});
+  }
+
+  absl::Status BeginCapture(StreamHandle /*stream*/) override {
+    const std::lock_guard lock(mutex_);
+    captures_[std::this_thread::get_id()] = {};
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<ReplayHandle> EndCapture(StreamHandle /*stream*/) override {
+    const std::lock_guard lock(mutex_);
+    return new Capture(std::move(captures_.extract(std::this_thread::get_id()).mapped()));
+  }
+
+  // The work goes to the streams that it was captured on.
+  absl::Status Replay(ReplayHandle replay, StreamHandle /*stream*/) override {
+    const std::lock_guard lock(mutex_);
+    for (const std::function<void()>& call : *static_cast<Capture*>(replay)) call();
+    return absl::OkStatus();
+  }
+
+  void DestroyReplay(ReplayHandle replay) override { delete static_cast<Capture*>(replay); }
+
+  absl::Status Check(Audit audit, StreamHandle stream) override {
+    if (stream != nullptr) {
+      return Enqueue(stream, [this, audit = std::move(audit)] { return memory_.Check(audit); });
+    }
+    const std::lock_guard lock(mutex_);
+    return memory_.Check(audit);
+  }
+
+  absl::Status TakeFailure(StreamHandle stream) override {
+    const std::lock_guard lock(mutex_);
+    return std::exchange(QueueOf(stream).failure, absl::OkStatus());
+  }
+
+ private:
+  absl::Status Submit(StreamHandle stream, const std::function<void(Queue&)>& call) {
+    if (stream == nullptr) return Invalid("the simulated GPU has no null stream");
+    const std::lock_guard lock(mutex_);
+    const auto capture = captures_.find(std::this_thread::get_id());
+    if (capture == captures_.end()) {
+      call(QueueOf(stream));
+    } else {
+      capture->second.emplace_back([call, stream] { call(QueueOf(stream)); });
+    }
+    return absl::OkStatus();
+  }
+
+  // `run` is called with the mutex held.
+  absl::Status Enqueue(StreamHandle stream, std::function<absl::Status()> run) {
+    return Submit(stream,
+                  [this, run = std::move(run)](Queue& queue) { queues_.Push(queue, {run}); });
+  }
+
+  const DeviceInfo info_{.name = "sim", .target = "hip-amd", .can_capture = true, .audits = true};
+  std::mutex mutex_;
+  Queues queues_;
+  Memory memory_;
+  std::map<std::thread::id, Capture> captures_;
+};
+
+}  // namespace
+}  // namespace onnxopt::sim
+
+namespace onnxopt {
+
+std::unique_ptr<Device> MakeSimDevice(uint64_t seed) {
+  return std::make_unique<sim::SimDevice>(seed);
+}
+
+}  // namespace onnxopt

@@ -1,0 +1,164 @@
+#include "tools/onnx_run/data.h"
+
+#include <algorithm>
+#include <cstring>
+#include <filesystem>
+#include <random>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_join.h"
+#include "ir/elements.h"
+#include "ir/status.h"
+#include "ir/text.h"
+#include "onnxopt/io.h"
+#include "passes/analyses.h"
+
+namespace onnxopt {
+namespace {
+
+// Reals are normal. Integers are 0 or 1, which any table of two rows can be indexed by. A mask and
+// a scalar count are all ones, so that the model has something to do.
+absl::StatusOr<Tensor> SeededTensor(const Value& input, const Dims& dims, std::mt19937_64& random) {
+  ASSIGN_OR_RETURN(Tensor tensor, Tensor::Allocate(input.type.dtype, dims));
+  const DType dtype = tensor.dtype();
+  std::memset(tensor.mutable_data(), 0, tensor.byte_size());
+  const bool ones = absl::StrContains(input.name, "mask") || (!IsFloat(dtype) && dims.empty());
+  std::normal_distribution<double> normal;
+  for (int64_t index = 0; IsNumeric(dtype) && index < tensor.size(); ++index) {
+    const double number = ones ? 1 : IsFloat(dtype) ? normal(random) : double(random() % 2);
+    StoreDouble(dtype, tensor.mutable_data(), index, number);
+  }
+  return tensor;
+}
+
+absl::StatusOr<Inputs> SeededInputs(const Request& request, const Model& model,
+                                    std::vector<std::string>& notes) {
+  InputShapes shapes = model.plan.input_shapes;
+  ASSIGN_OR_RETURN(const InputShapes bound, BoundInputShapes(model, request.session.lowering));
+  for (const auto& [name, dims] : bound) shapes[name] = dims;
+  std::mt19937_64 random(request.session.seed);
+  Inputs inputs;
+  std::vector<std::string> guessed;
+  for (const Value* input : model.graph().inputs()) {
+    if (input->is_weight() || input->type.kind == TypeKind::kOptional) continue;
+    const std::string name = Printable(input->name);
+    if (input->type.kind != TypeKind::kTensor ||
+        (!input->type.shape && !shapes.contains(input->name))) {
+      return Invalid("cannot make up input '", name, "' of type ",
+                     Printable(input->type.ToString()), "; give --input, --data or --shape");
+    }
+    const auto [entry, unbound] = shapes.try_emplace(input->name);
+    Dims& dims = entry->second;
+    for (size_t axis = 0; unbound && axis < input->type.shape->size(); ++axis) {
+      dims.push_back((*input->type.shape)[axis].size.value_or(-1));
+    }
+    if (std::ranges::any_of(dims, [](int64_t size) { return size < 0; })) guessed.push_back(name);
+    std::ranges::replace_if(dims, [](int64_t size) { return size < 0; }, 1);
+    ASSIGN_OR_RETURN(inputs[input->name], SeededTensor(*input, dims, random));
+  }
+  if (!inputs.empty())
+    notes.push_back(absl::StrCat("inputs are made from seed ", request.session.seed));
+  if (!guessed.empty()) {
+    notes.push_back(absl::StrCat("the dynamic axes of ", absl::StrJoin(guessed, ", "),
+                                 " have size 1; --dim or --shape sets them"));
+  }
+  return inputs;
+}
+
+std::string NumberedFile(const std::string& folder, std::string_view stem, size_t index,
+                         std::string_view extension = "pb") {
+  return std::filesystem::path(folder) / absl::StrCat(stem, "_", index, ".", extension);
+}
+
+TypeKind FileKind(const Value& value) {
+  return value.type.kind == TypeKind::kUnknown ? TypeKind::kTensor : value.type.kind;
+}
+
+}  // namespace
+
+absl::StatusOr<Inputs> GatherInputs(const Request& request, const Model& model,
+                                    std::vector<std::string>& notes) {
+  if (request.data.empty() && request.input_files.empty()) {
+    return SeededInputs(request, model, notes);
+  }
+  std::map<std::string, std::string> files = request.input_files;
+  std::map<std::string, TypeKind> kinds;
+  size_t index = 0;
+  for (const Value* input : model.graph().inputs()) {
+    kinds[input->name] = FileKind(*input);
+    if (input->is_weight() || request.data.empty()) continue;
+    files.try_emplace(input->name, NumberedFile(request.data, "input", index++));
+  }
+  Inputs inputs;
+  for (const auto& [name, path] : files) {
+    // The session reports a name that the model lacks.
+    const TypeKind kind = kinds.try_emplace(name, TypeKind::kTensor).first->second;
+    ASSIGN_OR_RETURN(inputs[name], LoadDatum(path, kind));
+  }
+  return inputs;
+}
+
+absl::StatusOr<Inputs> PlaceInputs(Session& session, Inputs inputs, Space host_space) {
+  const bool planned = session.model().plan.stage == Stage::kPlanned;
+  for (const Value* input : session.model().graph().inputs()) {
+    const auto found = inputs.find(input->name);
+    if (found == inputs.end() || !found->second.is_tensor() || input->is_weight()) continue;
+    const Space space = planned && input->plan.side == Side::kGpu ? Space::kGpu : host_space;
+    if (space == Space::kHost) continue;
+    ASSIGN_OR_RETURN(found->second, session.CopyTo(found->second.tensor, space));
+  }
+  return inputs;
+}
+
+absl::StatusOr<std::vector<Datum>> RunOnHostData(Session& session, const Inputs& inputs,
+                                                 const RunOptions& options) {
+  ASSIGN_OR_RETURN(const Inputs placed, PlaceInputs(session, inputs, Space::kHost));
+  ASSIGN_OR_RETURN(std::vector<Datum> outputs, session.Run(placed, options));
+  for (Datum& output : outputs) {
+    if (output.tensor.space() != Space::kGpu) continue;
+    ASSIGN_OR_RETURN(output, session.CopyTo(output.tensor, Space::kHost));
+  }
+  return outputs;
+}
+
+absl::Status WriteOutputs(const Request& request, const Model& model,
+                          const std::vector<Datum>& outputs) {
+  const auto is_npy = [](const auto& entry) { return entry.second.ends_with(".npy"); };
+  std::string format = request.output_format;
+  if (format.empty()) {
+    format =
+        request.data.empty() && std::ranges::any_of(request.input_files, is_npy) ? "npy" : "pb";
+  }
+  std::error_code error;
+  std::filesystem::create_directories(request.output_folder, error);
+  if (error) return Invalid(request.output_folder, ": ", error.message());
+  for (size_t index = 0; index < outputs.size(); ++index) {
+    const absl::Status saved =
+        SaveDatum(outputs[index], model.graph().outputs()[index]->name,
+                  NumberedFile(request.output_folder, "output", index, format));
+    if (saved.ok()) continue;
+    while (index > 0) {
+      std::filesystem::remove(NumberedFile(request.output_folder, "output", --index, format),
+                              error);
+    }
+    return saved;
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckOutputs(const Request& request, const Model& model,
+                          const std::vector<Datum>& outputs) {
+  std::string differences;
+  for (size_t index = 0; index < outputs.size(); ++index) {
+    const std::string path = NumberedFile(request.data, "output", index);
+    ASSIGN_OR_RETURN(const Datum expected, LoadDatum(path, outputs[index].kind));
+    if (const auto difference = Difference(outputs[index], expected, request.tolerance)) {
+      absl::StrAppend(&differences, differences.empty() ? "" : "\n", "output '",
+                      Printable(model.graph().outputs()[index]->name), "' differs from ", path,
+                      ": ", *difference);
+    }
+  }
+  return differences.empty() ? absl::OkStatus() : absl::DataLossError(differences);
+}
+
+}  // namespace onnxopt

@@ -1,0 +1,98 @@
+// onnx-run: runs a model, and checks, times or traces it.
+#include <csignal>
+#include <iostream>
+
+#include "ir/guarded.h"
+#include "ir/status.h"
+#include "ir/text.h"
+#include "onnxopt/io.h"
+#include "runtime/inputs.h"
+#include "tools/onnx_run/data.h"
+#include "tools/onnx_run/measure.h"
+
+namespace onnxopt {
+namespace {
+
+constexpr char kExamples[] = R"(Examples:
+  onnx-run model.onnx --input x=x.npy --output-dir=out
+  onnx-run model.onnx --data=test_data_set_0 --check
+  onnx-run model.onnx --device=gpu --dim batch=8 --benchmark
+  onnx-run model.onnx --device=sim --placement=gpu-first --seed=7 --compare=cpu)";
+
+void PrintOutputs(const Model& model, const std::vector<Datum>& outputs) {
+  for (size_t index = 0; index < outputs.size(); ++index) {
+    const Datum& output = outputs[index];
+    std::cout << Printable(model.graph().outputs()[index]->name) << ": "
+              << (output.is_tensor() ? FormatTensorType(output.tensor.dtype(), output.tensor.dims())
+                                     : absl::StrCat("a container of ", output.items.size()))
+              << '\n';
+  }
+}
+
+void PrintStats(const SessionStats& stats) {
+  std::cout << "gpu weights " << stats.gpu_weight_bytes << " B, gpu arena " << stats.gpu_arena_bytes
+            << " B, gpu dynamic " << stats.gpu_dynamic_bytes << " B, pinned arena "
+            << stats.pinned_arena_bytes << " B, host arena " << stats.host_arena_bytes << " B\n";
+}
+
+absl::Status RunModel(const Request& request, const Flags& flags) {
+  std::vector<std::string> notes;
+  ASSIGN_OR_RETURN(std::unique_ptr<Model> model, LoadModel(request.model, &notes));
+  ASSIGN_OR_RETURN(const Inputs inputs, GatherInputs(request, *model, notes));
+  SessionOptions options = request.session;
+  // Placement by cost should see the sizes that will run.
+  if (!options.lowering.freeze_dims && options.lowering.dims.empty()) {
+    for (const Value* input : model->graph().inputs()) {
+      const auto found = inputs.find(input->name);
+      if (found == inputs.end() || input->is_weight() || !found->second.is_tensor()) continue;
+      if (input->type.kind != TypeKind::kTensor) continue;
+      RETURN_IF_ERROR(CheckType(found->second, *input));
+      options.lowering.shapes.try_emplace(input->name, found->second.tensor.dims());
+    }
+  }
+  const auto session = Session::Create(std::move(model), options);
+  RETURN_IF_ERROR(Within(request.model, session.status()));
+  const Model& loaded = (*session)->model();
+  notes.insert(notes.begin(), (*session)->notes().begin(), (*session)->notes().end());
+  for (const std::string& note : notes) flags.Tell(std::cerr, "note", note);
+
+  ASSIGN_OR_RETURN(const std::vector<Datum> outputs, RunOnHostData(**session, inputs));
+  PrintOutputs(loaded, outputs);
+  if (request.check) {
+    RETURN_IF_ERROR(CheckOutputs(request, loaded, outputs));
+    std::cout << "all outputs match\n";
+  }
+  if (!request.compare.empty()) {
+    ASSIGN_OR_RETURN(const std::string line, CompareDevices(**session, inputs, request));
+    std::cout << line << '\n';
+  }
+  if (request.benchmark) {
+    ASSIGN_OR_RETURN(const std::string line, Benchmark(**session, inputs, request.repeats));
+    std::cout << line << '\n';
+  }
+  if (!request.trace.empty()) RETURN_IF_ERROR(WriteTrace(**session, inputs, request.trace));
+  if (request.statistics) PrintStats((*session)->stats());
+  return request.output_folder.empty() ? absl::OkStatus() : WriteOutputs(request, loaded, outputs);
+}
+
+int Main(int argc, char** argv) {
+  Flags flags("onnx-run", "Runs an ONNX model. A plain one is lowered first, for the device found.",
+              kExamples);
+  Request request;
+  request.AddFlags(flags);
+  if (const std::optional<int> stop = flags.Parse(argc, argv, std::cout, std::cerr)) return *stop;
+  if (request.model.empty()) return flags.WrongUsage(std::cerr, "name a model");
+  if (request.check && request.data.empty()) {
+    return flags.WrongUsage(std::cerr, "--check needs --data=DIR; --compare=cpu needs no data");
+  }
+  const absl::Status status = Guarded([&] { return RunModel(request, flags); });
+  return status.ok() ? 0 : flags.Fail(std::cerr, status);
+}
+
+}  // namespace
+}  // namespace onnxopt
+
+int main(int argc, char** argv) {
+  std::signal(SIGXFSZ, SIG_IGN);  // A limit on file size is then an error like a full disk.
+  return onnxopt::Main(argc, argv);
+}

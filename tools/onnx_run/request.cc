@@ -1,0 +1,78 @@
+#include "tools/onnx_run/request.h"
+
+#include "ir/status.h"
+#include "tools/driver/lowering_flags.h"
+
+namespace onnxopt {
+namespace {
+
+Flags::Handler StoreDevice(std::string& field) {
+  return [&field](const std::string& text) {
+    field = text;
+    const bool numbered = text.starts_with("gpu:") && ParseInteger(text.substr(4), 0, 1023).ok();
+    return numbered || text == "auto" || text == "cpu" || text == "sim" || text == "gpu"
+               ? absl::OkStatus()
+               : Invalid("'", text, "' is none of auto, cpu, sim, gpu and gpu:N");
+  };
+}
+
+}  // namespace
+
+void Request::AddFlags(Flags& flags) {
+  flags.Add("MODEL", "FILE", "A plain or a lowered model", StoreText(model));
+  flags.Add("--device", "auto|cpu|sim|gpu[:N]", "auto is a GPU if there is one, else the CPU",
+            StoreDevice(session.device));
+
+  flags.Group("Inputs and outputs");
+  flags.Add("--input", "NAME=FILE", "An input from .npy or .pb; with none, inputs are seeded",
+            [this](const std::string& text) {
+              const size_t equals = text.find('=');
+              if (equals == std::string::npos) return Invalid("'", text, "' is not NAME=FILE");
+              input_files[text.substr(0, equals)] = text.substr(equals + 1);
+              return absl::OkStatus();
+            });
+  flags.Add("--data", "DIR", "Read the inputs from DIR/input_N.pb", StoreText(data));
+  flags.Add("--output-dir", "DIR", "Write DIR/output_N.pb, or .npy if the inputs are .npy",
+            StoreText(output_folder));
+  flags.Add("--output-format", "pb|npy", "Choose that format yourself",
+            [this](const std::string& text) {
+              output_format = text;
+              return text == "pb" || text == "npy" ? absl::OkStatus()
+                                                   : Invalid("'", text, "' is neither pb nor npy");
+            });
+  flags.Add("--seed", "N", "Of seeded inputs, and of the simulated GPU's order of work",
+            StoreInteger(session.seed, 0));
+
+  flags.Group("Checking");
+  flags.AddSwitch("--check", "Compare the outputs with DIR/output_N.pb", [this] { check = true; });
+  flags.Add("--compare", "DEVICE", "Run there too, and name the first node that disagrees",
+            StoreDevice(compare));
+  flags.Add("--rtol", "X", "Relative tolerance (default 1e-3)",
+            StoreNonNegative(tolerance.relative));
+  flags.Add("--atol", "X", "Absolute tolerance (default 1e-4)",
+            StoreNonNegative(tolerance.absolute));
+
+  flags.Group("Speed");
+  flags.AddSwitch("--benchmark", "Time runs, from pinned input to pinned output",
+                  [this] { benchmark = true; });
+  flags.Add("--repeat", "N", "How many runs to time (default 100)",
+            StoreInteger(repeats, 1, 10'000'000));
+  flags.Add("--trace", "FILE.json", "Write a trace that Perfetto opens", StoreText(trace));
+  flags.AddSwitch("--stats", "Print the memory that the session holds",
+                  [this] { statistics = true; });
+  flags.Add("--calibrate", "FILE.json", "Write a target with this machine's costs; needs no model",
+            StoreText(calibrate));
+  flags.Add("--threads", "N", "For CPU kernels (default: one a core)",
+            StoreInteger(session.threads, 0, 4096));
+  flags.AddSwitch("--tf32", "Let float products round their operands to TF32",
+                  [this] { session.tf32 = true; });
+  flags.AddSwitch("--no-vendor-libs", "Use the portable kernels, not cuBLASLt and cuDNN",
+                  [this] { session.vendor_libraries = false; });
+  flags.AddSwitch("--no-graph-capture", "Launch every kernel in every run",
+                  [this] { session.graph_capture = false; });
+  flags.Add("--cache-dir", "DIR", "For compiled kernels; --cache-dir= keeps none",
+            StoreText(session.cache_directory));
+  AddLoweringFlags(flags, session.lowering);
+}
+
+}  // namespace onnxopt

@@ -1,0 +1,38 @@
+// What one onnx-run command line asks for.
+#ifndef ONNXOPT_TOOLS_ONNX_RUN_REQUEST_H_
+#define ONNXOPT_TOOLS_ONNX_RUN_REQUEST_H_
+
+#include <map>
+#include <string>
+
+#include "onnxopt/session.h"
+#include "runtime/compare.h"
+#include "tools/driver/flags.h"
+
+namespace onnxopt {
+
+struct Request {
+  std::string model;
+  SessionOptions session;
+
+  std::map<std::string, std::string> input_files;
+  std::string data;
+  std::string output_folder;
+  std::string output_format;  // Empty: as the inputs are.
+
+  bool check = false;
+  Tolerance tolerance;
+  std::string compare;
+
+  bool benchmark = false;
+  int repeats = 100;
+  std::string trace;
+  bool statistics = false;
+  std::string calibrate;
+
+  void AddFlags(Flags& flags);
+};
+
+}  // namespace onnxopt
+
+#endif  // ONNXOPT_TOOLS_ONNX_RUN_REQUEST_H_
