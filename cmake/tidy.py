@@ -1,0 +1,111 @@
+"""Runs clang-tidy on the project's sources, skipping those that have passed unchanged before.
+
+Parsing the standard library and Abseil takes most of clang-tidy's time, so the headers that the
+build precompiles for GCC are precompiled here for Clang.
+"""
+
+import argparse
+import hashlib
+import json
+import os
+import re
+import shlex
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+PASSED = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "onnx-opt-tidy"
+INCLUDE = re.compile(r'^#include "([^"]+)"', re.MULTILINE)
+
+
+@cache
+def includes(path: Path) -> list[Path]:
+    """The project's own files that `path` names."""
+    names = INCLUDE.findall(path.read_text())
+    places = [folder / name for name in names for folder in (ROOT, ROOT / "include")]
+    return [place for place in places if place.is_file()]
+
+
+def fingerprint(source: Path) -> str:
+    """Changes whenever clang-tidy could judge `source` differently."""
+    seen = {source}
+    unread = [source]
+    while unread:
+        fresh = set(includes(unread.pop())) - seen
+        seen |= fresh
+        unread.extend(fresh)
+    digest = hashlib.sha256()
+    for path in [*sorted(seen), ROOT / ".clang-tidy", ROOT / "environments" / "lint.yml"]:
+        digest.update(path.read_bytes())
+    return digest.hexdigest()
+
+
+def clang_flags(command: str) -> list[str]:
+    """GCC's command line as Clang needs it, without warnings, files or GCC's own options."""
+    words = shlex.split(command)
+    flags = ["-w"]
+    for previous, word in zip(words, words[1:], strict=False):
+        if word.startswith(("-D", "-I", "-isystem", "-idirafter", "-std")) or previous == "-isystem":
+            flags.append(word)
+    compiler = Path(next(word for word in words if word.endswith(("g++", "c++"))))
+    sysroot = compiler.parents[1] / compiler.name.rpartition("-")[0] / "sysroot"
+    if sysroot.is_dir():
+        flags += [f"--target={sysroot.parent.name}", f"--sysroot={sysroot}"]
+        flags.append(f"--gcc-toolchain={compiler.parents[1]}")
+    return flags
+
+
+def precompile(header: str, flags: list[str], build: Path) -> list[str]:
+    output = build / f"{header}.clang.pch"
+    shared = [flag for flag in flags if not flag.startswith("-D")]
+    source = ROOT / "cmake" / header
+    subprocess.run(["clang-21", "-xc++-header", *shared, source, "-o", output], check=True)
+    return ["-include-pch", str(output)]
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--build", type=Path, default=ROOT / "build")
+    parser.add_argument("--jobs", type=int, default=os.cpu_count())
+    parser.add_argument("files", nargs="*", type=Path, help="by default, all that the build has")
+    arguments = parser.parse_args()
+
+    entries = json.loads((arguments.build / "compile_commands.json").read_text())
+    commands = {Path(entry["file"]): entry["command"] for entry in entries}
+    wanted = {path.resolve() for path in arguments.files}
+    build = arguments.build.resolve()
+    sources = [
+        source
+        for source in sorted(commands)
+        if not source.is_relative_to(build)
+        and (not wanted or source in wanted)
+        and not (PASSED / fingerprint(source)).exists()
+    ]
+    headers = {s: "test_pch.h" if s.is_relative_to(ROOT / "tests") else "pch.h" for s in sources}
+    precompiled = {
+        header: precompile(header, clang_flags(commands[source]), build)
+        for header, source in {header: source for source, header in headers.items()}.items()
+    }
+
+    def check(source: Path) -> bool:
+        flags = clang_flags(commands[source]) + precompiled[headers[source]]
+        command = ["clang-tidy", "--quiet", str(source), "--", *flags]
+        result = subprocess.run(command, capture_output=True, text=True, check=False)
+        if result.returncode == 0:
+            (PASSED / fingerprint(source)).touch()
+        else:
+            print(result.stdout or result.stderr, flush=True)
+        return result.returncode == 0
+
+    PASSED.mkdir(parents=True, exist_ok=True)
+    with ThreadPoolExecutor(arguments.jobs) as pool:
+        results = list(pool.map(check, sources))
+    print(f"clang-tidy: {len(results)} files checked, {results.count(False)} with findings")
+    return 0 if all(results) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
