@@ -89,6 +89,7 @@ Dim operator*(const Dim& a, const Dim& b);
 // A divisor is taken not to be zero: a*b/b is a.
 Dim FloorDiv(const Dim& a, const Dim& b);
 Dim CeilDiv(const Dim& a, const Dim& b);
+Dim TruncDiv(const Dim& a, const Dim& b);  // Rounds towards zero.
 Dim FloorMod(const Dim& a, const Dim& b);
 Dim Min(const Dim& a, const Dim& b);
 Dim Max(const Dim& a, const Dim& b);

@@ -1,0 +1,48 @@
+#include "ir/ops/elementwise.h"
+
+#include "ir/ops/axes.h"
+#include "ir/status.h"
+
+namespace onnxopt {
+
+ClipBounds ReadClip(const Node& node) {
+  const auto read = [&](int slot, std::string_view attribute) {
+    ClipBound bound;
+    if (node.input(slot) != nullptr) {
+      bound.slot = slot;
+    } else if (const float* value = node.Get<float>(attribute)) {
+      bound.value = *value;
+    }
+    return bound;
+  };
+  return {read(1, "min"), read(2, "max")};
+}
+
+absl::StatusOr<Quantization> ReadQuantization(const Node& node, absl::Span<const int64_t> input,
+                                              absl::Span<const int64_t> scale) {
+  Quantization result;
+  if (ElementCount(scale) == 1) {
+    result.inner = ElementCount(input).value_or(0);
+    return result;
+  }
+  ASSIGN_OR_RETURN(const int axis, ReadAxis(node, std::ssize(input), 1));
+  const AxisSplit split = SplitAround(input, axis);
+  result = {split.outer, split.extent, split.inner};
+  Dims expected = {split.extent};
+  result.extent_stride = 1;
+  if (const int64_t block = node.GetInt("block_size", 0); block > 0) {
+    expected.assign(input.begin(), input.end());
+    expected[axis] = split.extent / block + (split.extent % block != 0 ? 1 : 0);
+    result.block = block;
+    result.inner_stride = 1;
+    result.extent_stride = split.inner;
+    result.outer_stride = SplitAround(expected, 0, axis).inner;
+  }
+  if (absl::MakeConstSpan(expected) != scale) {
+    return Invalid("the scale of input ", FormatShape(ToShape(input)), " must be a scalar or ",
+                   FormatShape(ToShape(expected)), ", but is ", FormatShape(ToShape(scale)));
+  }
+  return result;
+}
+
+}  // namespace onnxopt

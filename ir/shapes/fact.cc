@@ -1,0 +1,90 @@
+#include <algorithm>
+
+#include "ir/shapes/shapes.h"
+#include "ir/status.h"
+
+namespace onnxopt {
+
+std::optional<Dims> Fact::dims() const {
+  return is_tensor() && shape ? ToDims(*shape) : std::nullopt;
+}
+
+std::optional<int64_t> Fact::byte_size() const {
+  const std::optional<Dims> sizes = dims();
+  return sizes && BitWidth(dtype) > 0 ? ByteSize(dtype, *sizes) : std::nullopt;
+}
+
+bool Fact::size_depends_on_data() const {
+  if (!is_tensor() || dtype == DType::kUndefined || !shape) return true;
+  return std::any_of(shape->begin(), shape->end(),
+                     [](const Dim& d) { return d.depends_on_data(); });
+}
+
+std::string Fact::ToString() const {
+  std::string text = absl::StrCat(dtype == DType::kUndefined ? "?" : DTypeName(dtype),
+                                  shape ? FormatShape(*shape) : "[*]");
+  if (item_kind == TypeKind::kMap) text = "map";
+  if (item_kind == TypeKind::kSequence) text = absl::StrCat("seq(", text, ")");
+  switch (kind) {
+    case TypeKind::kTensor:
+      return text;
+    case TypeKind::kSparseTensor:
+      return absl::StrCat("sparse_tensor(", text, ")");
+    case TypeKind::kSequence:
+      return absl::StrCat("seq(", text, ")");
+    case TypeKind::kOptional:
+      return absl::StrCat("optional(", text, ")");
+    case TypeKind::kMap:
+      return "map";
+    default:
+      return "?";
+  }
+}
+
+Shapes Shapes::ForBody(Graph& body) {
+  Shapes shapes;
+  ForEachGraph(body, [&](const Graph& graph) {
+    ForEachValue(graph, [&](const Value& value) {
+      shapes.positions_.emplace(value.id(), static_cast<int>(shapes.positions_.size()));
+    });
+  });
+  shapes.facts_.resize(shapes.positions_.size());
+  return shapes;
+}
+
+const Fact& Shapes::operator[](const Value& value) const {
+  static const Fact* const kNothing = new Fact;
+  if (positions_.empty()) return value.id() < std::ssize(facts_) ? facts_[value.id()] : *kNothing;
+  const auto found = positions_.find(value.id());
+  return found != positions_.end() ? facts_[found->second] : *kNothing;
+}
+
+Fact& Shapes::Mutable(const Value& value) {
+  return facts_[positions_.empty() ? value.id() : positions_.at(value.id())];
+}
+
+Fact FactOf(const Tensor& tensor) {
+  Fact fact;
+  fact.kind = TypeKind::kTensor;
+  fact.dtype = tensor.dtype();
+  fact.shape.emplace(tensor.dims().begin(), tensor.dims().end());
+  if (tensor.space() != Space::kGpu && tensor.has_data()) fact.constant = tensor;
+  return fact;
+}
+
+Fact FactOf(const Datum& datum) {
+  if (datum.is_tensor()) return FactOf(datum.tensor);
+  // A container's shapes are left unknown: to look at every item would make a loop that grows a
+  // sequence quadratic.
+  Fact fact;
+  fact.kind = datum.kind;
+  if (datum.kind == TypeKind::kSequence) fact.length = std::ssize(datum.items);
+  if (datum.kind != TypeKind::kMap && !datum.items.empty()) {
+    const Datum& item = datum.items.front();
+    fact.item_kind = item.kind;
+    fact.dtype = item.is_tensor() ? item.tensor.dtype() : FactOf(item).dtype;
+  }
+  return fact;
+}
+
+}  // namespace onnxopt
