@@ -1,0 +1,106 @@
+// Rules for the domain ai.onnx.ml. A vector there is one row of features.
+#include "ir/shapes/rule.h"
+
+namespace onnxopt {
+namespace {
+
+template <typename T>
+int64_t ListSize(const Site& site, std::string_view name) {
+  const auto* list = site.node().Get<std::vector<T>>(name);
+  return list != nullptr ? std::ssize(*list) : 0;
+}
+
+Dim Rows(const Site& site) {
+  return site.shape(0) != nullptr && site.shape(0)->size() < 2 ? 1 : site.dim(0, 0);
+}
+
+absl::Status ToFloats(Site& site) { return site.Set(0, DType::kFloat32, site[0].shape); }
+
+absl::Status ArrayFeatureExtractor(Site& site) {
+  RETURN_IF_ERROR(site.CheckRank(0, 1, INT_MAX));
+  if (site.shape(0) == nullptr) return site.Set(std::nullopt);
+  Shape shape = *site.shape(0);
+  if (shape.size() == 1) shape.insert(shape.begin(), 1);
+  shape.back() = site.shape(1) != nullptr ? Product(*site.shape(1)) : Dim::Unknown();
+  return site.Set(std::move(shape));
+}
+
+absl::Status LabelEncoder(Site& site) {
+  const Node& node = site.node();
+  DType dtype = site.dtype(0) == DType::kString ? DType::kInt64 : DType::kString;
+  if (site.dtype(0) == DType::kUndefined) dtype = DType::kUndefined;
+  if (node.FindAttribute("values_strings") != nullptr) dtype = DType::kString;
+  if (node.FindAttribute("values_int64s") != nullptr) dtype = DType::kInt64;
+  if (node.FindAttribute("values_floats") != nullptr) dtype = DType::kFloat32;
+  if (const Tensor* values = node.Get<Tensor>("values_tensor")) dtype = values->dtype();
+  return site.Set(0, dtype, site[0].shape);
+}
+
+absl::Status OneHotEncoder(Site& site) {
+  std::optional<Shape> shape = site[0].shape;
+  if (shape) {
+    shape->emplace_back(ListSize<int64_t>(site, "cats_int64s") +
+                        ListSize<std::string>(site, "cats_strings"));
+  }
+  return site.Set(0, DType::kFloat32, std::move(shape));
+}
+
+absl::Status FeatureVectorizer(Site& site) {
+  Dim width = 0;
+  for (const int64_t part : site.node().GetInts("inputdimensions")) width = width + part;
+  return site.Set(0, DType::kFloat32, Shape{Rows(site), width});
+}
+
+absl::Status Classifier(Site& site) {
+  RETURN_IF_ERROR(site.CheckRank(0, 1, 2));
+  const int64_t names = ListSize<std::string>(site, "classlabels_strings");
+  Dim classes = names + ListSize<int64_t>(site, "classlabels_ints") +
+                ListSize<int64_t>(site, "classlabels_int64s");
+  // Without probabilities, a support vector machine scores each pair of classes.
+  if (site.node().op == "SVMClassifier") classes = Dim::Unknown();
+  RETURN_IF_ERROR(site.Set(1, DType::kFloat32, Shape{Rows(site), classes}));
+  return site.Set(0, names > 0 ? DType::kString : DType::kInt64, Shape{Rows(site)});
+}
+
+absl::Status Regressor(Site& site) {
+  RETURN_IF_ERROR(site.CheckRank(0, 1, 2));
+  const Node& node = site.node();
+  return site.Set(0, node.op == "TreeEnsemble" ? site.dtype(0) : DType::kFloat32,
+                  Shape{Rows(site), node.GetInt("n_targets", node.GetInt("targets", 1))});
+}
+
+absl::Status ZipMap(Site& site) {
+  RETURN_IF_ERROR(site.CheckRank(0, 1, 2));
+  if (Fact* fact = site.output(0)) {
+    fact->kind = TypeKind::kSequence;
+    fact->item_kind = TypeKind::kMap;
+    fact->length = Rows(site);
+  }
+  return absl::OkStatus();
+}
+
+constexpr Rule kRules[] = {
+    {"ArrayFeatureExtractor", ArrayFeatureExtractor, 2, 0, SlotsOf(1)},
+    {"Binarizer", InferSame},
+    {"CategoryMapper", LabelEncoder},
+    {"FeatureVectorizer", FeatureVectorizer, -1},
+    {"Imputer", InferSame},
+    {"LabelEncoder", LabelEncoder},
+    {"LinearClassifier", Classifier},
+    {"LinearRegressor", Regressor},
+    {"Normalizer", ToFloats},
+    {"OneHotEncoder", OneHotEncoder},
+    {"SVMClassifier", Classifier},
+    {"SVMRegressor", Regressor},
+    {"Scaler", ToFloats},
+    {"TreeEnsemble", Regressor},
+    {"TreeEnsembleClassifier", Classifier},
+    {"TreeEnsembleRegressor", Regressor},
+    {"ZipMap", ZipMap},
+};
+
+}  // namespace
+
+absl::Span<const Rule> MlRules() { return kRules; }
+
+}  // namespace onnxopt

@@ -1,0 +1,390 @@
+#include "ir/shapes/walker.h"
+
+#include <algorithm>
+#include <memory>
+
+#include "absl/container/flat_hash_map.h"
+#include "ir/onnx/schemas.h"
+#include "ir/traits.h"
+
+namespace onnxopt {
+namespace {
+
+constexpr int kMaxCallDepth = 128;
+constexpr int64_t kMaxCalledNodes = 20'000'000;
+
+struct Entry {
+  Rule rule;
+  Evaluator evaluate;
+};
+
+const Entry* FindEntry(const Node& node) {
+  using Table = absl::flat_hash_map<std::string_view, Entry>;
+  const auto make = [](std::initializer_list<absl::Span<const Rule>> families) {
+    auto* table = new Table;
+    for (const absl::Span<const Rule> family : families) {
+      for (const Rule& rule : family) table->emplace(rule.op, Entry{rule, FindEvaluator(rule.op)});
+    }
+    return table;
+  };
+  static const Table* const kOnnx = make({ElementwiseRules(), ReshapingRules(), IndexingRules(),
+                                          NetworkRules(), MediaRules(), ContainerRules()});
+  static const Table* const kMl = make({MlRules()});
+  const Table* table = node.domain.empty() ? kOnnx : (node.domain == "ai.onnx.ml" ? kMl : nullptr);
+  if (node.domain == kPlanDomain && (IsCopy(node) || IsHostWait(node) || node.op == kRelayoutOp)) {
+    return &kOnnx->at("Identity");
+  }
+  if (table == nullptr) return nullptr;
+  const auto found = table->find(node.op);
+  return found != table->end() ? &found->second : nullptr;
+}
+
+absl::Status CheckInputs(const Rule& rule, const Site& site) {
+  const int required = rule.required >= 0 ? rule.required : std::max(site.size(), 1);
+  for (int slot = 0; slot < required; ++slot) {
+    if (!site.has(slot)) return Invalid("input ", slot, " is missing");
+  }
+  DType shared = DType::kUndefined;
+  for (int slot = 0; slot < site.size(); ++slot) {
+    const Fact& fact = site[slot];
+    if (!rule.containers && !fact.is_tensor() && fact.kind != TypeKind::kUnknown &&
+        fact.kind != TypeKind::kSparseTensor) {
+      return Invalid("input ", slot, " must be a tensor, but is ", fact.ToString());
+    }
+    if (fact.dtype == DType::kUndefined) continue;
+    const Slots bit = SlotsOf(std::min(slot, 15));
+    if ((rule.integers & bit) != 0 && fact.dtype != DType::kInt64 && fact.dtype != DType::kInt32) {
+      return Invalid("input ", slot, " must hold int32 or int64, but is ", fact.ToString());
+    }
+    if ((rule.same_type & bit) == 0) continue;
+    if (shared != DType::kUndefined && shared != fact.dtype) {
+      return Invalid("inputs mix ", DTypeName(shared), " and ", DTypeName(fact.dtype),
+                     "; cast one of them");
+    }
+    shared = fact.dtype;
+  }
+  return absl::OkStatus();
+}
+
+// Refuses sizes that no tensor can have, and notes that the others are not negative.
+absl::Status CheckSizes(Fact& fact) {
+  if (!fact.shape) return absl::OkStatus();
+  // Constant sizes count even beside a zero, so that no stride overflows.
+  int64_t bits = std::max(BitWidth(fact.dtype), 8);
+  for (Dim& size : *fact.shape) {
+    const int64_t most = size.upper_bound();
+    if (most < 0) return Invalid("a size is negative in ", fact.ToString());
+    if (size.is_constant() ? most > 0 && __builtin_mul_overflow(bits, most, &bits)
+                           : size.overflowed()) {
+      return Invalid("the sizes of ", fact.ToString(), " overflow");
+    }
+    if (!size.is_constant()) size = size.AtLeast(0);
+  }
+  return absl::OkStatus();
+}
+
+Type TypeOf(const Fact& fact) {
+  Type type;
+  if (!fact.is_tensor()) return type;
+  type.kind = TypeKind::kTensor;
+  type.dtype = fact.dtype;
+  if (fact.shape) {
+    type.shape.emplace();
+    for (const Dim& size : *fact.shape) type.shape->emplace_back().size = size.constant();
+  }
+  return type;
+}
+
+// For the few operators that ONNX defines and that have no rule here.
+void InferByOnnx(Site& site) {
+  if (site.node().num_inputs() != site.size()) return;
+  std::vector<Type> inputs;
+  inputs.reserve(site.size());
+  for (int slot = 0; slot < site.size(); ++slot) inputs.push_back(TypeOf(site[slot]));
+  const absl::StatusOr<std::vector<Type>> types = InferWithOnnx(site.node(), inputs);
+  for (int slot = 0; types.ok() && slot < std::ssize(*types); ++slot) {
+    const Type& type = (*types)[slot];
+    Fact* fact = site.output(slot);
+    if (fact == nullptr) continue;
+    *fact = FactOf(type);
+    if (!fact->is_tensor() || !type.shape) continue;
+    fact->shape.emplace();
+    for (const Axis& axis : *type.shape) {
+      fact->shape->push_back(axis.is_static() ? *axis.size : Dim::Unknown());
+    }
+  }
+}
+
+void LoadWeight(const Value& weight, Fact& fact) {
+  fact = Fact();
+  fact.kind = TypeKind::kTensor;
+  fact.source = Source::kWeights;
+  if (const SparseTensor* sparse = weight.sparse_initializer()) {
+    fact.dtype = sparse->values.dtype();
+    fact.shape = ToShape(sparse->dims);
+  } else if (const Tensor* tensor = weight.initializer()) {
+    fact.dtype = tensor->dtype();
+    fact.shape = ToShape(tensor->dims());
+    if (tensor->has_data()) fact.constant = *tensor;
+    ElementsFromConstant(fact);
+  }
+}
+
+bool HasReferences(const Node& node) {
+  return std::ranges::any_of(node.attributes(), [](const Attribute& attribute) {
+    return std::holds_alternative<Attribute::Reference>(attribute.data);
+  });
+}
+
+// A node of `scratch` with the operator of `node` and the attributes that it has in this call.
+const Node& ResolveReferences(const Node& node, const Frame& frame, Model& scratch) {
+  scratch.SetOpset(node.domain, node.opset());
+  Node& resolved = scratch.graph().AddNode(node.op, {});
+  resolved.domain = node.domain;
+  resolved.overload = node.overload;
+  for (const Attribute& attribute : node.attributes()) {
+    const Attribute* value = &attribute;
+    if (const auto* reference = std::get_if<Attribute::Reference>(&attribute.data)) {
+      value = frame.call->FindAttribute(reference->name);
+      for (const Attribute& fallback : frame.function->attributes) {
+        if (value == nullptr && fallback.name == reference->name) value = &fallback;
+      }
+    }
+    if (value != nullptr && !std::holds_alternative<std::monostate>(value->data) &&
+        !std::holds_alternative<Graph*>(value->data) &&
+        !std::holds_alternative<std::vector<Graph*>>(value->data)) {
+      resolved.SetAttribute({attribute.name, value->data});
+    }
+  }
+  return resolved;
+}
+
+void ApplyDeclaredType(const Value& value, Fact& fact) {
+  if (fact.kind != TypeKind::kUnknown && fact.dtype != DType::kUndefined) return;
+  const Fact declared = FactOf(value.type);
+  if (fact.kind == TypeKind::kUnknown) fact.kind = declared.kind;
+  if (fact.kind != declared.kind) return;
+  if (fact.dtype == DType::kUndefined) fact.dtype = declared.dtype;
+  if (fact.item_kind == TypeKind::kUnknown) fact.item_kind = declared.item_kind;
+}
+
+Source SourceOf(const Site& site) {
+  const Node& node = site.node();
+  Source source = Source::kWeights;
+  for (int slot = 0; slot < site.size(); ++slot) {
+    if (!site.has(slot) || site[slot].source <= source) continue;
+    const bool by_size = IsShapeOnlySlot(node, slot) && !site[slot].size_depends_on_data();
+    source = by_size ? Source::kSizes : site[slot].source;
+  }
+  return source != Source::kData && IsRandom(node) ? Source::kData : source;
+}
+
+void ForgetFloatElements(Graph& graph, Shapes& shapes) {
+  ForEachGraph(graph, [&](const Graph& inner) {
+    ForEachValue(inner, [&](const Value& value) {
+      Fact& fact = shapes.Mutable(value);
+      if (fact.elements && IsFloat(fact.dtype)) fact.elements.reset();
+    });
+  });
+}
+
+absl::StatusOr<Fact> FactOfInput(const Value& input, int position, const InputShapes& bound) {
+  Fact fact = FactOf(input.type);
+  if (const Tensor* fallback = input.initializer(); fallback && fact.kind == TypeKind::kUnknown) {
+    fact.kind = TypeKind::kTensor;
+    fact.dtype = fallback->dtype();
+  }
+  const auto found = bound.find(input.name);
+  const Dims* sizes = found != bound.end() ? &found->second : nullptr;
+  const std::optional<std::vector<Axis>>& axes = input.type.shape;
+  if (fact.kind == TypeKind::kUnknown && sizes != nullptr) fact.kind = TypeKind::kTensor;
+  if (!fact.is_tensor() || (!axes && sizes == nullptr)) return fact;
+  const auto mismatch = [&] {
+    return Invalid("it is declared as ", input.type.ToString(), ", but given the shape ",
+                   FormatShape(ToShape(*sizes)));
+  };
+  if (axes && sizes != nullptr && axes->size() != sizes->size()) return mismatch();
+  Shape& shape = fact.shape.emplace();
+  for (int axis = 0; axis < (axes ? std::ssize(*axes) : std::ssize(*sizes)); ++axis) {
+    const Axis* declared = axes ? &(*axes)[axis] : nullptr;
+    const int64_t given = sizes != nullptr ? (*sizes)[axis] : -1;
+    if (declared != nullptr && declared->is_static()) {
+      if (given >= 0 && given != *declared->size) return mismatch();
+      shape.emplace_back(*declared->size);
+    } else if (given >= 0) {
+      shape.emplace_back(given);
+    } else {
+      const bool named = declared != nullptr && declared->name && !declared->name->empty();
+      shape.push_back(Dim::Symbol({position, axis},
+                                  named ? *declared->name : absl::StrCat(input.name, ".", axis)));
+    }
+  }
+  RETURN_IF_ERROR(CheckSizes(fact));
+  return fact;
+}
+
+}  // namespace
+
+absl::Status Walker::InferGraph(const Graph& graph, Frame& frame, OnError on_error) {
+  for (const Value* weight : graph.initializers()) {
+    if (!weight->is_input()) LoadWeight(*weight, frame.shapes.Mutable(*weight));
+  }
+  absl::Status first;
+  for (const Node& node : graph.nodes()) {
+    const absl::Status status = InferNode(node, frame, on_error);
+    if (!limit_error_.ok()) return limit_error_;
+    if (status.ok()) continue;
+    if (first.ok()) first = Within(node.Describe(), status);
+    if (on_error == OnError::kStop) break;
+  }
+  return first;
+}
+
+absl::Status Walker::InferNode(const Node& node, Frame& frame, OnError on_error) {
+  absl::InlinedVector<const Fact*, 8> inputs;
+  for (const Value* input : node.inputs()) {
+    const bool omitted =
+        input == nullptr || (frame.call != nullptr && frame.omitted.contains(input));
+    inputs.push_back(omitted ? nullptr : &frame.shapes[*input]);
+  }
+  absl::InlinedVector<Fact*, 4> outputs;
+  for (const Value* output : node.outputs()) {
+    Fact* fact = outputs.emplace_back(output != nullptr ? &frame.shapes.Mutable(*output) : nullptr);
+    if (fact != nullptr && node.graph().parent() != nullptr) *fact = Fact();  // Seen before.
+  }
+  std::unique_ptr<Model> scratch;
+  if (frame.call != nullptr && HasReferences(node)) scratch = std::make_unique<Model>();
+  Site site(scratch ? ResolveReferences(node, frame, *scratch) : node, inputs, outputs);
+  const absl::Status status = node.subgraphs().empty()
+                                  ? InferPlain(site, node.graph().model(), /*evaluate=*/true)
+                                  : InferNested(node, site, frame, on_error);
+  for (int slot = 0; slot < node.num_outputs(); ++slot) {
+    Fact* fact = outputs[slot];
+    if (fact == nullptr) continue;
+    if (!status.ok()) *fact = Fact();
+    ApplyDeclaredType(*node.output(slot), *fact);
+  }
+  return status;
+}
+
+absl::Status Walker::InferPlain(Site& site, const Model& model, bool evaluate) {
+  const Node& node = site.node();
+  const Entry* entry = FindEntry(node);
+  if (entry == nullptr) {
+    if (const Function* function = model.FindFunction(node))
+      return InferFunctionCall(*function, site);
+    if (node.domain.starts_with("ai.onnx.") && IsKnownOp(node)) InferByOnnx(site);
+    return absl::OkStatus();
+  }
+  // A model may define an operator that ONNX gained only after its opset.
+  if (node.domain.empty() && !model.functions().empty()) {
+    if (const Function* function = model.FindFunction(node))
+      return InferFunctionCall(*function, site);
+  }
+  RETURN_IF_ERROR(CheckInputs(entry->rule, site));
+  RETURN_IF_ERROR(entry->rule.infer(site));
+  const Source source = evaluate ? SourceOf(site) : Source::kData;
+  for (int slot = 0; slot < site.num_outputs(); ++slot) {
+    if (Fact* fact = site.output(slot)) {
+      RETURN_IF_ERROR(CheckSizes(*fact));
+      fact->source = source;
+    }
+  }
+  if (evaluate && entry->evaluate != nullptr && site.output(0) != nullptr &&
+      TracksElements(*site.output(0)) && !IsHostWait(node)) {
+    entry->evaluate(site);
+    for (int slot = 0; slot < site.num_outputs(); ++slot) {
+      if (Fact* fact = site.output(slot)) ConstantFromElements(*fact);
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Shapes> Walker::InferBody(const Function& function, const Operands& call) {
+  const Graph& body = function.body;
+  called_nodes_ += body.num_nodes() + 1;
+  if (call_depth_ >= kMaxCallDepth || called_nodes_ > kMaxCalledNodes) {
+    return limit_error_ =
+               Invalid("function '", function.name, "' is called more than ", kMaxCallDepth,
+                       " deep, or calls expand to more than ", kMaxCalledNodes, " nodes");
+  }
+  Shapes shapes = Shapes::ForBody(body.return_node().graph());
+  Frame frame{shapes, &call.node(), &function};
+  for (int slot = 0; slot < std::ssize(body.inputs()); ++slot) {
+    if (!call.has(slot)) frame.omitted.insert(body.inputs()[slot]);
+    Fact& fact = shapes.Mutable(*body.inputs()[slot]) = call[slot];
+    ElementsFromConstant(fact);
+  }
+  ++call_depth_;
+  const absl::Status status = InferGraph(body, frame, OnError::kStop);
+  --call_depth_;
+  if (!status.ok()) return status;
+  return shapes;
+}
+
+absl::Status Walker::InferFunctionCall(const Function& function, Site& site) {
+  ASSIGN_OR_RETURN(const Shapes inner, InferBody(function, site));
+  const absl::Span<Value* const> results = function.body.outputs();
+  // The call reads all of its inputs, whichever of them a result follows from.
+  Source source = Source::kWeights;
+  for (int slot = 0; slot < site.size(); ++slot) {
+    if (site.has(slot)) source = std::max(source, site[slot].source);
+  }
+  for (int slot = 0; slot < std::ssize(results); ++slot) {
+    if (Fact* fact = site.output(slot); fact != nullptr && results[slot] != nullptr) {
+      *fact = inner[*results[slot]];
+      fact->source = std::max(fact->source, source);
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Shapes> InferShapes(const Model& model, const InputShapes& inputs) {
+  Shapes shapes(std::vector<Fact>(model.value_id_limit()));
+  Graph& graph = model.graph();
+  for (int position = 0; position < std::ssize(graph.inputs()); ++position) {
+    const Value& input = *graph.inputs()[position];
+    // Up to IR version 3 every weight is listed as an input, and none can be overridden.
+    if (input.is_weight() && model.ir_version < 4) {
+      LoadWeight(input, shapes.Mutable(input));
+      continue;
+    }
+    absl::StatusOr<Fact> fact = FactOfInput(input, position, inputs);
+    if (!fact.ok()) return Within(absl::StrCat("input '", input.name, "'"), fact.status());
+    shapes.Mutable(input) = *std::move(fact);
+  }
+  Frame frame{shapes};
+  RETURN_IF_ERROR(Walker().InferGraph(graph, frame, OnError::kStop));
+  ForgetFloatElements(graph, shapes);
+  return shapes;
+}
+
+absl::StatusOr<std::vector<Fact>> InferOutputs(const Node& node,
+                                               absl::Span<const Datum* const> inputs) {
+  absl::InlinedVector<Fact, 4> given;
+  given.reserve(inputs.size());
+  absl::InlinedVector<const Fact*, 8> slots;
+  for (const Datum* input : inputs) {
+    slots.push_back(input != nullptr ? &given.emplace_back(FactOf(*input)) : nullptr);
+  }
+  std::vector<Fact> facts(node.num_outputs());
+  absl::InlinedVector<Fact*, 4> outputs;
+  for (Fact& fact : facts) outputs.push_back(&fact);
+  Site site(node, slots, outputs);
+  RETURN_IF_ERROR(Walker().InferPlain(site, node.graph().model(), /*evaluate=*/false));
+  for (int slot = 0; slot < node.num_outputs(); ++slot) {
+    if (node.output(slot) != nullptr) ApplyDeclaredType(*node.output(slot), facts[slot]);
+    facts[slot].elements.reset();
+  }
+  return facts;
+}
+
+absl::StatusOr<Shapes> InferCall(const Node& call, const Shapes& shapes) {
+  Function* function = call.graph().model().FindFunction(call);
+  if (function == nullptr) return Invalid(call.Describe(), " calls no local function");
+  ASSIGN_OR_RETURN(Shapes inner, Walker().InferBody(*function, {call, shapes}));
+  ForgetFloatElements(function->body, inner);
+  return inner;
+}
+
+}  // namespace onnxopt
