@@ -28,6 +28,7 @@ std::vector<BuiltinPass> BuiltinPasses() {
 
   // Fusing.
   PASS(MakeFuse, kOptimizing);
+  PASS(MakeChooseLayout, kOptimizing);
 
   // Planning.
   PASS(MakeOrderNodes, kAlways);

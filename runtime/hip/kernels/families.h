@@ -20,6 +20,9 @@ void AddResampleKernels(Registry& registry);
 void AddRotaryKernels(Registry& registry);
 
 // Matrix products, convolutions and attention.
+void AddAttentionKernels(Registry& registry);
+void AddConvKernels(Registry& registry);
+void AddMatMulKernels(Registry& registry);
 
 inline Registry AllKernels() {
   Registry registry;
@@ -37,6 +40,9 @@ inline Registry AllKernels() {
   AddRotaryKernels(registry);
 
   // Matrix products, convolutions and attention.
+  AddAttentionKernels(registry);
+  AddConvKernels(registry);
+  AddMatMulKernels(registry);
   return registry;
 }
 

@@ -1,0 +1,263 @@
+// FusedAttention, and ONNX's Attention.
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <limits>
+
+#include "ir/ops/matmul.h"
+#include "passes/fusion/patterns.h"
+#include "runtime/hip/kernels/families.h"
+#include "runtime/hip/products/attention_launcher.h"
+#include "runtime/hip/products/engine.h"
+#include "runtime/hip/products/operands.h"
+
+namespace onnxopt::hip {
+namespace {
+
+// A tensor as [batch, head, row, column].
+struct HeadsView {
+  std::array<int64_t, 4> sizes = {1, 1, 1, 1};
+  Heads heads;
+};
+
+// Axis i of the view, aligned at the end, is axis axes[i] of the tensor; by default axis i.
+HeadsView ViewOf(const Tensor& tensor, absl::Span<const int> axes = {}) {
+  HeadsView view;
+  std::array<Index, 4> steps = {};
+  const int rank = tensor.rank();
+  for (int i = 0; i < rank; ++i) {
+    const int axis = axes.empty() ? i : axes[i];
+    view.sizes[4 - rank + i] = tensor.dims()[axis];
+    if (tensor.dims()[axis] == 1) continue;
+    steps[4 - rank + i] = ElementCount(absl::MakeSpan(tensor.dims()).subspan(axis + 1)).value_or(0);
+  }
+  view.heads = {DataOf(tensor), steps[0], steps[1], steps[2], steps[3]};
+  return view;
+}
+
+bool Broadcasts(const HeadsView& view, const std::array<int64_t, 4>& sizes) {
+  return std::equal(sizes.begin(), sizes.end(), view.sizes.begin(),
+                    [](int64_t whole, int64_t size) { return size == whole || size == 1; });
+}
+
+absl::Status SetSizes(AttentionParams& params, int64_t heads, int64_t queries, int64_t keys,
+                      int64_t depth, int64_t width) {
+  ASSIGN_OR_RETURN(params.queries, Coordinate(queries));
+  ASSIGN_OR_RETURN(params.keys, Coordinate(keys));
+  ASSIGN_OR_RETURN(params.depth, Coordinate(depth));
+  ASSIGN_OR_RETURN(params.width, Coordinate(width));
+  params.heads = MakeSmallDivisor(heads);
+  params.visible_keys = params.lookahead = params.keys;
+  return absl::OkStatus();
+}
+
+std::optional<int64_t> Larger(const Dim& a, const Dim& b) {
+  if (!a.constant() || !b.constant()) return std::nullopt;
+  return std::max(a.constant(), b.constant());
+}
+
+class FusedAttentionKernel final : public Kernel {
+ public:
+  static KernelOr Create(const KernelRequest& request) {
+    if (!FusedKindOf(request.node)) {
+      return Invalid("the model does not define the function ", request.node.op);
+    }
+    auto kernel = std::make_unique<FusedAttentionKernel>(request.node);
+    ASSIGN_OR_RETURN(kernel->match_, ReadAttentionCall(kernel->call_, request.shapes));
+    const MatchScope scope(kernel->call_, request.shapes);
+    const auto last_size = [&](const AttentionMatch::Operand& operand) {
+      return scope.fact(*operand.value).shape.value_or(Shape(4))[operand.axes.back()];
+    };
+    ASSIGN_OR_RETURN(kernel->launcher_,
+                     AttentionLauncher::Create(
+                         request.gpu, request.output_type(),
+                         Larger(last_size(kernel->match_.q), last_size(kernel->match_.v))));
+    return kernel;
+  }
+
+  explicit FusedAttentionKernel(const Node& node) : call_(node) {}
+
+  absl::Status Run(KernelContext& context) const override {
+    const auto view = [&](const Value* value, absl::Span<const int> axes = {}) {
+      return value != nullptr ? ViewOf(context.input(call_.InputSlot(value)), axes) : HeadsView();
+    };
+    ASSIGN_OR_RETURN(const Tensor* result, context.Output(0));
+    std::vector<int> inverse(match_.result_axes.size());
+    for (int i = 0; i < std::ssize(inverse); ++i) inverse[match_.result_axes[i]] = i;
+    const HeadsView out = ViewOf(*result, inverse);
+    const HeadsView q = view(match_.q.value, match_.q.axes);
+    const HeadsView k = view(match_.k.value, match_.k.axes);
+    const HeadsView v = view(match_.v.value, match_.v.axes);
+    const HeadsView bias = view(match_.bias);
+    const HeadsView condition = view(match_.condition);
+    const auto [batch, heads, queries, width] = out.sizes;
+    const int64_t keys = v.sizes[2];
+    const int64_t depth = q.sizes[3];
+    if (!Broadcasts(q, {batch, heads, queries, depth}) || k.sizes[2] != depth ||
+        !Broadcasts(k, {batch, heads, depth, keys}) ||
+        !Broadcasts(v, {batch, heads, keys, width}) ||
+        !Broadcasts(bias, {batch, heads, queries, keys}) ||
+        !Broadcasts(condition, {batch, heads, queries, keys})) {
+      return Invalid("the shapes of the queries, keys, values and masks do not agree");
+    }
+
+    AttentionParams params;
+    RETURN_IF_ERROR(SetSizes(params, heads, queries, keys, depth, width));
+    params.scale = match_.scale;
+    params.fill = match_.fill;
+    params.keeps = match_.keeps;
+    params.zeroes_nan = match_.zeroes_nan;
+    params.q = q.heads;
+    params.k.latest = k.heads;
+    std::swap(params.k.latest.row, params.k.latest.column);
+    params.v.latest = v.heads;
+    params.out = out.heads;
+    params.bias = bias.heads;
+    params.condition = condition.heads;
+    return launcher_.Launch(params, batch, context.stream());
+  }
+
+ private:
+  FusedCall call_;
+  AttentionMatch match_;
+  AttentionLauncher launcher_;
+};
+
+class AttentionKernel final : public Kernel {
+  enum Input : uint8_t { kQ, kK, kV, kMask, kPastKey, kPastValue, kLengths };
+  enum Output : uint8_t { kY, kPresentKey, kPresentValue, kScores };
+  using Sizes = AttentionSizes<int64_t>;
+
+ public:
+  static KernelOr Create(const KernelRequest& request) {
+    const DType dtype = request.input_type(kQ);
+    const DType mask = request.input_type(kMask);
+    if (request.input_type(kV) != dtype ||
+        (mask != DType::kUndefined && mask != DType::kBool && mask != dtype)) {
+      return Unsupported("the GPU kernel needs one type for queries, values and an added mask");
+    }
+    auto kernel = std::make_unique<AttentionKernel>();
+    const auto sizes = ReadSymbolicAttention({request.node, request.shapes});
+    ASSIGN_OR_RETURN(kernel->launcher_,
+                     AttentionLauncher::Create(
+                         request.gpu, dtype,
+                         sizes.ok() ? Larger(sizes->head_size, sizes->value_size) : std::nullopt));
+    ASSIGN_OR_RETURN(const std::string type, DeviceType(dtype));
+    const auto require = [&](std::string_view function, const char* params) {
+      return request.gpu.Require(
+          {"products/attention.hip", absl::StrCat(function, "<", type, ">"), params});
+    };
+    const Node& node = request.node;
+    if (node.output(kPresentKey) != nullptr || node.output(kPresentValue) != nullptr) {
+      kernel->join_ = require("JoinHistory", "JoinParams");
+    }
+    if (node.output(kScores) != nullptr) {
+      kernel->scores_ = require("AttentionScores", "ScoresParams");
+    }
+    return kernel;
+  }
+
+  absl::Status Run(KernelContext& context) const override {
+    const Node& node = context.node();
+    ASSIGN_OR_RETURN(const Sizes sizes, ReadAttention(context));
+    AttentionParams params;
+    RETURN_IF_ERROR(SetSizes(params, sizes.query_heads, sizes.query_length,
+                             sizes.past_length + sizes.kv_length, sizes.head_size,
+                             sizes.value_size));
+    params.past = static_cast<int>(sizes.past_length);
+    params.group = MakeSmallDivisor(sizes.query_heads / std::max<int64_t>(sizes.kv_heads, 1));
+    params.scale = node.GetFloat("scale", 1 / std::sqrt(static_cast<float>(sizes.head_size)));
+    params.softcap = node.GetFloat("softcap", 0);
+    params.zeroes_nan = true;
+    if (node.GetInt("is_causal", 0) != 0) params.lookahead = params.past;
+
+    ASSIGN_OR_RETURN(const Tensor* y, context.Output(kY));
+    const auto heads_of = [](const Tensor* tensor, int64_t size) {
+      if (tensor == nullptr) return Heads();
+      const Dims& dims = tensor->dims();
+      if (dims.size() == 4) {
+        return Heads{DataOf(*tensor), dims[1] * dims[2] * size, dims[2] * size, size, 1};
+      }
+      return Heads{DataOf(*tensor), dims[1] * dims[2], size, dims[2], 1};
+    };
+    params.q = heads_of(&context.input(kQ), sizes.head_size);
+    params.out = heads_of(y, sizes.value_size);
+    params.k = {heads_of(context.optional_input(kPastKey), sizes.head_size),
+                heads_of(&context.input(kK), sizes.head_size)};
+    params.v = {heads_of(context.optional_input(kPastValue), sizes.value_size),
+                heads_of(&context.input(kV), sizes.value_size)};
+    RETURN_IF_ERROR(ReadMasks(context, sizes, params));
+
+    ASSIGN_OR_RETURN(const Tensor* keys, Join(context, kPresentKey, params.k, params.past));
+    ASSIGN_OR_RETURN(const Tensor* values, Join(context, kPresentValue, params.v, params.past));
+    if (keys != nullptr && values != nullptr) {
+      params.past = 0;
+      params.k.latest = heads_of(keys, sizes.head_size);
+      params.v.latest = heads_of(values, sizes.value_size);
+    }
+    if (scores_ != nullptr) {
+      ASSIGN_OR_RETURN(const Tensor* scores, context.Output(kScores));
+      params.query_tiles = MakeSmallDivisor(params.queries);
+      RETURN_IF_ERROR(scores_->Launch(
+          {.x = sizes.batch * sizes.query_heads * params.queries, .threads = kLanes},
+          ScoresParams{params, heads_of(scores, params.keys),
+                       static_cast<int>(node.GetInt("qk_matmul_output_mode", 0))},
+          context.stream()));
+    }
+    return launcher_.Launch(params, sizes.batch, context.stream());
+  }
+
+ private:
+  static absl::Status ReadMasks(KernelContext& context, const Sizes& sizes,
+                                AttentionParams& params) {
+    if (const Tensor* lengths = context.optional_input(kLengths)) {
+      if (lengths->size() != sizes.batch) return Invalid("there must be one length a batch");
+      params.lengths = lengths->data<Index>();
+    }
+    const Tensor* mask = context.optional_input(kMask);
+    if (mask == nullptr) return absl::OkStatus();
+    const HeadsView view = mask->rank() <= 4 ? ViewOf(*mask) : HeadsView();
+    // From opset 24 on, a short mask hides the keys beyond it.
+    if (view.sizes[3] < params.keys && (view.sizes[3] != 1 || context.node().opset() >= 24)) {
+      params.visible_keys = static_cast<int>(view.sizes[3]);
+    }
+    if (mask->rank() > 4 ||
+        !Broadcasts(view, {sizes.batch, sizes.query_heads, params.queries, params.visible_keys})) {
+      return Invalid("the mask ", FormatTensorType(mask->dtype(), mask->dims()),
+                     " does not broadcast to the scores");
+    }
+    params.fill = -std::numeric_limits<float>::infinity();
+    (mask->dtype() == DType::kBool ? params.condition : params.bias) = view.heads;
+    return absl::OkStatus();
+  }
+
+  // Writes the output `slot`, if the node has it.
+  absl::StatusOr<const Tensor*> Join(KernelContext& context, int slot, const History& history,
+                                     int past) const {
+    if (!context.has_output(slot)) return nullptr;
+    ASSIGN_OR_RETURN(Tensor * joined, context.Output(slot));
+    const Dims& dims = joined->dims();
+    const JoinParams params = {history,
+                               joined->mutable_data(),
+                               joined->size(),
+                               MakeDivisor(dims[3]),
+                               MakeDivisor(dims[2]),
+                               MakeDivisor(dims[1]),
+                               past};
+    RETURN_IF_ERROR(join_->Launch(GridFor(params.count), params, context.stream()));
+    return joined;
+  }
+
+  AttentionLauncher launcher_;
+  const DeviceFunction* join_ = nullptr;
+  const DeviceFunction* scores_ = nullptr;
+};
+
+}  // namespace
+
+void AddAttentionKernels(Registry& registry) {
+  registry["Attention"] = &AttentionKernel::Create;
+  registry["onnxopt::FusedAttention"] = &FusedAttentionKernel::Create;
+}
+
+}  // namespace onnxopt::hip

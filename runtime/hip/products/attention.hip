@@ -1,0 +1,285 @@
+// Attention without a matrix of scores in memory: keys are taken a tile at a time, and each query
+// keeps a running maximum, sum and result (Dao et al., "FlashAttention", 2022).
+#ifndef ONNXOPT_RUNTIME_HIP_PRODUCTS_ATTENTION_HIP_
+#define ONNXOPT_RUNTIME_HIP_PRODUCTS_ATTENTION_HIP_
+
+#include "runtime/hip/products/epilogue.hip"
+
+namespace onnxopt::hip {
+
+// A matrix for each batch and head. Steps are in elements, and zero where it is broadcast.
+struct Heads {
+  void* data = nullptr;
+  Index batch = 0;
+  Index head = 0;
+  Index row = 0;
+  Index column = 0;
+};
+
+// Keys or values: the first `past` rows are in `earlier`.
+struct History {
+  Heads earlier;
+  Heads latest;
+};
+
+struct AttentionParams {
+  int queries = 0;
+  int keys = 0;
+  int past = 0;
+  int depth = 0;  // Of a query and a key.
+  int width = 0;  // Of a value.
+  SmallDivisor query_tiles;
+  SmallDivisor heads;
+  SmallDivisor group;  // The query heads that share a key head.
+  float scale = 1;
+  float softcap = 0;
+
+  // Keys are hidden from `visible_keys` on, from lengths[batch] on, and past query + lookahead.
+  int visible_keys = 0;
+  int lookahead = 0;
+  const Index* lengths = nullptr;
+  float fill = 0;  // The score where `condition` differs from `keeps`.
+  bool keeps = true;
+  bool zeroes_nan = false;
+
+  Heads q;
+  History k;
+  History v;
+  Heads out;
+  Heads bias;
+  Heads condition;
+};
+
+// For ONNX's further outputs.
+struct ScoresParams {
+  AttentionParams attention;
+  Heads scores;
+  int mode = 0;  // After the product, the soft cap, the mask or the softmax.
+};
+struct JoinParams {
+  History from;
+  void* to = nullptr;
+  Index count = 0;
+  Divisor columns = {};
+  Divisor rows = {};
+  Divisor heads = {};
+  int past = 0;
+};
+
+constexpr int kScalarQueries = 16;
+constexpr int kScalarWidth = 64;
+
+#ifdef ONNXOPT_DEVICE_CODE
+
+// The head and the queries of one block.
+struct AttentionBlock {
+  ONNXOPT_DEVICE AttentionBlock(const AttentionParams& p, int tile_queries) : batch(blockIdx.x) {
+    top = Peel(batch, p.query_tiles) * tile_queries;
+    key_head = head = Peel(batch, p.heads);
+    Peel(key_head, p.group);
+  }
+
+  template <typename T>
+  ONNXOPT_DEVICE T* QueryRow(const Heads& heads, int row) const {
+    return static_cast<T*>(heads.data) + batch * heads.batch + head * heads.head + row * heads.row;
+  }
+  template <typename T>
+  ONNXOPT_DEVICE const T* KeyRow(const Heads& heads, int row) const {
+    return static_cast<T*>(heads.data) + batch * heads.batch + key_head * heads.head +
+           row * heads.row;
+  }
+  template <typename T>
+  ONNXOPT_DEVICE float KeyAt(const History& history, int past, int row, int column) const {
+    const Heads& heads = row < past ? history.earlier : history.latest;
+    return Widen(KeyRow<T>(heads, row < past ? row : row - past)[column * heads.column]);
+  }
+
+  ONNXOPT_DEVICE int VisibleKeys(const AttentionParams& p, int query) const {
+    Index end = Least<Index>(p.visible_keys, Index(query) + p.lookahead + 1);
+    if (p.lengths != nullptr) end = Least(end, p.lengths[batch]);
+    return end < 0 ? 0 : int(end);
+  }
+
+  template <typename T>
+  ONNXOPT_DEVICE float Masked(const AttentionParams& p, int query, int key, float score) const {
+    if (key >= VisibleKeys(p, query)) return -Infinity();
+    if (p.condition.data != nullptr &&
+        QueryRow<bool>(p.condition, query)[key * p.condition.column] != p.keeps) {
+      score = p.fill;
+    }
+    if (p.bias.data != nullptr) score += Widen(QueryRow<T>(p.bias, query)[key * p.bias.column]);
+    return score;
+  }
+
+  int batch;
+  int top;
+  int head;
+  int key_head;
+};
+
+ONNXOPT_DEVICE float Capped(const AttentionParams& p, float score) {
+  return p.softcap > 0 ? p.softcap * tanhf(score / p.softcap) : score;
+}
+
+// exp(score - maximum). The difference comes first, since masks hold the lowest finite number.
+ONNXOPT_DEVICE float Weight(float score, float maximum) {
+  return QuickExp2((score - (maximum == -Infinity() ? 0.0f : maximum)) * kLog2E);
+}
+
+// Divides by the total of a row's weights.
+struct Normaliser {
+  ONNXOPT_DEVICE Normaliser(const AttentionParams& p, float total)
+      : empty((p.zeroes_nan | (p.keys == 0)) & !(total > 0)), inverse(QuickInverse(total)) {}
+  ONNXOPT_DEVICE float operator()(float sum) const { return empty ? 0.0f : sum * inverse; }
+
+  bool empty;
+  float inverse;
+};
+
+// Any sizes and steps, on any GPU. Sixteen threads share a query, and blockIdx.y picks columns.
+template <typename T>
+ONNXOPT_DEVICE void ScalarAttention(const AttentionParams& p) {
+  constexpr int kTile = kScalarWidth;
+  constexpr int kTeam = 16;
+  constexpr int kEach = kTile / kTeam;
+  constexpr int kThreads = kScalarQueries * kTeam;
+  using Four = Vec<float, 4>;
+  __shared__ Four left[kScalarQueries][kTile / 4 + 1];  // Queries, then weights.
+  __shared__ Four right[kTile][kTile / 4 + 1];          // Keys, then values.
+
+  const AttentionBlock block(p, kScalarQueries);
+  const int row = threadIdx.x / kTeam;
+  const int member = threadIdx.x % kTeam;
+  const int query = Least(block.top + row, p.queries - 1);
+  const int end = block.VisibleKeys(p, block.top + kScalarQueries - 1);
+  const auto load_right = [&](const History& from, int first_key, int first, int columns) {
+    const int column = threadIdx.x % kTile;
+#pragma unroll 8
+    for (int key = threadIdx.x / kTile; key < kTile; key += kThreads / kTile) {
+      right[key][column / 4].at[column % 4] =
+          first_key + key < end && first + column < columns
+              ? block.KeyAt<T>(from, p.past, first_key + key, first + column)
+              : 0.0f;
+    }
+  };
+
+  float maximum = -Infinity();
+  float total = 0;
+  Four sums = {};
+  for (int first_key = 0; first_key < end; first_key += kTile) {
+    float scores[kEach] = {};
+    for (int first = 0; first < p.depth; first += kTile) {
+      __syncthreads();
+#pragma unroll
+      for (int i = 0; i < kEach; ++i) {
+        const int column = first + member * kEach + i;
+        left[row][member].at[i] =
+            column < p.depth ? Widen(block.QueryRow<T>(p.q, query)[column * p.q.column]) : 0.0f;
+      }
+      load_right(p.k, first_key, first, p.depth);
+      __syncthreads();
+      for (int d = 0; d < (Least(kTile, p.depth - first) + 3) / 4; ++d) {
+        const Four q = left[row][d];
+#pragma unroll
+        for (int j = 0; j < kEach; ++j) {
+          const Four k = right[member + j * kTeam][d];
+#pragma unroll
+          for (int i = 0; i < 4; ++i) scores[j] += q.at[i] * k.at[i];
+        }
+      }
+    }
+
+    float raised = maximum;
+#pragma unroll
+    for (int j = 0; j < kEach; ++j) {
+      scores[j] =
+          block.Masked<T>(p, query, first_key + member + j * kTeam, Capped(p, scores[j] * p.scale));
+      raised = fmaxf(raised, scores[j]);
+    }
+    raised = TeamReduce(raised, kTeam, Maximum());
+    const float decay = Weight(maximum, raised);
+    maximum = raised;
+    total *= decay;
+    __syncthreads();
+#pragma unroll
+    for (int j = 0; j < kEach; ++j) {
+      const int key = member + j * kTeam;
+      total += left[row][key / 4].at[key % 4] = Weight(scores[j], maximum);
+      sums.at[j] *= decay;
+    }
+    load_right(p.v, first_key, blockIdx.y * kTile, p.width);
+    __syncthreads();
+    for (int key = 0; key < Least(kTile, end - first_key); key += 4) {
+      const Four weights = left[row][key / 4];
+#pragma unroll
+      for (int j = 0; j < 4; ++j) {
+        const Four v = right[key + j][member];
+#pragma unroll
+        for (int i = 0; i < 4; ++i) sums.at[i] += weights.at[j] * v.at[i];
+      }
+    }
+  }
+
+  total = TeamReduce(total, kTeam, Sum());
+#pragma unroll
+  for (int i = 0; i < kEach; ++i) {
+    const int column = blockIdx.y * kTile + member * kEach + i;
+    if (block.top + row < p.queries && column < p.width) {
+      block.QueryRow<T>(p.out, query)[column * p.out.column] =
+          Narrow<T>(Normaliser(p, total)(sums.at[i]));
+    }
+  }
+}
+
+// One query a block of kLanes threads.
+template <typename T>
+ONNXOPT_DEVICE void AttentionScores(const ScoresParams& params) {
+  const AttentionParams& p = params.attention;
+  const AttentionBlock block(p, 1);
+  const auto score_of = [&](int key) {
+    float score = 0;
+    for (int d = 0; d < p.depth; ++d) {
+      score += Widen(block.QueryRow<T>(p.q, block.top)[d * p.q.column]) *
+               block.KeyAt<T>(p.k, p.past, key, d);
+    }
+    score *= p.scale;
+    if (params.mode >= 1) score = Capped(p, score);
+    return params.mode >= 2 ? block.Masked<T>(p, block.top, key, score) : score;
+  };
+  float maximum = -Infinity();
+  float total = 0;
+  if (params.mode == 3) {
+    for (int key = threadIdx.x; key < p.keys; key += kLanes)
+      maximum = fmaxf(maximum, score_of(key));
+    maximum = TeamReduce(maximum, kLanes, Maximum());
+    for (int key = threadIdx.x; key < p.keys; key += kLanes)
+      total += Weight(score_of(key), maximum);
+    total = TeamReduce(total, kLanes, Sum());
+  }
+  for (int key = threadIdx.x; key < p.keys; key += kLanes) {
+    const float score = score_of(key);
+    block.QueryRow<T>(params.scores, block.top)[key] =
+        Narrow<T>(params.mode == 3 ? Normaliser(p, total)(Weight(score, maximum)) : score);
+  }
+}
+
+// A history as one row-major tensor.
+template <typename T>
+ONNXOPT_DEVICE void JoinHistory(const JoinParams& p) {
+  ONNXOPT_FOR_EACH(i, p.count) {
+    Index batch = i;
+    const Index column = Peel(batch, p.columns);
+    const Index row = Peel(batch, p.rows);
+    const Index head = Peel(batch, p.heads);
+    const Heads& from = row < p.past ? p.from.earlier : p.from.latest;
+    static_cast<T*>(p.to)[i] =
+        static_cast<const T*>(from.data)[batch * from.batch + head * from.head +
+                                         (row < p.past ? row : row - p.past) * from.row + column];
+  }
+}
+
+#endif  // ONNXOPT_DEVICE_CODE
+
+}  // namespace onnxopt::hip
+
+#endif  // ONNXOPT_RUNTIME_HIP_PRODUCTS_ATTENTION_HIP_

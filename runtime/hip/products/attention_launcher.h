@@ -1,0 +1,41 @@
+// Picks and launches one of the attention kernels.
+#ifndef ONNXOPT_RUNTIME_HIP_PRODUCTS_ATTENTION_LAUNCHER_H_
+#define ONNXOPT_RUNTIME_HIP_PRODUCTS_ATTENTION_LAUNCHER_H_
+
+#include <optional>
+#include <vector>
+
+#include "runtime/hip/gpu.h"
+#include "runtime/hip/products/attention.hip"
+
+namespace onnxopt::hip {
+
+class AttentionLauncher {
+ public:
+  // `head_size` is the larger of the depth and the width, where both are the same for every input.
+  static absl::StatusOr<AttentionLauncher> Create(Gpu& gpu, DType dtype,
+                                                  std::optional<int64_t> head_size);
+
+  // Sets AttentionParams::query_tiles itself.
+  absl::Status Launch(AttentionParams params, int64_t batch, void* stream) const;
+
+ private:
+  struct Variant {
+    int queries;
+    int keys;
+    const DeviceFunction* function;
+  };
+
+  bool SuitsTensorCores(const AttentionParams& params) const;
+  int64_t SharedBytes(const Variant& variant, int keys) const;
+
+  const GpuProperties* properties_ = nullptr;
+  int element_bytes_ = 0;
+  int padded_size_ = 0;
+  const DeviceFunction* scalar_ = nullptr;
+  std::vector<Variant> tensor_;  // The one with the most queries a block first.
+};
+
+}  // namespace onnxopt::hip
+
+#endif  // ONNXOPT_RUNTIME_HIP_PRODUCTS_ATTENTION_LAUNCHER_H_

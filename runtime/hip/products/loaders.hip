@@ -1,0 +1,273 @@
+// How an operand's rows reach shared memory, one step of the depth at a time.
+//
+// Fetch() starts the next step's loads, and Deliver() completes them once the block has multiplied
+// an earlier step. Settle() runs when a thread's own asynchronous copies have arrived.
+#ifndef ONNXOPT_RUNTIME_HIP_PRODUCTS_LOADERS_HIP_
+#define ONNXOPT_RUNTIME_HIP_PRODUCTS_LOADERS_HIP_
+
+#include "runtime/hip/products/instructions.hip"
+#include "runtime/hip/products/problem.hip"
+
+#ifdef ONNXOPT_DEVICE_CODE
+
+namespace onnxopt::hip {
+
+// The swizzle puts one chunk of eight neighbouring rows into different banks.
+ONNXOPT_DEVICE int ChunkOffset(int row, int chunk) {
+  return row * kStepBytes + (chunk ^ (row & 7)) * kChunkBytes;
+}
+
+// The part of an operand that one block reads.
+struct Slab {
+  const ProductOperand& operand;
+  Index offset;
+  int first_row;
+  int rows;  // Of the whole operand. Later ones repeat the last, and their sums are dropped.
+  int first_step;
+};
+
+// Eight neighbouring threads copy the chunks of one row.
+template <typename Core, int kRows>
+class ChunkCopier {
+ public:
+  static constexpr int kRowsPerPass = Core::kThreads / kStepChunks;
+  static constexpr int kPasses = kRows / kRowsPerPass;
+  static_assert(kRows % kRowsPerPass == 0 && kRowsPerPass % 8 == 0);
+
+  ONNXOPT_DEVICE void Deliver(U8* tile) {
+#ifndef ONNXOPT_AMPERE
+#pragma unroll
+    for (int pass = 0; pass < kPasses; ++pass) *Place(tile, pass) = held_[pass];
+#endif
+  }
+
+ protected:
+  static ONNXOPT_DEVICE int Row(int pass) {
+    return threadIdx.x / kStepChunks + pass * kRowsPerPass;
+  }
+  static ONNXOPT_DEVICE Chunk* Place(U8* tile, int pass) {
+    return reinterpret_cast<Chunk*>(tile + ChunkOffset(Row(0), threadIdx.x % kStepChunks) +
+                                    pass * kRowsPerPass * kStepBytes);
+  }
+
+  ONNXOPT_DEVICE void Copy(U8* tile, int pass, const void* from, bool valid) {
+#ifdef ONNXOPT_AMPERE
+    CopyChunkAsync(Place(tile, pass), from, valid);
+#else
+    held_[pass] = valid ? *static_cast<const Chunk*>(from) : Chunk{};
+#endif
+  }
+
+ private:
+#ifndef ONNXOPT_AMPERE
+  Chunk held_[kPasses];
+#endif
+};
+
+// Weights that were packed at load: each row's chunks stand in order.
+struct Packed {
+  template <typename Core, int kRows>
+  class Loader : public ChunkCopier<Core, kRows> {
+    using Base = ChunkCopier<Core, kRows>;
+    using T = typename Core::Element;
+
+   public:
+    static constexpr bool kConstant = true;
+
+    ONNXOPT_DEVICE Loader(const ProductParams& p, const Slab& slab)
+        : data_(reinterpret_cast<const Chunk*>(static_cast<const T*>(slab.operand.data) +
+                                               slab.offset)),
+          chunk_(slab.first_step * kStepChunks + threadIdx.x % kStepChunks) {
+#pragma unroll
+      for (int pass = 0; pass < Base::kPasses; ++pass) {
+        starts_[pass] = Least(slab.first_row + Base::Row(pass), slab.rows - 1) * p.chunks;
+      }
+    }
+
+    ONNXOPT_DEVICE void Fetch(const ProductParams& p, U8* tile) {
+      const bool valid = chunk_ < p.chunks;
+#pragma unroll
+      for (int pass = 0; pass < Base::kPasses; ++pass) {
+        this->Copy(tile, pass, data_ + (starts_[pass] + (valid ? chunk_ : 0)), valid);
+      }
+      chunk_ += kStepChunks;
+    }
+
+    // Starts the next `steps` on their way from memory to the cache.
+    ONNXOPT_DEVICE void Prefetch(const ProductParams& p, int steps) {
+#pragma unroll 1
+      for (int step = threadIdx.x % kStepChunks; step < steps; step += kStepChunks) {
+        const int chunk = Least(chunk_ + step * kStepChunks, p.chunks - 1);
+#pragma unroll
+        for (const int start : starts_) PrefetchToL2(data_ + (start + chunk));
+      }
+    }
+
+    ONNXOPT_DEVICE void Settle(U8*) {}
+
+   private:
+    const Chunk* data_;
+    int chunk_;
+    int starts_[Base::kPasses];
+  };
+};
+
+// A row-major matrix or a channels-last image: three axes, of which the last is contiguous whole
+// chunks. The operand has fewer than 2^31 elements.
+struct Contiguous {
+  template <typename Core, int kRows>
+  class Loader : public ChunkCopier<Core, kRows> {
+    using Base = ChunkCopier<Core, kRows>;
+    using T = typename Core::Element;
+
+   public:
+    ONNXOPT_DEVICE Loader(const ProductParams& p, const Slab& slab)
+        : data_(static_cast<const T*>(slab.operand.data) + slab.offset) {
+      const OperandAxis& y = p.a.axes[0];
+      const OperandAxis& x = p.a.axes[1];
+#pragma unroll
+      for (int pass = 0; pass < Base::kPasses; ++pass) {
+        int image = Least(slab.first_row + Base::Row(pass), slab.rows - 1);
+        left_[pass] = Peel(image, x.positions) * x.stride - x.pad;
+        top_[pass] = Peel(image, y.positions) * y.stride - y.pad;
+        starts_[pass] = U32(image) * U32(p.a.image_step) + U32(top_[pass]) * U32(y.step) +
+                        U32(left_[pass]) * U32(x.step);
+      }
+      chunk_ = slab.first_step * kStepChunks + threadIdx.x % kStepChunks;
+    }
+
+    ONNXOPT_DEVICE void Fetch(const ProductParams& p, U8* tile) {
+      const OperandAxis& y = p.a.axes[0];
+      const OperandAxis& x = p.a.axes[1];
+      int tap = chunk_;
+      const int channel = Peel(tap, p.taps[2]) * int(kChunkBytes / sizeof(T));
+      const int dx = Peel(tap, p.taps[1]) * x.dilation;
+      const int dy = tap * y.dilation;
+      const U32 offset = U32(dy) * U32(y.step) + U32(dx) * U32(x.step) + channel;
+      const U32 height = chunk_ < p.chunks ? y.extent : 0;
+#pragma unroll
+      for (int pass = 0; pass < Base::kPasses; ++pass) {
+        const bool valid = U32(top_[pass] + dy) < height && U32(left_[pass] + dx) < U32(x.extent);
+        this->Copy(tile, pass, data_ + (valid ? starts_[pass] + offset : 0), valid);
+      }
+      chunk_ += kStepChunks;
+    }
+
+    ONNXOPT_DEVICE void Settle(U8* tile) {
+      if constexpr (Core::kTf32) {
+#pragma unroll
+        for (int pass = 0; pass < Base::kPasses; ++pass) {
+          Chunk chunk = *Base::Place(tile, pass);
+#pragma unroll
+          for (U32& word : chunk.at) word = RoundToTf32(word);
+          *Base::Place(tile, pass) = chunk;
+        }
+      }
+    }
+
+   private:
+    const T* data_;
+    int chunk_;
+    int top_[Base::kPasses];
+    int left_[Base::kPasses];
+    U32 starts_[Base::kPasses];
+  };
+};
+
+// Any operand, element by element. Neighbouring threads take neighbouring rows, which are close in
+// a row-major image and in a matrix on the right of a product. With kTransposed, the input and the
+// output change places in the formula of the axes before the last.
+template <int kAxes, bool kTransposed = false>
+struct Gathered {
+  template <typename Core, int kRows>
+  class Loader {
+    using T = typename Core::Element;
+    static constexpr int kWidth = kChunkBytes / sizeof(T);
+    static constexpr int kChunksPerPass = Core::kThreads / kRows;
+    static constexpr int kPasses = kStepChunks / kChunksPerPass;
+    static constexpr int kLast = kAxes - 1;
+    static_assert(Core::kThreads % kRows == 0 && kStepChunks % kChunksPerPass == 0);
+
+   public:
+    static constexpr bool kConstant = false;
+
+    ONNXOPT_DEVICE Loader(const ProductParams&, const Slab& slab)
+        : operand_(slab.operand), chunk_(slab.first_step * kStepChunks + threadIdx.x / kRows) {
+      int image = Least(slab.first_row + int(threadIdx.x % kRows), slab.rows - 1);
+#pragma unroll
+      for (int i = kLast; i >= 0; --i) {
+        const OperandAxis& axis = operand_.axes[i];
+        const int position = Peel(image, axis.positions);
+        origins_[i] = kTransposed ? position + axis.pad : position * axis.stride - axis.pad;
+      }
+      data_ = static_cast<const T*>(operand_.data) + slab.offset + image * operand_.image_step;
+    }
+
+    ONNXOPT_DEVICE void Fetch(const ProductParams& p, U8*) {
+#pragma unroll
+      for (int pass = 0; pass < kPasses; ++pass) {
+        held_[pass] = Gather(p, chunk_ + pass * kChunksPerPass);
+      }
+      chunk_ += kStepChunks;
+    }
+
+    ONNXOPT_DEVICE void Deliver(U8* tile) {
+#pragma unroll
+      for (int pass = 0; pass < kPasses; ++pass) {
+        Chunk chunk = BitCast<Chunk>(held_[pass]);
+        if constexpr (Core::kTf32) {
+#pragma unroll
+          for (U32& word : chunk.at) word = RoundToTf32(word);
+        }
+        *reinterpret_cast<Chunk*>(
+            tile + ChunkOffset(threadIdx.x % kRows, threadIdx.x / kRows + pass * kChunksPerPass)) =
+            chunk;
+      }
+    }
+
+    ONNXOPT_DEVICE void Settle(U8*) {}
+
+   private:
+    ONNXOPT_DEVICE Vec<T, kWidth> Gather(const ProductParams& p, int chunk) const {
+      bool inside = chunk < p.chunks;
+      const int first = Peel(chunk, p.taps[kLast]) * kWidth;
+      const T* from = data_;
+#pragma unroll
+      for (int i = kLast - 1; i >= 0; --i) {
+        const OperandAxis& axis = operand_.axes[i];
+        const int reach = (i == 0 ? chunk : Peel(chunk, p.taps[i])) * axis.dilation;
+        int place = kTransposed ? origins_[i] - reach : origins_[i] + reach;
+        if constexpr (kTransposed) {
+          inside = inside && place % axis.stride == 0;
+          place /= axis.stride;
+        }
+        inside = inside && U32(place) < U32(axis.extent);
+        from += place * axis.step;
+      }
+      const OperandAxis& axis = operand_.axes[kLast];
+      const int count = inside ? p.run - first : 0;
+      int place = origins_[kLast] + first * axis.dilation;
+      from += place * axis.step;
+      Vec<T, kWidth> values = {};
+#pragma unroll
+      for (int i = 0; i < kWidth; ++i) {
+        if (i < count && U32(place) < U32(axis.extent)) values.at[i] = *from;
+        place += axis.dilation;
+        from += axis.dilation * axis.step;
+      }
+      return values;
+    }
+
+    const ProductOperand& operand_;
+    const T* data_;
+    int chunk_;
+    int origins_[kAxes];
+    Vec<T, kWidth> held_[kPasses];
+  };
+};
+
+}  // namespace onnxopt::hip
+
+#endif  // ONNXOPT_DEVICE_CODE
+
+#endif  // ONNXOPT_RUNTIME_HIP_PRODUCTS_LOADERS_HIP_

@@ -1,0 +1,252 @@
+// MatMul, Gemm and FusedMatMul.
+#include "ir/ops/matmul.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "runtime/hip/kernels/families.h"
+#include "runtime/hip/products/engine.h"
+#include "runtime/hip/products/operands.h"
+
+namespace onnxopt::hip {
+namespace {
+
+constexpr int kDepthAxis = kMinDepthAxes - 1;
+
+constexpr std::array kOffsets = {&BatchOffsets::a, &BatchOffsets::b, &BatchOffsets::out,
+                                 &BatchOffsets::bias, &BatchOffsets::residual};
+
+// The result's axes [batch..., rows, columns], and how each operand moves along them.
+class ResultAxes {
+ public:
+  // Broadcasts the result with a row-major operand of `dims`.
+  absl::Status Add(Index BatchOffsets::* operand, absl::Span<const int64_t> dims) {
+    Index unit = 1;
+    for (size_t i = 0; i < dims.size(); ++i) {
+      const int64_t size = dims[dims.size() - 1 - i];
+      RETURN_IF_ERROR(Set(operand, i, size, unit));
+      unit *= size;
+    }
+    return absl::OkStatus();
+  }
+
+  // `axis` counts from the columns.
+  absl::Status Set(Index BatchOffsets::* operand, size_t axis, int64_t size, Index step) {
+    if (axes_.size() <= axis) axes_.resize(axis + 1);
+    if (size == 1) return absl::OkStatus();
+    if (axes_[axis].size != 1 && axes_[axis].size != size) {
+      return Invalid("the operands do not broadcast: a size of ", size, " meets one of ",
+                     axes_[axis].size);
+    }
+    axes_[axis].size = size;
+    axes_[axis].steps.*operand = step;
+    return absl::OkStatus();
+  }
+
+  // For an operand of the product, whose last two axes are not the result's.
+  absl::Status AddBatch(Index BatchOffsets::* operand, absl::Span<const int64_t> dims) {
+    Index step = dims.size() > 2 ? dims.back() * dims[dims.size() - 2] : 0;
+    for (size_t i = 2; i < dims.size(); ++i) {
+      RETURN_IF_ERROR(Set(operand, i, dims[dims.size() - 1 - i], step));
+      step *= dims[dims.size() - 1 - i];
+    }
+    return absl::OkStatus();
+  }
+
+  // Returns the number of the result's elements.
+  int64_t AddResult() {
+    Index step = 1;
+    for (Axis& axis : axes_) {
+      axis.steps.out = step;
+      step *= axis.size;
+    }
+    return step;
+  }
+
+  // Merges neighbouring axes where every operand allows, so that the rows are as many as can be.
+  absl::Status Describe(ProductParams& problem) const {
+    absl::InlinedVector<Axis, 4> merged = {Axis()};
+    for (size_t i = 1; i < axes_.size(); ++i) {
+      const Axis& axis = axes_[i];
+      Axis& last = merged.back();
+      const auto continues = [&](Index BatchOffsets::* operand) {
+        return axis.steps.*operand == last.steps.*operand * last.size;
+      };
+      if (axis.size == 1) continue;
+      if (last.size == 1 && axis.steps.b == 0) {
+        last = axis;
+      } else if (last.size > 1 && std::all_of(kOffsets.begin(), kOffsets.end(), continues)) {
+        last.size *= axis.size;
+      } else {
+        merged.push_back(axis);
+      }
+    }
+    if (merged.size() > kMaxBatchAxes + 1) {
+      return Unsupported("the operands broadcast along more than ", kMaxBatchAxes,
+                         " separate batch axes; pin the node to the CPU");
+    }
+    problem.batch_rank = static_cast<int>(merged.size()) - 1;
+    for (int i = 0; i < problem.batch_rank; ++i) {
+      ASSIGN_OR_RETURN(const int size, Coordinate(merged[i + 1].size));
+      problem.batch[i] = {MakeSmallDivisor(size), merged[i + 1].steps};
+    }
+    const BatchOffsets& row = merged[0].steps;
+    const BatchOffsets& column = axes_[0].steps;
+    ASSIGN_OR_RETURN(problem.rows, Coordinate(merged[0].size));
+    ASSIGN_OR_RETURN(problem.columns, Coordinate(axes_[0].size));
+    problem.pixels = MakeSmallDivisor(problem.rows);
+    problem.a.image_step = row.a;
+    problem.b.image_step = column.b;
+    problem.segments[0] = {{nullptr, 0, problem.columns, 1}, 0};
+    problem.epilogue.bias = {nullptr, 0, row.bias, column.bias};
+    problem.epilogue.residual = {nullptr, 0, row.residual, column.residual};
+    return absl::OkStatus();
+  }
+
+ private:
+  struct Axis {
+    int64_t size = 1;
+    BatchOffsets steps;
+  };
+
+  absl::InlinedVector<Axis, 6> axes_;  // Innermost first.
+};
+
+absl::Status SetMatrixDepth(ProductParams& problem, const MatrixProduct& product, int chunk_width) {
+  RETURN_IF_ERROR(SetDepth(problem, {1, 1, product.k}, chunk_width));
+  problem.a.axes[kDepthAxis].extent = problem.b.axes[kDepthAxis].extent = problem.run;
+  problem.a.axes[kDepthAxis].step = product.transpose_a ? product.m : 1;
+  problem.b.axes[kDepthAxis].step = product.transpose_b ? 1 : product.n;
+  problem.b.image_step = product.transpose_b ? product.k : 1;
+  return absl::OkStatus();
+}
+
+class MatMulKernel final : public Kernel {
+ public:
+  static KernelOr Create(const KernelRequest& request) {
+    auto kernel = std::make_unique<MatMulKernel>();
+    ASSIGN_OR_RETURN(kernel->products_, ReadProductSlots(request));
+    const ProductSlots& first = kernel->products_[0];
+    ProductForm form = {request.output_type()};
+    if (BitWidth(form.dtype) < 16 || (first.product->Is("Gemm") && !IsFloat(form.dtype))) {
+      return Unsupported("no GPU kernel multiplies matrices of ", DTypeName(form.dtype), " here");
+    }
+    RETURN_IF_ERROR(kernel->Pack(request, form));
+    ASSIGN_OR_RETURN(kernel->engine_, ProductEngine::Create(request.gpu, form));
+    return kernel;
+  }
+
+  bool HoldsInput(int slot) const override {
+    return engine_.form().packed &&
+           std::any_of(products_.begin(), products_.end(), [&](const ProductSlots& slots) {
+             return slots.right == slot || (products_.size() > 1 && slots.bias == slot);
+           });
+  }
+
+  absl::Status Run(KernelContext& context) const override {
+    const ProductSlots& slots = products_[0];
+    const Tensor& a = context.input(slots.left);
+    const Tensor& b = context.input(slots.right);
+    ASSIGN_OR_RETURN(const MatrixProduct product,
+                     ReadMatrixProduct(*slots.product, a.dims(), b.dims()));
+    ASSIGN_OR_RETURN(ResultAxes axes, ReadAxes(context, product));
+    ASSIGN_OR_RETURN(Tensor * out, context.Output(0));
+    if (axes.AddResult() != out->size()) return Invalid("the result's shape is not the operands'");
+
+    ProductParams problem;
+    RETURN_IF_ERROR(SetMatrixDepth(problem, product, engine_.form().chunk_width()));
+    RETURN_IF_ERROR(axes.Describe(problem));
+    const auto data_in = [&](int slot) { return slot < 0 ? nullptr : DataOf(context.input(slot)); };
+    problem.a.data = a.data();
+    problem.b.data = b.data();
+    problem.segments[0].out.data = out->mutable_data();
+    Epilogue& epilogue = problem.epilogue;
+    epilogue.bias.data = product.beta != 0 ? data_in(slots.bias) : nullptr;
+    epilogue.residual.data = data_in(slots.residual);
+    epilogue.alpha = product.alpha;
+    epilogue.beta = product.beta;
+    epilogue.residual_last = slots.residual_last;
+    epilogue.curve = slots.curve;
+    if (engine_.form().packed) UsePackedWeights(problem, engine_.form(), weights_);
+    if (products_.size() > 1) RETURN_IF_ERROR(AddSegments(context, problem));
+    return engine_.Run(problem, context);
+  }
+
+ private:
+  absl::StatusOr<ResultAxes> ReadAxes(KernelContext& context, const MatrixProduct& product) const {
+    const ProductSlots& slots = products_[0];
+    ResultAxes axes;
+    RETURN_IF_ERROR(axes.Set(&BatchOffsets::b, 0, product.n, product.transpose_b ? product.k : 1));
+    RETURN_IF_ERROR(axes.Set(&BatchOffsets::a, 1, product.m, product.transpose_a ? 1 : product.k));
+    RETURN_IF_ERROR(axes.AddBatch(&BatchOffsets::a, context.input(slots.left).dims()));
+    RETURN_IF_ERROR(axes.AddBatch(&BatchOffsets::b, context.input(slots.right).dims()));
+    if (slots.bias >= 0) {
+      RETURN_IF_ERROR(axes.Add(&BatchOffsets::bias, context.input(slots.bias).dims()));
+    }
+    if (slots.residual >= 0) {
+      RETURN_IF_ERROR(axes.Add(&BatchOffsets::residual, context.input(slots.residual).dims()));
+    }
+    return axes;
+  }
+
+  absl::Status AddSegments(KernelContext& context, ProductParams& problem) const {
+    problem.columns = 0;
+    for (int i = 0; i < std::ssize(products_); ++i) {
+      ASSIGN_OR_RETURN(Tensor * out, context.Output(i));
+      problem.segments[i] = {{out->mutable_data(), 0, out->dims().back(), 1}, problem.columns};
+      problem.columns += static_cast<int>(out->dims().back());
+    }
+    problem.epilogue.bias = {biases_, 0, 0, 1};
+    return absl::OkStatus();
+  }
+
+  // Several products become one, whose matrices and biases stand side by side.
+  absl::Status Pack(const KernelRequest& request, ProductForm& form) {
+    std::vector<std::byte> weights;
+    std::vector<std::byte> biases;
+    for (const ProductSlots& slots : products_) {
+      const Tensor* matrix = PackableWeights(request.node, products_, slots.right);
+      const Tensor* bias = slots.bias >= 0 ? request.node.input(slots.bias)->constant() : nullptr;
+      if (matrix == nullptr || matrix->rank() != 2 ||
+          (products_.size() > 1 && slots.bias >= 0 && bias == nullptr)) {
+        if (products_.size() == 1) return absl::OkStatus();
+        return Unsupported("the weights of products that share a launch are absent or too large");
+      }
+      MatrixProduct product;
+      product.transpose_b = slots.product->GetInt("transB", 0) != 0;
+      product.k = matrix->dims()[product.transpose_b ? 1 : 0];
+      product.n = matrix->dims()[product.transpose_b ? 0 : 1];
+      ProductParams problem;
+      RETURN_IF_ERROR(SetMatrixDepth(problem, product, form.chunk_width()));
+      problem.b.data = matrix->data();
+      weights.reserve(products_.size() * product.n * problem.chunks * kChunkBytes);
+      PackWeights(request.gpu, problem, form, product.n, weights);
+      form.contiguous =
+          product.k % form.chunk_width() == 0 && slots.product->GetInt("transA", 0) == 0;
+      if (products_.size() == 1) break;
+      const size_t start = biases.size();
+      biases.resize(start + product.n * BitWidth(form.dtype) / 8);
+      if (bias != nullptr) std::memcpy(&biases[start], bias->data(), biases.size() - start);
+    }
+    form.packed = true;
+    ASSIGN_OR_RETURN(weights_, request.gpu.Hold(weights.data(), std::ssize(weights)));
+    ASSIGN_OR_RETURN(biases_, request.gpu.Hold(biases.data(), std::ssize(biases)));
+    return absl::OkStatus();
+  }
+
+  std::vector<ProductSlots> products_;
+  ProductEngine engine_;
+  void* weights_ = nullptr;
+  void* biases_ = nullptr;
+};
+
+}  // namespace
+
+void AddMatMulKernels(Registry& registry) {
+  for (const char* op : {"MatMul", "Gemm", "onnxopt::FusedMatMul"}) {
+    registry[op] = &MatMulKernel::Create;
+  }
+}
+
+}  // namespace onnxopt::hip

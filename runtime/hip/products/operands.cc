@@ -1,0 +1,150 @@
+#include "runtime/hip/products/operands.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <limits>
+#include <numbers>
+
+#include "passes/fusion/patterns.h"
+
+namespace onnxopt::hip {
+namespace {
+
+static_assert(kMaxSharedProducts <= kMaxSegments);
+
+Curve CurveOf(const Activation& activation) {
+  using Kind = Activation::Kind;
+  switch (activation.kind) {
+    case Kind::kNone:
+      break;
+    case Kind::kRelu:
+      return {.family = Curve::kClamp, .d = std::numeric_limits<float>::infinity()};
+    case Kind::kClip:
+      return {.family = Curve::kClamp, .c = activation.alpha, .d = activation.beta};
+    case Kind::kLeakyRelu:
+      return {.family = Curve::kLeaky, .c = activation.alpha};
+    case Kind::kSigmoid:
+      return {.family = Curve::kLogistic, .a = 1, .c = 1};
+    case Kind::kTanh:
+      return {.family = Curve::kLogistic, .a = 2, .c = 2, .e = -1};
+    case Kind::kHardSigmoid:
+      return {.family = Curve::kHard, .a = 1, .c = activation.alpha, .d = activation.beta};
+    case Kind::kHardSwish:
+      return {.family = Curve::kHard, .b = 1, .c = 1.0F / 6, .d = 0.5F};
+    case Kind::kGelu:
+      return {.family = Curve::kGelu};
+    case Kind::kGeluTanh: {
+      const float slope = std::sqrt(8 / std::numbers::pi_v<float>);
+      return {.family = Curve::kLogistic, .b = 1, .c = slope, .d = slope * 0.044715F};
+    }
+    case Kind::kSwish:
+      return {.family = Curve::kLogistic, .b = 1, .c = activation.alpha};
+  }
+  return {};
+}
+
+// To the nearest, as RoundToTf32 does on the GPU.
+uint32_t RoundedToTf32(uint32_t bits) {
+  return (bits & 0x7f800000U) == 0x7f800000U ? bits : (bits + 0x1000U) & ~0x1fffU;
+}
+
+// Goes in blocks, because the rows of a matrix on the right of a product are its columns.
+template <typename Word>
+void PackRun(const ProductOperand& from, Index offset, Index step, int run, int64_t rows, Word* to,
+             Index pitch) {
+  constexpr int kBlock = 32;
+  const auto* source = static_cast<const std::byte*>(from.data) + offset * sizeof(Word);
+  for (int64_t top = 0; top < rows; top += kBlock) {
+    for (int first = 0; first < run; first += kBlock) {
+      for (int64_t row = top; row < std::min(rows, top + kBlock); ++row) {
+        for (int i = first; i < std::min(run, first + kBlock); ++i) {
+          std::memcpy(to + row * pitch + i,
+                      source + (row * from.image_step + i * step) * sizeof(Word), sizeof(Word));
+        }
+      }
+    }
+  }
+}
+
+template <typename Word>
+void PackAs(const ProductParams& problem, int axes, int64_t rows, Word* to) {
+  constexpr int kWidth = kChunkBytes / sizeof(Word);
+  const int run_chunks = problem.taps[axes - 1].value;
+  for (int chunk = 0; chunk < problem.chunks; chunk += run_chunks) {
+    Index offset = 0;
+    for (int i = axes - 2, rest = chunk / run_chunks; i >= 0; rest /= problem.taps[i--].value) {
+      offset += rest % problem.taps[i].value * problem.b.axes[i].step;
+    }
+    PackRun(problem.b, offset, problem.b.axes[axes - 1].step, problem.run, rows,
+            to + Index{chunk} * kWidth, Index{problem.chunks} * kWidth);
+  }
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<ProductSlots>> ReadProductSlots(const KernelRequest& request) {
+  const Node& node = request.node;
+  if (node.domain != kPlanDomain) {
+    ProductSlots slots;
+    slots.product = &node;
+    if (node.input(2) != nullptr) slots.bias = 2;
+    return std::vector<ProductSlots>{slots};
+  }
+  if (!FusedKindOf(node)) return Invalid("the model does not define the function ", node.op);
+  const FusedCall call(node);
+  ASSIGN_OR_RETURN(const std::vector<ProductMatch> matches, ReadProductCall(call, request.shapes));
+  std::vector<ProductSlots> products;
+  for (const ProductMatch& match : matches) {
+    const Node& product = *match.product;
+    if (product.Is("Conv") != (FusedKindOf(node) == FusedKind::kConv) ||
+        matches.size() > kMaxSegments) {
+      return Invalid("the function ", node.op, " does not hold what its name says");
+    }
+    products.push_back(
+        {&product, call.InputSlot(product.input(0)), call.InputSlot(product.input(1)),
+         call.InputSlot(match.bias != nullptr ? match.bias : product.input(2)),
+         call.InputSlot(match.residual), match.residual_last, CurveOf(match.activation)});
+  }
+  return products;
+}
+
+const Tensor* PackableWeights(const Node& node, absl::Span<const ProductSlots> products, int slot) {
+  const bool read_otherwise =
+      std::any_of(products.begin(), products.end(), [&](const ProductSlots& slots) {
+        return slots.left == slot || slots.bias == slot || slots.residual == slot;
+      });
+  const Tensor* weights = node.input(slot)->constant();
+  // The loader counts chunks in 32 bits, and padding can make one of each element.
+  const bool fits = weights != nullptr && weights->size() > 0 && weights->size() < (1 << 29) * 1LL;
+  return fits && !read_otherwise && IsFloat(weights->dtype()) && BitWidth(weights->dtype()) <= 32
+             ? weights
+             : nullptr;
+}
+
+void PackWeights(const Gpu& gpu, const ProductParams& problem, const ProductForm& form,
+                 int64_t rows, std::vector<std::byte>& packed) {
+  const size_t start = packed.size();
+  packed.resize(start + rows * problem.chunks * kChunkBytes);
+  if (form.dtype != DType::kFloat32) {
+    PackAs(problem, form.depth_axes, rows, reinterpret_cast<uint16_t*>(&packed[start]));
+    return;
+  }
+  auto* words = reinterpret_cast<uint32_t*>(&packed[start]);
+  PackAs(problem, form.depth_axes, rows, words);
+  if (UsesTensorCores(gpu, form.dtype)) {
+    std::transform(words, words + (packed.size() - start) / sizeof(*words), words, RoundedToTf32);
+  }
+}
+
+void UsePackedWeights(ProductParams& problem, const ProductForm& form, const void* data) {
+  problem.b.data = data;
+  Index step = 1;
+  for (int i = form.depth_axes - 1; i >= 0; --i) {
+    problem.b.axes[i].step = step;
+    step *= Index{problem.taps[i].value} * (i == form.depth_axes - 1 ? form.chunk_width() : 1);
+  }
+  problem.b.image_step = step;
+}
+
+}  // namespace onnxopt::hip

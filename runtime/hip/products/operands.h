@@ -1,0 +1,41 @@
+// A product's operands, whether it stands alone or in a fused call, and the packing of its weights.
+#ifndef ONNXOPT_RUNTIME_HIP_PRODUCTS_OPERANDS_H_
+#define ONNXOPT_RUNTIME_HIP_PRODUCTS_OPERANDS_H_
+
+#include <cstddef>
+#include <vector>
+
+#include "runtime/hip/products/tiling.h"
+#include "runtime/hip/registry.h"
+
+namespace onnxopt::hip {
+
+// Slots are those of the node that runs; -1 stands for none.
+struct ProductSlots {
+  const Node* product = nullptr;  // For its attributes.
+  int left = 0;
+  int right = 1;
+  int bias = -1;
+  int residual = -1;
+  bool residual_last = false;
+  Curve curve;
+};
+
+// One for each output.
+absl::StatusOr<std::vector<ProductSlots>> ReadProductSlots(const KernelRequest& request);
+
+// The constant in `slot`, if it is not empty and the kernel can keep its own copy in its place.
+const Tensor* PackableWeights(const Node& node, absl::Span<const ProductSlots> products, int slot);
+
+// Appends `rows` rows of the right operand of `problem`, which is in host memory, in the order of
+// the loader Packed.
+void PackWeights(const Gpu& gpu, const ProductParams& problem, const ProductForm& form,
+                 int64_t rows, std::vector<std::byte>& packed);
+// Makes such rows the right operand.
+void UsePackedWeights(ProductParams& problem, const ProductForm& form, const void* data);
+
+inline void* DataOf(const Tensor& tensor) { return const_cast<void*>(tensor.data()); }
+
+}  // namespace onnxopt::hip
+
+#endif  // ONNXOPT_RUNTIME_HIP_PRODUCTS_OPERANDS_H_

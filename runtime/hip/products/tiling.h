@@ -1,0 +1,66 @@
+// The compiled forms of tiles.hip, and the choice among them by a rough model of their cost.
+#ifndef ONNXOPT_RUNTIME_HIP_PRODUCTS_TILING_H_
+#define ONNXOPT_RUNTIME_HIP_PRODUCTS_TILING_H_
+
+#include <string>
+#include <vector>
+
+#include "runtime/hip/products/method.h"
+
+namespace onnxopt::hip {
+
+// What a node's kernels depend on. None of it varies with the input's sizes.
+struct ProductForm {
+  DType dtype = DType::kUndefined;
+  int depth_axes = kMinDepthAxes;
+  bool transposed = false;  // A transposed convolution.
+  bool packed = false;      // The right operand is, by PackWeights.
+  bool contiguous = false;  // The left operand is expected to suit the loader of that name.
+
+  int chunk_width() const { return kChunkBytes * 8 / BitWidth(dtype); }
+};
+
+bool UsesTensorCores(const Gpu& gpu, DType dtype);
+
+class Tilings {
+ public:
+  // Requires every kernel that any sizes may need.
+  static absl::StatusOr<Tilings> Create(Gpu& gpu, const ProductForm& form);
+
+  // At least one method, the most promising first. `contiguous` says whether this left operand
+  // does suit that loader.
+  std::vector<ProductMethod> Methods(const ProductParams& problem, bool contiguous,
+                                     int64_t workspace_bytes) const;
+
+  struct Tile {
+    const char* core;
+    int rows;
+    int columns;
+    int threads;
+    int stages;
+    int blocks;  // That one multiprocessor should have registers for.
+  };
+
+ private:
+  enum class Loading : uint8_t { kGathered, kContiguous, kMapped };
+  struct Variant {
+    Tile tile;
+    Loading loading;
+    const DeviceFunction* function;
+  };
+
+  Loading BestLoading(const ProductParams& problem, bool contiguous) const;
+  absl::Status Launch(const Variant& variant, int splits, const ProductParams& problem,
+                      KernelContext& context) const;
+  double Estimate(const Tile& tile, int64_t tiles, int64_t steps, int splits) const;
+
+  const GpuProperties* properties_ = nullptr;
+  DType dtype_ = DType::kUndefined;
+  bool tensor_cores_ = false;
+  int sum_bytes_ = 4;
+  std::vector<Variant> variants_;
+};
+
+}  // namespace onnxopt::hip
+
+#endif  // ONNXOPT_RUNTIME_HIP_PRODUCTS_TILING_H_
