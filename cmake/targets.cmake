@@ -11,6 +11,23 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 set(CMAKE_LINK_DEPENDS_NO_SHARED ON)
 set(CMAKE_OPTIMIZE_DEPENDENCIES ON)
 
+if(ONNXOPT_SANITIZE)
+  set(CMAKE_CXX_FLAGS_RELEASE "-O1 -g1 -fno-omit-frame-pointer -DNDEBUG")
+  add_compile_options(-fsanitize=${ONNXOPT_SANITIZE} -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=${ONNXOPT_SANITIZE})
+endif()
+
+# Sets `variable` to those of the named targets that exist.
+function(onnxopt_existing variable)
+  set(found "")
+  foreach(target IN LISTS ARGN)
+    if(TARGET ${target})
+      list(APPEND found ${target})
+    endif()
+  endforeach()
+  set(${variable} ${found} PARENT_SCOPE)
+endfunction()
+
 # Sets `variable` to the .cc files under the current folder whose relative paths do not match the
 # optional regular expression.
 function(onnxopt_glob variable)

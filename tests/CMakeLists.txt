@@ -17,3 +17,27 @@ foreach(part ir passes runtime)
     add_test(NAME ${part} COMMAND ${part}_tests WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
   endif()
 endforeach()
+
+onnxopt_add_golden_tests(golden PATHS golden)
+
+# These compare with onnx.checker and ONNX Runtime.
+find_package(Python COMPONENTS Interpreter)
+if(Python_FOUND)
+  file(GLOB scripts CONFIGURE_DEPENDS python/*_test.py)
+  foreach(script IN LISTS scripts)
+    get_filename_component(module ${script} NAME_WE)
+    string(REGEX REPLACE "_test$" "" name ${module})
+    add_test(NAME ${name} COMMAND ${Python_EXECUTABLE} -B -m unittest ${module}
+      WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/python)
+  endforeach()
+  execute_process(COMMAND ${Python_EXECUTABLE} -c
+    "import importlib.util as u; print(u.find_spec('onnx').submodule_search_locations[0])"
+    OUTPUT_VARIABLE onnx_package OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+endif()
+
+set(environment ONNXOPT_PROGRAMS=${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+if(EXISTS ${onnx_package}/backend/test/data/node)
+  list(APPEND environment ONNXOPT_OPERATOR_CASES=${onnx_package}/backend/test/data/node)
+endif()
+get_directory_property(tests TESTS)
+set_tests_properties(${tests} PROPERTIES ENVIRONMENT "${environment}")

@@ -1,0 +1,26 @@
+# `cmake --install`, the CMake package, and the script that makes a self-contained archive.
+include(CMakePackageConfigHelpers)
+
+set(package_folder lib/cmake/onnxopt)
+foreach(target IN LISTS ONNXOPT_LIBRARIES ONNXOPT_PLUGINS)
+  set_target_properties(${target} PROPERTIES INSTALL_RPATH $ORIGIN INSTALL_RPATH_USE_LINK_PATH ON)
+endforeach()
+set_target_properties(${ONNXOPT_PROGRAMS} PROPERTIES
+  INSTALL_RPATH $ORIGIN/../lib INSTALL_RPATH_USE_LINK_PATH ON)
+
+install(TARGETS ${ONNXOPT_LIBRARIES} ${ONNXOPT_PROGRAMS} EXPORT onnxopt
+  RUNTIME DESTINATION bin LIBRARY DESTINATION lib)
+if(ONNXOPT_PLUGINS)
+  install(TARGETS ${ONNXOPT_PLUGINS} LIBRARY DESTINATION lib)
+endif()
+install(DIRECTORY include/onnxopt DESTINATION include)
+install(DIRECTORY docs DESTINATION share/doc/onnx-opt)
+install(FILES README.md LICENSE DESTINATION share/doc/onnx-opt)
+
+install(EXPORT onnxopt NAMESPACE onnxopt:: DESTINATION ${package_folder} FILE onnxopt-targets.cmake)
+configure_file(cmake/onnxopt-config.cmake.in onnxopt-config.cmake @ONLY)
+write_basic_package_version_file(onnxopt-config-version.cmake COMPATIBILITY AnyNewerVersion)
+install(FILES cmake/golden.cmake ${PROJECT_BINARY_DIR}/onnxopt-config.cmake
+  ${PROJECT_BINARY_DIR}/onnxopt-config-version.cmake DESTINATION ${package_folder})
+
+configure_file(cmake/package.cmake.in package.cmake @ONLY)
