@@ -40,8 +40,9 @@ class TileWriter {
   static constexpr int kWidth = kChunkBytes / sizeof(T);
   static constexpr int kAcross = Core::kColumns / kWidth;
   static constexpr int kRowsPerPass = Core::kThreads / kAcross;
+  static constexpr int kPasses = (Core::kRows + kRowsPerPass - 1) / kRowsPerPass;
   // Passes whose residuals are in flight together.
-  static constexpr int kBurst = Core::kRows / kRowsPerPass < 4 ? Core::kRows / kRowsPerPass : 4;
+  static constexpr int kBurst = kPasses < 4 ? kPasses : 4;
 
  public:
   ONNXOPT_DEVICE TileWriter(const ProductParams& p, const TilePlace<Core>& place)
