@@ -33,7 +33,7 @@ struct PackOptions {
   int64_t alignment = 1;
   // If set, the first packing that fits is returned. Otherwise the lowest one found.
   std::optional<int64_t> capacity;
-  // The work allowed after the greedy orders; 0 runs those alone. A step takes a few nanoseconds.
+  // The work allowed after the greedy orders; 0 runs those alone. A step takes a nanosecond or two.
   int64_t max_steps = kDefaultMaxSteps;
   // Ends the search early. This is the only option that lets the clock affect the result.
   std::optional<double> time_limit_seconds;

@@ -25,6 +25,7 @@ class PackBuffersTest(unittest.TestCase):
         for contents in [
             PLAIN,
             PLAIN.rstrip(),
+            PLAIN.replace("2048", "2.048E+03") + "Total,3,9,5120\n",
             "\ufeff" + PLAIN.replace("\n", "\r\n"),
             PLAIN.replace("\n", "\r"),
             PLAIN.replace(",", "\t").encode("utf-16"),

@@ -76,6 +76,20 @@ absl::StatusOr<PackBuffer> ParseBuffer(const Row& row, const Header& header) {
   return buffer;
 }
 
+// A spreadsheet's last row may hold the sums of its columns.
+void DropTotal(BufferTable& table) {
+  std::vector<PackBuffer>& buffers = table.problem.buffers;
+  if (buffers.size() < 3) return;
+  const std::string id = absl::AsciiStrToLower(table.ids.back());
+  if (id != "total" && id != "totals" && id != "grand total" && id != "sum") return;
+  uint64_t sum = 0;
+  for (size_t i = 0; i + 1 < buffers.size(); ++i) sum += buffers[i].size;
+  if (std::cmp_not_equal(sum, buffers.back().size)) return;
+  table.warnings.push_back("the last row, '" + table.ids.back() + "', is a sum and is ignored");
+  buffers.pop_back();
+  table.ids.pop_back();
+}
+
 }  // namespace
 
 absl::StatusOr<BufferTable> BufferTable::Parse(std::string bytes) {
@@ -84,7 +98,7 @@ absl::StatusOr<BufferTable> BufferTable::Parse(std::string bytes) {
   BufferTable table;
   for (const std::string& name : header.names) {
     if (std::ranges::find(kColumns, name) == kColumns.end()) {
-      if (!name.empty()) table.ignored_columns.push_back(name);
+      if (!name.empty()) table.warnings.push_back("the column '" + name + "' is ignored");
     } else if (std::ranges::count(header.names, name) > 1) {
       return Invalid("line ", header.reader.line(), ": two columns are named ", name);
     }
@@ -105,6 +119,7 @@ absl::StatusOr<BufferTable> BufferTable::Parse(std::string bytes) {
     const absl::Status status = read_row();
     if (!status.ok()) return Within(absl::StrCat("line ", header.reader.line()), status);
   }
+  DropTotal(table);
   return table;
 }
 

@@ -17,7 +17,7 @@ struct BufferTable {
 
   PackProblem problem;
   std::vector<std::string> ids;
-  std::vector<std::string> ignored_columns;
+  std::vector<std::string> warnings;
 };
 
 }  // namespace onnxopt

@@ -1,6 +1,7 @@
 #include "tools/pack_buffers/csv.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
@@ -59,6 +60,23 @@ bool AreThousands(const std::vector<std::string_view>& groups) {
   return groups[0].size() <= 3 && groups[0][0] != '0' && groups.back().size() == 3 &&
          std::all_of(groups.begin() + 1, groups.end(),  // India groups by two.
                      [](std::string_view group) { return group.size() == 2 || group.size() == 3; });
+}
+
+absl::StatusOr<int64_t> ParseScientific(std::string_view cell) {
+  const std::string text = absl::StrReplaceAll(cell, {{",", "."}, {"E", "e"}});
+  const size_t exponent_at = text.find('e');
+  double value = 0;
+  int exponent = 0;
+  if (exponent_at == std::string::npos || !absl::SimpleAtod(text, &value) ||
+      !absl::SimpleAtoi(text.substr(exponent_at + 1), &exponent) || value != std::floor(value)) {
+    return Invalid("'", cell, "' is not a whole number");
+  }
+  // Spreadsheets round to two decimals in their scientific format, and unasked from 1E+11 on.
+  const bool two_decimals = text.find('.') + 3 == exponent_at;
+  if (std::abs(value) >= 1e11 || (two_decimals && exponent > 2)) {
+    return Invalid("'", cell, "' may have been rounded; format the column to show all digits");
+  }
+  return static_cast<int64_t>(value);
 }
 
 }  // namespace
@@ -122,12 +140,7 @@ absl::StatusOr<int64_t> ParseWholeNumber(std::string_view cell, char separator) 
   std::string_view digits = text;
   const bool negative = absl::ConsumePrefix(&digits, "-");
   std::vector<std::string_view> groups = absl::StrSplit(digits, absl::ByAnyChar(".,' "));
-  if (!std::ranges::all_of(groups, AllDigits)) {
-    return Invalid("'", cell, "' is not a whole number",
-                   absl::StrContainsIgnoreCase(cell, "e+")
-                       ? "; it may have been rounded, so format the column to show all digits"
-                       : "");
-  }
+  if (!std::ranges::all_of(groups, AllDigits)) return ParseScientific(cell);
   const auto mark_before = [&](size_t group) { return *(groups[group].data() - 1); };
   if (const size_t last = groups.size() - 1; last > 0) {
     const char mark = mark_before(last);

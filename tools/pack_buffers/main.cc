@@ -43,8 +43,8 @@ struct PackCommand {
 
   // Missing a capacity is a failure, so it deserves more patience than a slightly lower height.
   int64_t DefaultSteps() const {
-    if (!options.capacity) return 300'000'000;
-    return options.time_limit_seconds ? INT64_MAX : 10'000'000'000;
+    if (!options.capacity) return 800'000'000;
+    return options.time_limit_seconds ? INT64_MAX : 20'000'000'000;
   }
 };
 
@@ -56,9 +56,9 @@ absl::Status Run(PackCommand command, const Flags& flags) {
   ASSIGN_OR_RETURN(std::string bytes, ReadFile(command.input));
   const absl::StatusOr<BufferTable> table = BufferTable::Parse(std::move(bytes));
   if (!table.ok()) return Within(command.input, table.status());
-  for (const std::string& column : table->ignored_columns) {
+  for (const std::string& warning : table->warnings) {
     flags.Tell(std::cerr, "warning",
-               absl::StrCat(command.input, ": the column '", column, "' is ignored"));
+               absl::StrCat(command.input, ": ", warning));
   }
   // Opened first, so that a wrong path fails before a long search.
   std::unique_ptr<AtomicFile> output;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <cstdint>
 #include <limits>
@@ -104,7 +105,7 @@ class Part {
 
   // Goes on through the further orders and then random ones, until `rounds` have been tried in all.
   void TryMoreOrders(int64_t target, int rounds, Budget& budget) {
-    const int64_t steps = 300 * int64_t{instance_.size()} +
+    const int64_t steps = 100 * int64_t{instance_.size()} * std::bit_width(instance_.items.size()) +
                           (instance_.conflicts.empty() ? 0 : 4 * instance_.num_pairs);
     while (orders_tried_ < rounds && height_ > target && !budget.Exhausted()) {
       budget.Spend(steps);
