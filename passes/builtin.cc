@@ -20,6 +20,7 @@ std::vector<BuiltinPass> BuiltinPasses() {
   // Simplifying.
 
   // Legalising.
+  PASS(MakeLegalize, kOptimizing);
 
   // Placing.
   PASS(MakeAssignDevices, kAlways);

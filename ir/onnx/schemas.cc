@@ -223,6 +223,19 @@ absl::StatusOr<std::unique_ptr<Model>> ExpandFunctionOp(const Node& node,
   return FromProto(model);
 }
 
+absl::Status CheckWithOnnx(const Node& node, absl::Span<const Type> input_types) {
+  ASSIGN_OR_RETURN(Call call, MakeCall(node, input_types));
+  std::unordered_map<std::string, onnx::TypeProto*> types;
+  for (int slot = 0; slot < node.num_inputs(); ++slot) {
+    onnx::TypeProto& type = call.input_types[slot];
+    if (type.has_tensor_type() && type.tensor_type().elem_type() == 0) continue;
+    if (node.input(slot) != nullptr) types[call.node.input(slot)] = &type;
+  }
+  const onnx::ShapeInferenceOptions options;
+  onnx::shape_inference::InferenceContextImpl context(call.node, types, {}, {}, options);
+  return Catch([&] { call.schema->CheckInputOutputType(context); });
+}
+
 absl::StatusOr<std::vector<Type>> InferWithOnnx(const Node& node,
                                                 absl::Span<const Type> input_types) {
   ASSIGN_OR_RETURN(Call call, MakeCall(node, input_types));

@@ -24,6 +24,9 @@ std::optional<int> SinceVersion(std::string_view domain, std::string_view op, in
 absl::StatusOr<std::unique_ptr<Model>> ExpandFunctionOp(const Node& node,
                                                         absl::Span<const Type> input_types);
 
+// Fails unless ONNX's schema at the node's opset admits its slots, attributes and input types.
+absl::Status CheckWithOnnx(const Node& node, absl::Span<const Type> input_types);
+
 // The outputs' types by ONNX's own inference, for operators that have no rule here.
 absl::StatusOr<std::vector<Type>> InferWithOnnx(const Node& node,
                                                 absl::Span<const Type> input_types);

@@ -4,7 +4,9 @@
 #include <map>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
+#include "passes/legalize/cure.h"
 #include "ir/text.h"
 #include "ir/traits.h"
 #include "passes/placement/kernel_match.h"
@@ -47,6 +49,12 @@ std::string FallbackRemedy(const PlanView& view, const Node& node) {
   const Obstacle obstacle = MatchKernel(target, node, *view.shapes).obstacle;
   if (obstacle == Obstacle::kHostOnly) {
     return "use plain tensors of numbers, or do this work before or after the model";
+  }
+  if (absl::StrContains(view.model->plan.options, "-O0")) {
+    if (const std::optional<std::string> ops = DescribeCure(node, *view.shapes, target)) {
+      return absl::StrCat("drop -O0, so that legalize rewrites it as ", *ops,
+                          "; --emit=plain writes that model");
+    }
   }
   if (target.Find(node.domain, node.op) == nullptr) {
     if (view.model->FindFunction(node) != nullptr) return "drop -O0, so that simplify inlines it";

@@ -5,6 +5,7 @@
 
 #include "ir/files.h"
 #include "ir/status.h"
+#include "passes/legalize/emit.h"
 #include "onnxopt/report.h"
 #include "passes/report/limits.h"
 
@@ -47,10 +48,20 @@ absl::StatusOr<std::unique_ptr<AtomicFile>> PrepareReport(const std::string& pat
   return file;
 }
 
-absl::Status WriteModel(const Command& command, const Model& model, Watcher& watcher) {
+absl::Status WriteModel(const Command& command, const Model& model, Watcher& watcher,
+                        std::ostream& out) {
+  std::unique_ptr<Model> emitted;
+  if (command.emit != "lowered") {
+    ASSIGN_OR_RETURN(emitted, (command.emit == "ort" ? EmitForOnnxRuntime : EmitPlain)(model));
+  }
   watcher.Begin("save");
-  const absl::Status saved = SaveModel(model, command.output, command.save);
+  const absl::Status saved = SaveModel(emitted ? *emitted : model, command.output, command.save);
   watcher.End();
+  if (saved.ok() && command.emit == "ort" && !command.quiet) {
+    out << "To apply this placement in ONNX Runtime 1.26 or later:\n"
+        << "  options.add_session_config_entry(\"" << kLayerOption << "\", \"" << kLayerSettings
+        << "\")\n";
+  }
   return saved;
 }
 
@@ -66,7 +77,7 @@ absl::Status WriteResults(const Command& command, Model& model, PassContext& con
   // A plan that breaks a limit is not saved, but its reports are: they say why.
   const absl::Status verdict =
       CheckLimits(model, context, {command.max_copies, command.no_cpu_fallback});
-  if (verdict.ok() && !command.output.empty()) RETURN_IF_ERROR(WriteModel(command, model, watcher));
+  if (verdict.ok() && !command.output.empty()) RETURN_IF_ERROR(WriteModel(command, model, watcher, out));
   for (const auto& report : reports) RETURN_IF_ERROR(report->Commit());
   return Within(command.input, verdict);
 }

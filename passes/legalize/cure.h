@@ -1,0 +1,34 @@
+// Finds nodes that a target can run in place of one that it cannot.
+#ifndef ONNXOPT_PASSES_LEGALIZE_CURE_H_
+#define ONNXOPT_PASSES_LEGALIZE_CURE_H_
+
+#include <optional>
+#include <string>
+
+#include "absl/functional/function_ref.h"
+#include "passes/legalize/draft.h"
+
+namespace onnxopt {
+
+struct TargetTable;
+
+using HasKernel = absl::FunctionRef<bool(const Node&, const Shapes&)>;
+
+struct Cure {
+  Draft draft;
+  bool widens = false;  // Otherwise it expands the operator.
+};
+
+// Changes nothing. Every node of the draft has a kernel or is shape arithmetic.
+std::optional<Cure> FindCure(const Node& node, const Shapes& shapes, HasKernel has_kernel);
+
+// The operators that legalize would put in the node's place for `target`, as "Abs, Add, Div".
+std::optional<std::string> DescribeCure(const Node& node, const Shapes& shapes,
+                                        const TargetTable& target);
+
+// The node's results follow from weights alone, or are a few sizes: it needs no GPU kernel.
+bool BelongsOnHost(const Node& node, const Shapes& shapes);
+
+}  // namespace onnxopt
+
+#endif  // ONNXOPT_PASSES_LEGALIZE_CURE_H_

@@ -1,0 +1,327 @@
+// Each formula holds for every input, NaN, infinities and empty tensors included. Those that do
+// arithmetic on floats differ from a kernel only by rounding.
+#include <limits>
+#include <numeric>
+
+#include "ir/elements.h"
+#include "ir/ops/operands.h"
+#include "passes/legalize/op_list.h"
+#include "passes/legalize/rewrites.h"
+
+namespace onnxopt {
+namespace {
+
+// The largest table that a formula may add to the model.
+constexpr int64_t kMaxTableElements = 1 << 18;
+
+// A formula returns the node's only result, or null where it does not apply.
+class Formulas {
+ public:
+  Formulas(const Node& node, const Shapes& shapes, Draft& draft)
+      : node_(node), in_(node, shapes), draft_(draft), x_(draft.input(0)), dtype_(in_[0].dtype) {}
+
+  Value* Logic() {
+    const auto number = [&](int slot) { return draft_.Cast(draft_.input(slot), DType::kInt32); };
+    if (node_.op == "Not") {
+      return draft_.Cast(Op("Sub", draft_.Scalar(DType::kInt32, 1), number(0)), DType::kBool);
+    }
+    if (!in_.has(1)) return nullptr;
+    Value* a = number(0);
+    Value* b = number(1);
+    const char* op = node_.op == "Or" ? "Add" : "Sub";
+    return draft_.Cast(Op(node_.op == "And" ? "Mul" : op, a, b), DType::kBool);
+  }
+
+  Value* Equal() {
+    Value* y = draft_.input(1);
+    if (dtype_ == DType::kBool) return Op("Not", Op("Xor", x_, y));
+    Value* at_least = Op("GreaterOrEqual", x_, y);
+    return Op("And", at_least, Op("LessOrEqual", x_, y));
+  }
+
+  Value* Extreme() {
+    Value* best = x_;
+    for (int slot = 1; slot < in_.size(); ++slot) {
+      Value* next = draft_.input(slot);
+      // A NaN in `next` loses the comparison and so is chosen; one in `best` needs its own test.
+      Value* chosen = Where(Op(node_.op == "Max" ? "Greater" : "Less", best, next), best, next);
+      best = IsFloat(dtype_) ? Where(Op("Equal", best, best), chosen, best) : chosen;
+    }
+    return best;
+  }
+
+  Value* IsNaN() { return Op("Not", Op("Equal", x_, x_)); }
+
+  Value* IsInf() {
+    constexpr double kInfinity = std::numeric_limits<double>::infinity();
+    const bool negative = node_.GetInt("detect_negative", 1) != 0;
+    const bool positive = node_.GetInt("detect_positive", 1) != 0;
+    if (negative && positive) return Op("Equal", Op("Abs", x_), kInfinity);
+    return negative || positive ? Op("Equal", x_, positive ? kInfinity : -kInfinity) : nullptr;
+  }
+
+  Value* Sign() {
+    Value* unless_positive = Where(Op("Less", x_, 0.0), Number(-1), x_);
+    return Where(Op("Greater", x_, 0.0), Number(1), unless_positive);
+  }
+
+  Value* Round() {
+    Value* floor = Op("Floor", x_);
+    Value* fraction = Op("Sub", x_, floor);
+    Value* even = Op("Mul", Op("Ceil", Op("Mul", floor, 0.5)), 2.0);
+    Value* nearest = Where(Op("Greater", fraction, 0.5), Op("Ceil", x_), floor);
+    return Where(Op("Equal", fraction, 0.5), even, nearest);
+  }
+
+  Value* Sum() {
+    Value* sum = x_;
+    for (int slot = 1; slot < in_.size(); ++slot) sum = Op("Add", sum, draft_.input(slot));
+    return node_.op == "Mean" ? Op("Div", sum, static_cast<double>(in_.size())) : sum;
+  }
+
+  Value* Reciprocal() { return Op("Div", Number(1), x_); }
+  Value* Neg() { return Op("Mul", x_, -1.0); }
+  Value* Sigmoid() { return Op("Reciprocal", Op("Add", Op("Exp", Op("Neg", x_)), 1.0)); }
+
+  Value* Tan() {
+    Value* sine = Op("Sin", x_);
+    return Op("Div", sine, Op("Cos", x_));
+  }
+
+  // ONNX's log(1 + exp(x)) overflows from x = 89.
+  Value* Softplus() {
+    Value* rest = Op("Log", Op("Add", Op("Exp", Op("Neg", Op("Abs", x_))), 1.0));
+    return Op("Add", Op("Relu", x_), rest);
+  }
+
+  Value* Gemm() {
+    Value* a = node_.GetInt("transA", 0) != 0 ? Op("Transpose", x_) : x_;
+    Value* b = node_.GetInt("transB", 0) != 0 ? Op("Transpose", draft_.input(1)) : draft_.input(1);
+    Value* product = Scale(Op("MatMul", a, b), node_.GetFloat("alpha", 1));
+    const float beta = node_.GetFloat("beta", 1);
+    return in_.has(2) && beta != 0 ? Op("Add", product, Scale(draft_.input(2), beta)) : product;
+  }
+
+  Value* GlobalPool() {
+    if (rank() < 3) return nullptr;
+    const char* op = node_.op == "GlobalMaxPool" ? "ReduceMax" : "ReduceMean";
+    return draft_.AlongAxes(op, x_, Range(2, rank()));
+  }
+
+  Value* LayerNorm() {
+    const int64_t given = node_.GetInt("axis", -1);
+    const int64_t axis = given < 0 ? given + rank() : given;
+    if (axis < 0 || axis >= rank() || !in_.has(1)) return nullptr;
+    Value* scaled = Op("Mul", Standardize(Range(axis, rank())), draft_.input(1));
+    return in_.has(2) ? Op("Add", scaled, draft_.input(2)) : scaled;
+  }
+
+  Value* InstanceNorm() {
+    if (rank() < 3 || !in_.has(1) || !in_.has(2)) return nullptr;
+    return ScaleChannels(Standardize(Range(2, rank())));
+  }
+
+  Value* BatchNorm() {
+    if (rank() < 2 || in_.size() != 5 || node_.GetInt("spatial", 1) == 0) return nullptr;
+    if (node_.GetInt("training_mode", 0) != 0) return nullptr;
+    Value* centred = Op("Sub", x_, ByChannel(3));
+    return ScaleChannels(DivideByDeviation(centred, ByChannel(4)));
+  }
+
+  Value* ConstantOfShape() {
+    const Tensor* value = node_.Get<Tensor>("value");
+    if (value != nullptr && value->size() != 1) return nullptr;
+    Value* scalar = value ? draft_.Constant(value->Reshaped({})) : draft_.Scalar(DType::kFloat32, 0);
+    return Op("Expand", scalar, x_);
+  }
+
+  Value* OneHot() {
+    const absl::StatusOr<double> classes = in_.Real(1);
+    const std::optional<std::vector<double>> values = in_.Reals(2);
+    const bool fits = classes.ok() && *classes >= 1 && *classes <= kMaxTableElements;
+    const bool exact = values && values->size() == 2 &&
+                       std::max(std::abs((*values)[0]), std::abs((*values)[1])) < 0x1p53;
+    // Before opset 11, runtimes disagree on a negative index.
+    if (!fits || !exact || rank() < 0 || node_.opset() < 11) return nullptr;
+    if (dtype_ != DType::kInt32 && dtype_ != DType::kInt64) return nullptr;
+    const auto depth = static_cast<int64_t>(*classes);
+    const int64_t given = node_.GetInt("axis", -1);
+    const int64_t axis = given < 0 ? given + rank() + 1 : given;
+    if (axis < 0 || axis > rank()) return nullptr;
+
+    Value* index = draft_.AlongAxes("Unsqueeze", x_, {axis});
+    Dims dims(rank() + 1 - axis, 1);
+    dims[0] = depth;
+    const auto matches = [&](int64_t first) {
+      std::vector<double> positions(depth);
+      std::iota(positions.begin(), positions.end(), static_cast<double>(first));
+      return Op("Equal", index, draft_.Constant(dtype_, dims, positions));
+    };
+    Value* from_start = matches(0);
+    Value* hot = Op("Or", from_start, matches(-depth));
+    Value* on = draft_.Scalar(in_[2].dtype, (*values)[1]);
+    return Where(hot, on, draft_.Scalar(in_[2].dtype, (*values)[0]));
+  }
+
+  Value* Trilu() {
+    const auto diagonal = in_.has(1) ? in_.Int(1) : absl::StatusOr<int64_t>(0);
+    const int64_t rows = SizeOf(rank() - 2);
+    const int64_t columns = SizeOf(rank() - 1);
+    if (!diagonal.ok() || rows < 1 || columns < 1 || rows > kMaxTableElements / columns) {
+      return nullptr;
+    }
+    const bool upper = node_.GetInt("upper", 1) != 0;
+    std::vector<double> keep(rows * columns);
+    for (int64_t i = 0; i < rows * columns; ++i) {
+      const int64_t above = i % columns - i / columns;
+      keep[i] = (upper ? above >= *diagonal : above <= *diagonal) ? 1 : 0;
+    }
+    Value* mask = draft_.Constant(DType::kBool, {rows, columns}, keep);
+    return Where(mask, x_, Number(0));
+  }
+
+  // The last extreme is the first one of the reversed axis.
+  Value* LastExtreme() {
+    const int64_t given = node_.GetInt("axis", 0);
+    const int64_t axis = given < 0 ? given + rank() : given;
+    if (node_.GetInt("select_last_index", 0) == 0 || SizeOf(axis) < 1) return nullptr;
+    Value* reversed = draft_.Add("Slice", {x_, draft_.Ints({-1}), draft_.Ints({-SizeOf(axis) - 1}),
+                                           draft_.Ints({axis}), draft_.Ints({-1})});
+    Node& first = draft_.AddLike(node_, {reversed});
+    first.RemoveAttribute("select_last_index");
+    const auto last = static_cast<double>(SizeOf(axis) - 1);
+    return Op("Sub", draft_.Scalar(DType::kInt64, last), first.output());
+  }
+
+  Value* MoveBlocks() {
+    const int64_t b = node_.GetInt("blocksize", 0);
+    const int64_t c = SizeOf(1);
+    const int64_t h = SizeOf(2);
+    const int64_t w = SizeOf(3);
+    if (rank() != 4 || b < 1 || b > kMaxTableElements || std::min({c, h, w}) < 1) return nullptr;
+    const auto shuffle = [&](const Dims& split, std::vector<int64_t> order, const Dims& joined) {
+      Value* blocks = Op("Reshape", x_, draft_.Ints(split));
+      Value* moved = draft_.Add("Transpose", {blocks}, {{"perm", std::move(order)}});
+      return Op("Reshape", moved, draft_.Ints(joined));
+    };
+    const std::string_view mode = node_.GetString("mode", "DCR");
+    if (node_.op == "SpaceToDepth") {
+      if (mode != "DCR") return nullptr;
+      return shuffle({0, c, h / b, b, w / b, b}, {0, 3, 5, 1, 2, 4}, {0, c * b * b, h / b, w / b});
+    }
+    const Dims result = {0, c / b / b, h * b, w * b};
+    return mode == "DCR" ? shuffle({0, b, b, c / b / b, h, w}, {0, 3, 4, 1, 5, 2}, result)
+                         : shuffle({0, c / b / b, b, b, h, w}, {0, 1, 4, 2, 5, 3}, result);
+  }
+
+ private:
+  static std::vector<int64_t> Range(int64_t first, int64_t last) {
+    std::vector<int64_t> values(last - first);
+    std::iota(values.begin(), values.end(), first);
+    return values;
+  }
+
+  // Both are of the first input, and -1 where unknown.
+  int64_t rank() const { return in_[0].shape ? std::ssize(*in_[0].shape) : -1; }
+  int64_t SizeOf(int64_t axis) const {
+    return axis >= 0 && axis < rank() ? (*in_[0].shape)[axis].constant().value_or(-1) : -1;
+  }
+
+  Value* Number(double value) { return draft_.Scalar(dtype_, value); }
+  Value* Op(std::string op, Value* a) { return draft_.Add(std::move(op), {a}); }
+  Value* Op(std::string op, Value* a, Value* b) { return draft_.Add(std::move(op), {a, b}); }
+  Value* Op(std::string op, Value* a, double b) { return Op(std::move(op), a, Number(b)); }
+  Value* Where(Value* test, Value* a, Value* b) { return draft_.Add("Where", {test, a, b}); }
+  Value* Scale(Value* value, double factor) {
+    return factor == 1 ? value : Op("Mul", value, factor);
+  }
+
+  // Two passes, since the mean of squares less the squared mean cancels badly.
+  Value* Standardize(const std::vector<int64_t>& axes) {
+    Value* centred = Op("Sub", x_, draft_.AlongAxes("ReduceMean", x_, axes));
+    return DivideByDeviation(centred,
+                             draft_.AlongAxes("ReduceMean", Op("Mul", centred, centred), axes));
+  }
+  Value* DivideByDeviation(Value* centred, Value* variance) {
+    return Op("Div", centred, Op("Sqrt", Op("Add", variance, node_.GetFloat("epsilon", 1e-5F))));
+  }
+  Value* ByChannel(int slot) {
+    if (rank() == 2) return draft_.input(slot);
+    return draft_.AlongAxes("Unsqueeze", draft_.input(slot), Range(1, rank() - 1));
+  }
+  Value* ScaleChannels(Value* value) {
+    Value* scaled = Op("Mul", value, ByChannel(1));
+    return Op("Add", scaled, ByChannel(2));
+  }
+
+  const Node& node_;
+  const Operands in_;
+  Draft& draft_;
+  Value* x_;
+  DType dtype_;
+};
+
+enum class Over : uint8_t {
+  kNumbers,     // It only moves, compares or selects.
+  kFloats,      // Exact in any precision.
+  kWideFloats,  // It rounds more than once.
+};
+
+struct Formula {
+  std::string_view ops;
+  Over over;
+  Value* (Formulas::*build)();
+};
+
+constexpr Formula kFormulas[] = {
+    {"And Or Xor Not", Over::kNumbers, &Formulas::Logic},
+    {"Equal", Over::kNumbers, &Formulas::Equal},
+    {"Max Min", Over::kNumbers, &Formulas::Extreme},
+    {"ConstantOfShape", Over::kNumbers, &Formulas::ConstantOfShape},
+    {"OneHot", Over::kNumbers, &Formulas::OneHot},
+    {"Trilu", Over::kNumbers, &Formulas::Trilu},
+    {"ArgMax ArgMin", Over::kNumbers, &Formulas::LastExtreme},
+    {"DepthToSpace SpaceToDepth", Over::kNumbers, &Formulas::MoveBlocks},
+    {"IsNaN", Over::kFloats, &Formulas::IsNaN},
+    {"IsInf", Over::kFloats, &Formulas::IsInf},
+    {"Sign", Over::kFloats, &Formulas::Sign},
+    {"Round", Over::kFloats, &Formulas::Round},
+    {"Reciprocal", Over::kFloats, &Formulas::Reciprocal},
+    {"Neg", Over::kFloats, &Formulas::Neg},
+    {"GlobalAveragePool GlobalMaxPool", Over::kFloats, &Formulas::GlobalPool},
+    {"Sum Mean", Over::kWideFloats, &Formulas::Sum},
+    {"Sigmoid", Over::kWideFloats, &Formulas::Sigmoid},
+    {"Tan", Over::kWideFloats, &Formulas::Tan},
+    {"Softplus", Over::kWideFloats, &Formulas::Softplus},
+    {"Gemm", Over::kWideFloats, &Formulas::Gemm},
+    {"LayerNormalization", Over::kWideFloats, &Formulas::LayerNorm},
+    {"InstanceNormalization", Over::kWideFloats, &Formulas::InstanceNorm},
+    {"BatchNormalization", Over::kWideFloats, &Formulas::BatchNorm},
+};
+
+bool Covers(Over over, DType dtype) {
+  if (dtype == DType::kFloat32 || dtype == DType::kFloat64) return true;
+  return over == Over::kNumbers ? IsNumeric(dtype) : over == Over::kFloats && IsHalf(dtype);
+}
+
+}  // namespace
+
+std::optional<Draft> ExpandByFormula(const Node& node, const Shapes& shapes, int opset) {
+  if (node.input(0) == nullptr || node.output() == nullptr) return std::nullopt;
+  for (int slot = 1; slot < node.num_outputs(); ++slot) {
+    if (node.output(slot) != nullptr) return std::nullopt;
+  }
+  for (const Formula& formula : kFormulas) {
+    if (!IsAmong(node.op, formula.ops)) continue;
+    if (!Covers(formula.over, shapes[*node.input(0)].dtype)) break;
+    Draft draft(node, shapes, opset);
+    Formulas formulas(node, shapes, draft);
+    Value* result = (formulas.*formula.build)();
+    if (result == nullptr) break;
+    draft.Return({result});
+    return draft;
+  }
+  return std::nullopt;
+}
+
+}  // namespace onnxopt

@@ -1,0 +1,74 @@
+#include "ir/onnx/schemas.h"
+#include "passes/legalize/op_list.h"
+#include "passes/legalize/opset.h"
+#include "passes/legalize/rewrites.h"
+#include "passes/placement/normalize.h"
+
+namespace onnxopt {
+namespace {
+
+// Of the rest, some overflow or cancel where kernels do not (Softplus, ReduceLogSumExp, most
+// normalisations), some draw other random numbers, and some are loops.
+constexpr std::string_view kSoundBodies =
+    "Attention CastLike Celu CenterCropPad Clip DynamicQuantizeLinear Elu Gelu GreaterOrEqual "
+    "GroupNormalization HardSigmoid HardSwish LeakyRelu LessOrEqual LogSoftmax Mish "
+    "NegativeLogLikelihoodLoss PRelu RMSNormalization ReduceL1 ReduceL2 ReduceLogSum "
+    "ReduceSumSquare Relu RotaryEmbedding Selu Shrink Softmax SoftmaxCrossEntropyLoss Softsign "
+    "Swish ThresholdedRelu";
+
+// Bodies serve every type, so they are full of casts that the types at hand settle.
+std::optional<Value*> SettleCast(const Node& node, const Shapes& shapes, Value* operand,
+                                 Draft& draft) {
+  if (!node.Is("Cast") && !node.Is("CastLike") && !node.Is("Identity")) return std::nullopt;
+  const DType to = shapes[*node.output()].dtype;
+  if (to == DType::kUndefined || (IsFloat(to) && BitWidth(to) <= 8)) return std::nullopt;
+  return shapes[*node.input(0)].dtype == to ? operand : draft.Cast(operand, to);
+}
+
+}  // namespace
+
+std::optional<Draft> ExpandByFunction(const Node& node, const Shapes& shapes, int opset) {
+  if (!IsAmong(node.op, kSoundBodies)) return std::nullopt;
+  const auto expanded = ExpandFunctionOp(node, InferredInputTypes(node, shapes));
+  PassContext context;
+  if (!expanded.ok() || !Normalize(**expanded, context).ok()) return std::nullopt;
+  const Graph& body = (*expanded)->graph();
+  const absl::StatusOr<Shapes> inner = InferShapes(**expanded);
+  if (!inner.ok()) return std::nullopt;
+
+  Draft draft(node, shapes, (*expanded)->opset());
+  ValueMapping mapping;
+  size_t formal = 0;
+  for (Value* input : draft.inputs()) {
+    if (input != nullptr && formal < body.inputs().size()) mapping[body.inputs()[formal++]] = input;
+  }
+  for (const Value* weight : body.initializers()) {
+    mapping[weight] = draft.Constant(*weight->initializer());
+  }
+  const auto mapped = [&](absl::Span<Value* const> values) {
+    std::vector<Value*> result;
+    for (const Value* value : values) result.push_back(mapping[value]);
+    return result;
+  };
+  for (const Node& member : body.nodes()) {
+    if (!member.domain.empty() || !member.subgraphs().empty()) return std::nullopt;
+    if (const auto value = SettleCast(member, *inner, mapping[member.input(0)], draft)) {
+      mapping[member.output()] = *value;
+      continue;
+    }
+    const Node& copy = draft.AddLike(member, mapped(member.inputs()));
+    for (int slot = 0; slot < copy.num_outputs(); ++slot) {
+      mapping[member.output(slot)] = copy.output(slot);
+    }
+  }
+  draft.Return(mapped(body.outputs()));
+
+  if (draft.opset() == opset) return draft;
+  const absl::StatusOr<Shapes> drafted = InferShapes(draft.model());
+  if (!drafted.ok() || !MoveToOpset(draft.model(), *drafted, opset, Missing::kExpand).ok()) {
+    return std::nullopt;
+  }
+  return draft;
+}
+
+}  // namespace onnxopt

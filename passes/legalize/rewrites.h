@@ -1,0 +1,26 @@
+// The ways to say one node with other nodes. None knows of targets, and none checks its draft.
+#ifndef ONNXOPT_PASSES_LEGALIZE_REWRITES_H_
+#define ONNXOPT_PASSES_LEGALIZE_REWRITES_H_
+
+#include <optional>
+#include <vector>
+
+#include "passes/legalize/draft.h"
+
+namespace onnxopt {
+
+// Arithmetic in these types would round at every step, where a kernel rounds once.
+inline bool IsHalf(DType dtype) { return dtype == DType::kFloat16 || dtype == DType::kBFloat16; }
+
+// The node as simpler operators, by this project's own formulas.
+std::optional<Draft> ExpandByFormula(const Node& node, const Shapes& shapes, int opset);
+
+// The node as ONNX's function body, for the operators whose body is numerically sound.
+std::optional<Draft> ExpandByFunction(const Node& node, const Shapes& shapes, int opset);
+
+// The node between casts, once for each wider type that gives the same result, narrowest first.
+std::vector<Draft> Widen(const Node& node, const Shapes& shapes);
+
+}  // namespace onnxopt
+
+#endif  // ONNXOPT_PASSES_LEGALIZE_REWRITES_H_
