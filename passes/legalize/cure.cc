@@ -10,9 +10,9 @@
 namespace onnxopt {
 namespace {
 
-// Enough for float16 Mish: widen it, expand it, expand its Softplus, expand that one's Relu.
+// Enough to widen a float16 Mish, and expand it by way of Softplus, Relu and Max.
 // The limit also ends cycles, such as Equal by GreaterOrEqual by Equal.
-constexpr int kMaxDepth = 4;
+constexpr int kMaxDepth = 5;
 constexpr int64_t kMaxSizes = 64;
 
 std::optional<Cure> Search(const Node& node, const Shapes& shapes, HasKernel has_kernel, int depth);
@@ -34,7 +34,8 @@ bool Complete(const Draft& draft, HasKernel has_kernel, int depth) {
   return true;
 }
 
-std::optional<Cure> Search(const Node& node, const Shapes& shapes, HasKernel has_kernel, int depth) {
+std::optional<Cure> Search(const Node& node, const Shapes& shapes, HasKernel has_kernel,
+                           int depth) {
   if (depth == kMaxDepth || !node.domain.empty() || !node.subgraphs().empty()) return std::nullopt;
   bool has_half = false;
   for (const Value* input : node.inputs()) {
@@ -68,9 +69,9 @@ std::optional<Cure> FindCure(const Node& node, const Shapes& shapes, HasKernel h
 
 std::optional<std::string> DescribeCure(const Node& node, const Shapes& shapes,
                                         const TargetTable& target) {
-  const std::optional<Cure> cure = FindCure(node, shapes, [&](const Node& part, const Shapes& facts) {
-    return MatchKernel(target, part, facts).ok();
-  });
+  const std::optional<Cure> cure = FindCure(
+      node, shapes,
+      [&](const Node& part, const Shapes& facts) { return MatchKernel(target, part, facts).ok(); });
   if (!cure) return std::nullopt;
   std::set<std::string> ops;
   for (const Node& part : cure->draft.model().graph().nodes()) ops.insert(part.op);

@@ -85,7 +85,8 @@ Value* Draft::Constant(DType dtype, absl::Span<const int64_t> dims,
                        absl::Span<const double> elements) {
   // No numeric type is wider than the words that hold it here.
   auto words = std::make_shared<std::vector<uint64_t>>(elements.size());
-  for (int64_t i = 0; i < std::ssize(elements); ++i) StoreDouble(dtype, words->data(), i, elements[i]);
+  for (int64_t i = 0; i < std::ssize(elements); ++i)
+    StoreDouble(dtype, words->data(), i, elements[i]);
   return Constant(Tensor(dtype, dims, words->data(), Space::kHost, words));
 }
 

@@ -131,7 +131,8 @@ class Formulas {
   Value* ConstantOfShape() {
     const Tensor* value = node_.Get<Tensor>("value");
     if (value != nullptr && value->size() != 1) return nullptr;
-    Value* scalar = value ? draft_.Constant(value->Reshaped({})) : draft_.Scalar(DType::kFloat32, 0);
+    Value* scalar =
+        value ? draft_.Constant(value->Reshaped({})) : draft_.Scalar(DType::kFloat32, 0);
     return Op("Expand", scalar, x_);
   }
 

@@ -45,15 +45,17 @@ constexpr MovedAttribute kMovedAttributes[] = {
     {"Split", 13, "split", 1},
     {"ReduceSum Squeeze Unsqueeze", 13, "axes", 1},
     {"ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd "
-     "ReduceSumSquare", 18, "axes", 1},
+     "ReduceSumSquare",
+     18, "axes", 1},
 };
 
 // Whether an attribute asks for nothing that the operator did not do before it had it.
 bool IsNeutral(const Node& node, const Attribute& attribute, DType result) {
   const std::string& name = attribute.name;
   if (IsAmong(name, "saturate round_mode")) return !IsFloat(result) || BitWidth(result) > 8;
-  if (IsAmong(name, "allowzero antialias block_size layout noop_with_empty_axes output_dtype "
-                    "precision start training_mode")) {
+  if (IsAmong(name,
+              "allowzero antialias block_size layout noop_with_empty_axes output_dtype "
+              "precision start training_mode")) {
     return node.GetInt(name, -1) == 0;
   }
   if (name == "dilations") {

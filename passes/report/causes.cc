@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <map>
 
-#include "absl/strings/str_cat.h"
 #include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "passes/legalize/cure.h"
 #include "ir/text.h"
 #include "ir/traits.h"
+#include "passes/legalize/cure.h"
 #include "passes/placement/kernel_match.h"
 #include "passes/placement/reasons.h"
 

@@ -5,8 +5,8 @@
 
 #include "ir/files.h"
 #include "ir/status.h"
-#include "passes/legalize/emit.h"
 #include "onnxopt/report.h"
+#include "passes/legalize/emit.h"
 #include "passes/report/limits.h"
 
 namespace onnxopt {
@@ -77,7 +77,8 @@ absl::Status WriteResults(const Command& command, Model& model, PassContext& con
   // A plan that breaks a limit is not saved, but its reports are: they say why.
   const absl::Status verdict =
       CheckLimits(model, context, {command.max_copies, command.no_cpu_fallback});
-  if (verdict.ok() && !command.output.empty()) RETURN_IF_ERROR(WriteModel(command, model, watcher, out));
+  if (verdict.ok() && !command.output.empty())
+    RETURN_IF_ERROR(WriteModel(command, model, watcher, out));
   for (const auto& report : reports) RETURN_IF_ERROR(report->Commit());
   return Within(command.input, verdict);
 }

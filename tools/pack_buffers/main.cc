@@ -57,8 +57,7 @@ absl::Status Run(PackCommand command, const Flags& flags) {
   const absl::StatusOr<BufferTable> table = BufferTable::Parse(std::move(bytes));
   if (!table.ok()) return Within(command.input, table.status());
   for (const std::string& warning : table->warnings) {
-    flags.Tell(std::cerr, "warning",
-               absl::StrCat(command.input, ": ", warning));
+    flags.Tell(std::cerr, "warning", absl::StrCat(command.input, ": ", warning));
   }
   // Opened first, so that a wrong path fails before a long search.
   std::unique_ptr<AtomicFile> output;
