@@ -1,0 +1,86 @@
+"""onnx-run as its users call it."""
+
+import json
+import tempfile
+import unittest
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+from support import ROOT, run
+
+MODEL = """<ir_version: 10, opset_import: ["" : 18]>
+g (float[n, 2] x) => (float[n, 2] y) { [first] a = Relu(x)  [wave] b = Sin(a)  [last] y = Neg(b) }
+"""
+MIXED = ["--device=sim", "--placement=gpu-first", "--pin", "op:Sin=cpu"]
+
+
+class OnnxRunTest(unittest.TestCase):
+    def setUp(self):
+        self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
+        self.model = self.folder / "m.onnxtxt"
+        self.model.write_text(MODEL)
+        self.x = np.array([[1, -2], [3, 4]], np.float32)
+        self.y = -np.sin(np.maximum(self.x, 0))
+
+    def save(self, name, array):
+        onnx.save_tensor(numpy_helper.from_array(array), self.folder / name)
+
+    def test_npy_in_gives_npy_out(self):
+        np.save(self.folder / "x.npy", np.asfortranarray(self.x))
+        out = self.folder / "new" / "out"
+        run("onnx-run", self.model, "--input", f"x={self.folder}/x.npy", f"--output-dir={out}")
+        np.testing.assert_allclose(np.load(out / "output_0.npy"), self.y, rtol=1e-6)
+
+    def test_check_passes_and_fails(self):
+        self.save("input_0.pb", self.x)
+        self.save("output_0.pb", self.y)
+        command = ["onnx-run", self.model, *MIXED, f"--data={self.folder}", "--check"]
+        self.assertIn("all outputs match", run(*command).stdout)
+        self.save("output_0.pb", self.y + 0.01)
+        self.assertIn("output 'y' differs", run(*command, status=1).stderr)
+        run(*command, "--atol=0.1")
+
+    def test_a_wrong_input_is_named(self):
+        self.save("input_0.pb", self.x.astype(np.float64))
+        error = run("onnx-run", self.model, f"--data={self.folder}", status=1).stderr
+        self.assertIn("input 'x' is double[2,2], but the model expects float[n,2]", error)
+
+    def test_seeded_inputs_follow_the_seed_and_the_sizes(self):
+        def outputs(seed):
+            run("onnx-run", self.model, "--dim", "n=9", f"--seed={seed}", f"--output-dir={self.folder}")
+            return numpy_helper.to_array(onnx.load_tensor(self.folder / "output_0.pb")).tolist()
+
+        self.assertEqual(len(outputs(1)), 9)
+        self.assertEqual(outputs(1), outputs(1))
+        self.assertNotEqual(outputs(1), outputs(2))
+
+    def test_the_trace_has_every_node_on_its_stream(self):
+        run("onnx-run", self.model, *MIXED, f"--trace={self.folder}/t.json")
+        events = json.loads((self.folder / "t.json").read_text())["traceEvents"]
+        threads = {e["tid"]: e["args"]["name"] for e in events if e["ph"] == "M"}
+        places = {e["args"]["node"]: threads[e["tid"]] for e in events if e["ph"] == "X"}
+        self.assertEqual([places[n] for n in ("first", "wave")], ["stream 0", "host"])
+
+    def test_compare_names_the_first_node_that_disagrees(self):
+        self.assertIn("agree on", run("onnx-run", self.model, *MIXED, "--compare=cpu").stdout)
+        self.model.write_text(MODEL.replace("Sin(a)", "RandomUniformLike(a)"))
+        error = run("onnx-run", self.model, *MIXED, "--compare=cpu", status=1).stderr
+        self.assertIn("first disagree at node 'wave'", error)
+
+    def test_auto_says_which_device_and_gpu_says_why_not(self):
+        note = run("onnx-run", self.model).stderr
+        if "running on the GPU" in note:
+            self.skipTest("this machine has a GPU")
+        self.assertIn("running on the CPU", note)
+        error = run("onnx-run", self.model, "--device=gpu", status=1).stderr
+        self.assertRegex(error, r"no GPU can be used.*\n.*NVIDIA: .+\n.*AMD: .+")
+
+    def test_the_demo_model_is_right_with_its_cpu_node(self):
+        demo = ROOT / "examples" / "demo.onnxtxt"
+        self.assertIn("agree on", run("onnx-run", demo, *MIXED, "--compare=cpu").stdout)
+
+
+if __name__ == "__main__":
+    unittest.main()
