@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cerrno>
+#include <filesystem>
 #include <functional>
 #include <system_error>
 
@@ -41,6 +42,15 @@ absl::StatusOr<std::string> ReadToEnd(int descriptor, const std::string& path) {
     if (count > 0) contents.append(chunk, count);
   }
   return Invalid(Printable(path), ": is larger than ", FormatBytes(kLimit));
+}
+
+absl::Status WriteAll(int descriptor, std::string_view bytes, const std::string& path) {
+  while (!bytes.empty()) {
+    const ssize_t count = write(descriptor, bytes.data(), bytes.size());
+    if (count < 0 && errno != EINTR) return SystemError(path, "write");
+    if (count > 0) bytes.remove_prefix(count);
+  }
+  return absl::OkStatus();
 }
 
 std::string FolderOf(const std::string& path) {
@@ -80,10 +90,25 @@ absl::StatusOr<std::shared_ptr<const MappedFile>> MappedFile::Open(const std::st
     ASSIGN_OR_RETURN(std::string contents, ReadToEnd(descriptor, path));
     return FromBytes(std::move(contents));
   }
-  void* address = mmap(nullptr, status.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);
-  if (address == MAP_FAILED) return SystemError(path, "map");
+  std::shared_ptr<const MappedFile> file = Map(descriptor, status.st_size);
+  if (file == nullptr) return SystemError(path, "map");
+  return file;
+}
+
+std::shared_ptr<const MappedFile> MappedFile::Temporary(std::string_view bytes) {
+  std::error_code error;
+  const std::string folder = std::filesystem::temp_directory_path(error).string();
+  const int descriptor = open(folder.c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
+  if (descriptor < 0) return nullptr;
+  const absl::Cleanup closer = [descriptor] { close(descriptor); };
+  return WriteAll(descriptor, bytes, folder).ok() ? Map(descriptor, bytes.size()) : nullptr;
+}
+
+std::shared_ptr<const MappedFile> MappedFile::Map(int descriptor, size_t size) {
+  void* address = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
+  if (address == MAP_FAILED) return nullptr;
   auto file = std::make_shared<MappedFile>();
-  file->bytes_ = std::string_view(static_cast<const char*>(address), status.st_size);
+  file->bytes_ = std::string_view(static_cast<const char*>(address), size);
   file->mapped_ = true;
   return file;
 }
@@ -147,25 +172,16 @@ AtomicFile::~AtomicFile() {
 absl::Status AtomicFile::Write(std::string_view bytes) {
   size_ += static_cast<int64_t>(bytes.size());
   if (buffer_.size() + bytes.size() > kBufferBytes) {
-    RETURN_IF_ERROR(WriteThrough(buffer_));
+    RETURN_IF_ERROR(WriteAll(descriptor_, buffer_, path_));
     buffer_.clear();
-    if (bytes.size() > kBufferBytes) return WriteThrough(bytes);
+    if (bytes.size() > kBufferBytes) return WriteAll(descriptor_, bytes, path_);
   }
   buffer_.append(bytes);
   return absl::OkStatus();
 }
 
-absl::Status AtomicFile::WriteThrough(std::string_view bytes) {
-  while (!bytes.empty()) {
-    const ssize_t count = write(descriptor_, bytes.data(), bytes.size());
-    if (count < 0 && errno != EINTR) return SystemError(path_, "write");
-    if (count > 0) bytes.remove_prefix(count);
-  }
-  return absl::OkStatus();
-}
-
 absl::Status AtomicFile::Flush() {
-  RETURN_IF_ERROR(WriteThrough(buffer_));
+  RETURN_IF_ERROR(WriteAll(descriptor_, buffer_, path_));
   buffer_.clear();
   // A network file system reports a full disk only when a descriptor is closed.
   const int copy = dup(descriptor_);

@@ -23,6 +23,8 @@ class MappedFile {
  public:
   static absl::StatusOr<std::shared_ptr<const MappedFile>> Open(const std::string& path);
   static std::shared_ptr<const MappedFile> FromBytes(std::string bytes);
+  // A copy of `bytes` in an unnamed file of the temporary folder; null if that fails.
+  static std::shared_ptr<const MappedFile> Temporary(std::string_view bytes);
 
   MappedFile() = default;
   MappedFile(const MappedFile&) = delete;
@@ -36,6 +38,8 @@ class MappedFile {
   void Release(std::string_view part) const;
 
  private:
+  static std::shared_ptr<const MappedFile> Map(int descriptor, size_t size);
+
   std::string_view bytes_;
   bool mapped_ = false;
   std::string copy_;
@@ -61,8 +65,6 @@ class AtomicFile {
   absl::Status Commit();
 
  private:
-  absl::Status WriteThrough(std::string_view bytes);
-
   std::string path_;
   std::string temporary_;  // Empty while the file has no name.
   int descriptor_ = -1;

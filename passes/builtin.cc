@@ -18,6 +18,18 @@ std::vector<BuiltinPass> BuiltinPasses() {
   PASS(MakeNormalize, kAlways);
 
   // Simplifying.
+  PASS(MakeFreezeDims, kFreezing);
+  PASS(MakeSimplify, kOptimizing);
+  PASS(MakeInlineFunctions, kNever);
+  PASS(MakeFoldBranches, kNever);
+  PASS(MakeRemoveNoOps, kNever);
+  PASS(MakeFoldConstants, kNever);
+  PASS(MakeFoldShapes, kNever);
+  PASS(MakeMergeChains, kNever);
+  PASS(MakeFoldIntoConv, kNever);
+  PASS(MakeNameIdioms, kNever);
+  PASS(MakeMergeDuplicates, kNever);
+  PASS(MakeRemoveDead, kNever);
 
   // Legalising.
   PASS(MakeLegalize, kOptimizing);

@@ -1,0 +1,52 @@
+#include "passes/simplify/rewrites.h"
+
+namespace onnxopt {
+namespace {
+
+bool IsUnread(const Value* value) { return value == nullptr || value->uses().empty(); }
+
+// An If's results and a Loop's scanned outputs stand alone, so each can go by itself.
+int RemoveUnreadResults(Node& node) {
+  const bool is_loop = node.Is("Loop");
+  if (!is_loop && !node.Is("If")) return 0;
+  const int shift = is_loop ? 1 : 0;  // A body returns its condition first.
+  for (const Graph* graph : node.subgraphs()) {
+    if (std::ssize(graph->outputs()) != node.num_outputs() + shift) return 0;
+  }
+  const int first = is_loop ? std::max(node.num_inputs() - 2, 0) : 0;
+  int removed = 0;
+  for (int slot = node.num_outputs() - 1; slot >= first; --slot) {
+    if (!IsUnread(node.output(slot))) continue;
+    for (const Graph* graph : node.subgraphs()) graph->return_node().RemoveInput(slot + shift);
+    node.RemoveOutput(slot);
+    ++removed;
+  }
+  return removed;
+}
+
+// Backwards, so that one sweep takes a whole dead chain.
+int RemoveDeadIn(Graph& graph) {
+  int removed = 0;
+  for (Node* next = graph.return_node().previous(); !next->is_return();) {
+    Node& node = *std::exchange(next, next->previous());
+    // A node with no outputs at all is there for its effect.
+    if (node.num_outputs() > 0 && std::ranges::all_of(node.outputs(), IsUnread)) {
+      graph.EraseNode(node);
+      ++removed;
+      continue;
+    }
+    removed += RemoveUnreadResults(node);
+    for (Graph* subgraph : node.subgraphs()) removed += RemoveDeadIn(*subgraph);
+  }
+  graph.EraseUnusedInitializers();
+  return removed;
+}
+
+}  // namespace
+
+void RemoveDead(Rewriter& rewriter) {
+  const int removed = RemoveDeadIn(rewriter.model().graph());
+  if (removed > 0) rewriter.context().Count("dead nodes", removed);
+}
+
+}  // namespace onnxopt
