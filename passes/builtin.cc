@@ -24,6 +24,7 @@ std::vector<BuiltinPass> BuiltinPasses() {
   PASS(MakeFoldBranches, kNever);
   PASS(MakeRemoveNoOps, kNever);
   PASS(MakeFoldConstants, kNever);
+  PASS(MakeSettleZeros, kNever);
   PASS(MakeFoldShapes, kNever);
   PASS(MakeMergeChains, kNever);
   PASS(MakeFoldIntoConv, kNever);

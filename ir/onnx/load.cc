@@ -1,8 +1,11 @@
 // Tells what a file is, and reads it if it is a model.
+#include <filesystem>
+
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/strip.h"
 #include "ir/onnx/codec.h"
+#include "ir/onnx/fields.h"
 #include "ir/onnx/text_formats.h"
 #include "ir/status.h"
 #include "ir/text.h"
@@ -105,10 +108,18 @@ absl::StatusOr<std::unique_ptr<Model>> LoadModel(const std::string& path,
   absl::StatusOr<std::unique_ptr<Model>> model = Read(source);
   if (!model.ok()) return Within(Printable(path), model.status());
 
+  std::error_code error;
+  WireWriter paths;
+  paths.Bytes(kept_field::kModelFile, std::filesystem::absolute(path, error).string());
   std::vector<std::string_view> absent;
   for (const auto& [location, external] : source->externals) {
-    if (external.file == nullptr) absent.push_back(external.path);
+    if (external.file == nullptr) {
+      absent.push_back(external.path);
+    } else {
+      paths.Bytes(kept_field::kWeightFile, std::filesystem::absolute(external.path, error).string());
+    }
   }
+  (*model)->annotations.other_fields += std::move(paths).Finish();
   if (notes != nullptr && !absent.empty()) {
     notes->push_back(absl::StrCat(
         "the weight file ", Printable(absent[0]), " is absent",

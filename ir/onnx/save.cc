@@ -5,6 +5,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "ir/onnx/codec.h"
+#include "ir/onnx/fields.h"
 #include "ir/onnx/text_formats.h"
 #include "ir/plan_metadata.h"
 #include "ir/status.h"
@@ -46,6 +47,13 @@ class WeightFile {
 
   WeightFile(const Model& model, const std::string& path)
       : path_(path), is_plain_(!HasPlan(model)) {
+    WireReader reader(model.annotations.other_fields);
+    for (WireField field; reader.Next(field);) {
+      std::error_code error;
+      if (field.tag == BytesTag(kept_field::kModelFile)) model_file_ = Entry(field.bytes);
+      if (field.tag != BytesTag(kept_field::kWeightFile)) continue;
+      weight_files_.insert({Entry(field.bytes), fs::canonical(field.bytes, error)});
+    }
     const auto survey_graph = [&](Graph& graph) {
       for (const Value* weight : graph.initializers()) {
         if (weight->initializer() != nullptr) Survey(*weight->initializer());
@@ -90,25 +98,18 @@ class WeightFile {
     return file;
   }
 
-  bool IsSourceWeightFile(const fs::path& path) const { return taken_.contains(Entry(path)); }
+  bool IsSourceWeightFile(const fs::path& path) const { return weight_files_.contains(Entry(path)); }
 
  private:
   void Survey(const Tensor& tensor) {
     if (tensor.origin() == nullptr) return;
     const TensorSource& source = *tensor.origin()->source;
     if (!surveyed_.insert(&source).second) return;
-    const bool in_place = !source.path.empty() && Entry(source.path) == Entry(path_);
-    if (!source.path.empty()) models_.insert(Entry(source.path));
     for (const auto& [location, external] : source.externals) {
       if (external.file == nullptr) {
         absent_.insert(location);
-        continue;
-      }
-      std::error_code error;
-      had_external_ = true;
-      taken_.insert(Entry(external.path));
-      taken_.insert(fs::canonical(external.path, error));
-      if (in_place && Entry(external.path) == Entry(path_.parent_path() / location)) {
+      } else if (model_file_ == Entry(path_) &&
+                 Entry(external.path) == Entry(path_.parent_path() / location)) {
         staying_.insert(&external);
       }
     }
@@ -116,7 +117,7 @@ class WeightFile {
 
   bool IsTaken(const std::string& location) const {
     const fs::path entry = Entry(path_.parent_path() / location);
-    return absent_.contains(location) || taken_.contains(entry) || models_.contains(entry);
+    return absent_.contains(location) || weight_files_.contains(entry) || entry == model_file_;
   }
 
   TensorPlace Place(const Tensor& tensor, Policy policy) {
@@ -128,7 +129,7 @@ class WeightFile {
     const bool is_small = std::ssize(bytes) < kSmallTensorBytes;
     if (bytes.empty() || (is_small && !(was_external && is_plain_))) return {};
     if (was_external && staying_.contains(origin->external)) return {TensorPlace::Kind::kAsRead};
-    if (policy == Policy::kAsBefore && !was_external && (origin != nullptr || !had_external_)) {
+    if (policy == Policy::kAsBefore && !was_external && (origin != nullptr || weight_files_.empty())) {
       return {};
     }
     // Tied weights are written once. Large ones start on a page, for readers that map them.
@@ -147,10 +148,9 @@ class WeightFile {
   std::string location_;
 
   absl::flat_hash_set<const TensorSource*> surveyed_;
-  bool had_external_ = false;
+  fs::path model_file_;  // Both as they were read.
+  std::set<fs::path> weight_files_;
   std::set<std::string> absent_;  // Locations.
-  std::set<fs::path> taken_;      // The weight files that were read.
-  std::set<fs::path> models_;
   absl::flat_hash_set<const TensorSource::External*> staying_;
 
   std::vector<std::pair<int64_t, Tensor>> tensors_;  // By offset.

@@ -44,8 +44,8 @@ bool WireReader::Next(WireField& field) {
     damage_ = damage;
     return false;
   };
-  constexpr char kCutOff[] = "it is cut off: a field runs past the end; copy or download it again";
-  constexpr char kDamaged[] = "it is damaged or is not ONNX: its bytes are not protobuf's";
+  static constexpr char kCutOff[] = "it is cut off: a field runs past the end; copy or download it again";
+  static constexpr char kDamaged[] = "it is damaged or is not ONNX: its bytes are not protobuf's";
   const char* start = rest_.data();
   uint64_t tag = 0;
   if (!ReadVarint(rest_, tag)) return fail(rest_.size() < 10 ? kCutOff : kDamaged);

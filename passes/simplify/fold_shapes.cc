@@ -151,7 +151,16 @@ class ShapeFolder {
       if (!list.is_scalar || !node.Is("Squeeze")) ReadSizes(node, whole, list.is_scalar);
       return;
     }
-    if (sizes.size() > 1) Concatenate(node, sizes);
+    if (sizes.size() > 1 && !(node.Is("Shape") && IsHolder(node.input(0)))) Concatenate(node, sizes);
+  }
+
+  // Whether one of the tensor's sizes can only be read from it.
+  bool IsHolder(const Value* tensor) {
+    const Shape* shape = rewriter_.shape(tensor);
+    return shape != nullptr && std::ranges::any_of(*shape, [&](const Dim& size) {
+             const auto holders = holders_.find(size);
+             return holders != holders_.end() && std::ranges::count(holders->second, tensor) > 0;
+           });
   }
 
   void ReadSizes(Node& node, const Run& run, bool is_scalar) {

@@ -17,6 +17,7 @@ void RemoveDead(Rewriter& rewriter);
 void FoldBranches(Rewriter& rewriter);
 void RemoveNoOps(Rewriter& rewriter);
 void FoldConstants(Rewriter& rewriter);
+void SettleZeros(Rewriter& rewriter);
 void FoldShapes(Rewriter& rewriter);
 void MergeChains(Rewriter& rewriter);
 void FoldIntoConv(Rewriter& rewriter);

@@ -9,8 +9,7 @@ namespace {
 using Rewrite = void (*)(Rewriter&);
 
 // Rewrites that look at who reads a value come after RemoveDead.
-constexpr Rewrite kRound[] = {FoldBranches, RemoveNoOps,  FoldConstants, FoldShapes,      RemoveDead,
-                              MergeChains,  FoldIntoConv, NameIdioms,    MergeDuplicates, RemoveDead};
+constexpr Rewrite kRound[] = {FoldBranches, RemoveNoOps, FoldConstants, SettleZeros, FoldShapes, RemoveDead, MergeChains, FoldIntoConv, NameIdioms, MergeDuplicates, RemoveDead};
 
 struct RewritePass : Pass {
   RewritePass(std::string_view name, std::string_view summary, absl::Span<const Rewrite> round,
@@ -77,6 +76,10 @@ std::unique_ptr<Pass> MakeRemoveNoOps() {
 std::unique_ptr<Pass> MakeFoldConstants() {
   return Alone("fold-constants", "Computes the nodes whose results are the same in every run.",
                FoldConstants);
+}
+
+std::unique_ptr<Pass> MakeSettleZeros() {
+  return Alone("settle-zeros", "Sets allowzero on a Reshape that meets a zero in no run.", SettleZeros);
 }
 
 std::unique_ptr<Pass> MakeFoldShapes() {
