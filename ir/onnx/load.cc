@@ -116,7 +116,8 @@ absl::StatusOr<std::unique_ptr<Model>> LoadModel(const std::string& path,
     if (external.file == nullptr) {
       absent.push_back(external.path);
     } else {
-      paths.Bytes(kept_field::kWeightFile, std::filesystem::absolute(external.path, error).string());
+      paths.Bytes(kept_field::kWeightFile,
+                  std::filesystem::absolute(external.path, error).string());
     }
   }
   (*model)->annotations.other_fields += std::move(paths).Finish();

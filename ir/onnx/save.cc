@@ -98,7 +98,9 @@ class WeightFile {
     return file;
   }
 
-  bool IsSourceWeightFile(const fs::path& path) const { return weight_files_.contains(Entry(path)); }
+  bool IsSourceWeightFile(const fs::path& path) const {
+    return weight_files_.contains(Entry(path));
+  }
 
  private:
   void Survey(const Tensor& tensor) {
@@ -129,7 +131,8 @@ class WeightFile {
     const bool is_small = std::ssize(bytes) < kSmallTensorBytes;
     if (bytes.empty() || (is_small && !(was_external && is_plain_))) return {};
     if (was_external && staying_.contains(origin->external)) return {TensorPlace::Kind::kAsRead};
-    if (policy == Policy::kAsBefore && !was_external && (origin != nullptr || weight_files_.empty())) {
+    if (policy == Policy::kAsBefore && !was_external &&
+        (origin != nullptr || weight_files_.empty())) {
       return {};
     }
     // Tied weights are written once. Large ones start on a page, for readers that map them.

@@ -44,7 +44,8 @@ bool WireReader::Next(WireField& field) {
     damage_ = damage;
     return false;
   };
-  static constexpr char kCutOff[] = "it is cut off: a field runs past the end; copy or download it again";
+  static constexpr char kCutOff[] =
+      "it is cut off: a field runs past the end; copy or download it again";
   static constexpr char kDamaged[] = "it is damaged or is not ONNX: its bytes are not protobuf's";
   const char* start = rest_.data();
   uint64_t tag = 0;

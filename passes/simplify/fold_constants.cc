@@ -170,7 +170,8 @@ bool FoldConstant(Rewriter& rewriter, Node& node) {
   const Value* output = node.output();
   const bool is_inferred =
       output != nullptr && (rewriter.fact(*output).constant || rewriter.fact(*output).elements);
-  if ((!is_inferred && !std::ranges::all_of(node.inputs(), is_fixed)) || IsRandom(node)) return false;
+  if ((!is_inferred && !std::ranges::all_of(node.inputs(), is_fixed)) || IsRandom(node))
+    return false;
   Folder folder(rewriter, node);
   return folder.FromFacts() || folder.ByEvaluating();
 }

@@ -60,7 +60,7 @@ std::optional<Affine> ReadArithmetic(const Node& node, const Value* operand, int
 // `tensor` with each run of `inner` elements times that run's factor. Empty if a result
 // is not finite, as may happen in 16 bits.
 std::optional<Tensor> ScaleRuns(const Tensor& tensor, int64_t inner,
-                              absl::FunctionRef<double(int64_t run)> factor) {
+                                absl::FunctionRef<double(int64_t run)> factor) {
   absl::StatusOr<Tensor> result = tensor.Clone();  // Which also aligns it.
   ReleasePages(tensor);
   if (!result.ok()) return std::nullopt;
@@ -117,8 +117,8 @@ bool Fold(Rewriter& rewriter, Node& node, int slot) {
     if (is_shared && !rewriter.TakeGrowth(filter->byte_size())) return false;
     const std::optional<Tensor> scaled =
         ScaleRuns(*filter, filter->size() / rows / (transposed ? columns : 1), [&](int64_t run) {
-          return affine->scale[transposed ? run / columns / (rows / groups) * columns + run % columns
-                                          : run];
+          return affine
+              ->scale[transposed ? run / columns / (rows / groups) * columns + run % columns : run];
         });
     if (!scaled) return false;
     conv->SetInput(
@@ -134,7 +134,8 @@ void FoldIntoConv(Rewriter& rewriter) {
   rewriter.Apply("folded into convolutions", [&](Node& node) {
     if (node.num_outputs() != 1 || node.output() == nullptr) return false;
     if (node.Is("BatchNormalization")) return Fold(rewriter, node, 0);
-    return (node.Is("Add") || node.Is("Mul")) && (Fold(rewriter, node, 0) || Fold(rewriter, node, 1));
+    return (node.Is("Add") || node.Is("Mul")) &&
+           (Fold(rewriter, node, 0) || Fold(rewriter, node, 1));
   });
 }
 

@@ -20,7 +20,8 @@ constexpr size_t kMaxHoldersOfASize = 8;
 // can.
 std::optional<Dims> ConstantTarget(const Shape& input, const Shape& wanted, const Shape& output,
                                    bool& allow_zero) {
-  if (std::optional<Dims> sizes = ToDims(output); sizes && (allow_zero || !std::ranges::count(*sizes, 0))) {
+  if (std::optional<Dims> sizes = ToDims(output);
+      sizes && (allow_zero || !std::ranges::count(*sizes, 0))) {
     return sizes;
   }
   Dims target;
@@ -39,7 +40,8 @@ std::optional<Dims> ConstantTarget(const Shape& input, const Shape& wanted, cons
     }
   }
   const auto wildcards = std::ranges::count(target, -1);
-  if (wildcards > 1 || (wildcards == 1 && !others_are_positive && !had_wildcard)) return std::nullopt;
+  if (wildcards > 1 || (wildcards == 1 && !others_are_positive && !had_wildcard))
+    return std::nullopt;
   allow_zero = false;
   return target;
 }
@@ -151,7 +153,8 @@ class ShapeFolder {
       if (!list.is_scalar || !node.Is("Squeeze")) ReadSizes(node, whole, list.is_scalar);
       return;
     }
-    if (sizes.size() > 1 && !(node.Is("Shape") && IsHolder(node.input(0)))) Concatenate(node, sizes);
+    if (sizes.size() > 1 && !(node.Is("Shape") && IsHolder(node.input(0))))
+      Concatenate(node, sizes);
   }
 
   // Whether one of the tensor's sizes can only be read from it.
@@ -174,7 +177,8 @@ class ShapeFolder {
       return;
     }
     Value*& all = lists_[List{shape}];
-    if (all == nullptr || !InScope(*all, node)) all = &rewriter_.AddNode(node, "Shape", {run.tensor});
+    if (all == nullptr || !InScope(*all, node))
+      all = &rewriter_.AddNode(node, "Shape", {run.tensor});
     if (node.Is("Gather") && node.input(0) == all) return;
     std::vector<int64_t> axes(run.end - run.start);
     std::iota(axes.begin(), axes.end(), run.start);

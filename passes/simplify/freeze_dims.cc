@@ -47,7 +47,8 @@ absl::Status FoldSizeArithmetic(Rewriter& rewriter) {
 
 struct FreezeDims : Pass {
   Info info() const override {
-    return {"freeze-dims", "Makes the sizes of --dim and --shape permanent, and folds their arithmetic.",
+    return {"freeze-dims",
+            "Makes the sizes of --dim and --shape permanent, and folds their arithmetic.",
             Stage::kPlain, Stage::kPlain};
   }
 
@@ -62,7 +63,8 @@ struct FreezeDims : Pass {
     RETURN_IF_ERROR(FoldSizeArithmetic(rewriter));
     for (Value* output : model.graph().outputs()) {
       const Shape* shape = rewriter.shape(output);
-      if (shape == nullptr || output->is_input() || output->type.kind != TypeKind::kTensor) continue;
+      if (shape == nullptr || output->is_input() || output->type.kind != TypeKind::kTensor)
+        continue;
       Dims sizes;
       for (const Dim& size : *shape) sizes.push_back(size.constant().value_or(-1));
       Declare(*output, sizes);

@@ -49,7 +49,8 @@ bool MergeBatchedTranspose(Rewriter& rewriter, Node& node) {
   std::vector<int64_t> order;
   for (size_t axis = 0; axis < source->size(); ++axis) {
     const Dim& size = (*source)[axis];
-    if (axis > shift && size != (*middle)[axis - shift] && size != wanted[axis - shift]) return false;
+    if (axis > shift && size != (*middle)[axis - shift] && size != wanted[axis - shift])
+      return false;
     order.push_back(static_cast<int64_t>(axis > shift ? shift + (*inner)[axis - shift] : axis));
     if ((*result)[axis] != (*source)[order.back()]) return false;
   }
@@ -85,7 +86,8 @@ bool MergeUnsqueezes(Rewriter& rewriter, Node& node, const Node& first) {
   if (!added_last.ok() || !added_first.ok()) return false;
   Dims axes;
   for (int axis = 0, middle = 0; axis < rank; ++axis) {
-    if (std::ranges::count(*added_last, axis) > 0 || std::ranges::count(*added_first, middle++) > 0) {
+    if (std::ranges::count(*added_last, axis) > 0 ||
+        std::ranges::count(*added_first, middle++) > 0) {
       axes.push_back(axis);
     }
   }
@@ -131,7 +133,8 @@ bool MergeCasts(Rewriter& rewriter, Node& node) {
 bool MergeSlices(Rewriter& rewriter, Node& node) {
   const Node* first = WriterOf(node.input(0), "Slice");
   const Shape* shape = rewriter.shape(node.input(0));
-  if (first == nullptr || node.input(0)->uses().size() != 1 || shape == nullptr || node.opset() < 10) {
+  if (first == nullptr || node.input(0)->uses().size() != 1 || shape == nullptr ||
+      node.opset() < 10) {
     return false;
   }
   Dims merged[4];  // Starts, ends, axes and steps.
@@ -151,7 +154,8 @@ bool MergeSlices(Rewriter& rewriter, Node& node) {
   node.SetInput(0, first->input(0));
   constexpr const char* kNames[] = {"_starts", "_ends", "_axes", "_steps"};
   for (int i = 0; i < 4; ++i) {
-    node.SetInput(i + 1, &rewriter.AddInts(node.graph(), absl::StrCat(node.name, kNames[i]), merged[i]));
+    node.SetInput(i + 1,
+                  &rewriter.AddInts(node.graph(), absl::StrCat(node.name, kNames[i]), merged[i]));
   }
   return true;
 }
@@ -160,7 +164,8 @@ bool MergeSlices(Rewriter& rewriter, Node& node) {
 
 void MergeChains(Rewriter& rewriter) {
   rewriter.Apply("merged chains", [&](Node& node) {
-    if (node.input(0) == nullptr || node.output() == nullptr || node.num_outputs() != 1) return false;
+    if (node.input(0) == nullptr || node.output() == nullptr || node.num_outputs() != 1)
+      return false;
     if (node.Is("Reshape") && MergeBatchedTranspose(rewriter, node)) {
       MergeTransposes(rewriter, node);
       return true;
@@ -170,7 +175,8 @@ void MergeChains(Rewriter& rewriter) {
     if (node.Is("Cast")) return MergeCasts(rewriter, node);
     if (node.Is("Slice")) return MergeSlices(rewriter, node);
     const Node* first = node.Is("Not") ? WriterOf(node.input(0), "Not") : nullptr;
-    return first != nullptr && first->input(0) != nullptr && rewriter.Replace(node, {first->input(0)});
+    return first != nullptr && first->input(0) != nullptr &&
+           rewriter.Replace(node, {first->input(0)});
   });
 }
 

@@ -17,7 +17,8 @@ void AppendNumber(std::string& key, int64_t number) {
 
 // False for a tensor that is not compared.
 bool AppendTensor(std::string& key, const Tensor& tensor) {
-  if (BitWidth(tensor.dtype()) == 0 || !tensor.has_data() || tensor.byte_size() > kMaxComparedBytes) {
+  if (BitWidth(tensor.dtype()) == 0 || !tensor.has_data() ||
+      tensor.byte_size() > kMaxComparedBytes) {
     return false;
   }
   AppendNumber(key, static_cast<int64_t>(tensor.dtype()));

@@ -184,7 +184,8 @@ bool Rewriter::ReplaceWithConstants(Node& node, std::vector<Tensor> tensors) {
   for (int slot = 0; slot < node.num_outputs(); ++slot) {
     const Value* output = node.output(slot);
     if (output == nullptr) continue;
-    std::string name = output->is_output() ? namer().ValueName(output->name + "_value") : output->name;
+    std::string name =
+        output->is_output() ? namer().ValueName(output->name + "_value") : output->name;
     values[slot] = &node.graph().AddInitializer(std::move(name), std::move(tensors[slot]));
   }
   return Replace(node, values);

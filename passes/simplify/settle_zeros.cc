@@ -1,7 +1,7 @@
-// A zero in Reshape's operand copies the input's size. So after PyTorch's [b*s, c] -> [b, s, c], the
-// second size is "s, or c if s is 0", and nothing that follows from it equals s any more. Yet when
-// that size is later broadcast against s, as in a residual sum, a run in which s is 0 fails. Then
-// no run meets such a zero, and `allowzero` says the same in a way that inference can use.
+// A zero in Reshape's operand copies the input's size. So after PyTorch's [b*s, c] -> [b, s, c],
+// the second size is "s, or c if s is 0", and nothing that follows from it equals s any more. Yet
+// when that size is later broadcast against s, as in a residual sum, a run in which s is 0 fails.
+// Then no run meets such a zero, and `allowzero` says the same in a way that inference can use.
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "passes/simplify/rewrites.h"
@@ -36,7 +36,8 @@ class ZeroSettler {
     const Shape* input = rewriter_.shape(node.input(0));
     const Shape* output = rewriter_.shape(node.output());
     const std::optional<Shape> wanted = rewriter_.elements(node.input(1));
-    if (input == nullptr || output == nullptr || !wanted || wanted->size() != output->size()) return;
+    if (input == nullptr || output == nullptr || !wanted || wanted->size() != output->size())
+      return;
     Shape doubtful;
     for (size_t axis = 0; axis < wanted->size(); ++axis) {
       const Dim& size = (*wanted)[axis];

@@ -9,7 +9,9 @@ namespace {
 using Rewrite = void (*)(Rewriter&);
 
 // Rewrites that look at who reads a value come after RemoveDead.
-constexpr Rewrite kRound[] = {FoldBranches, RemoveNoOps, FoldConstants, SettleZeros, FoldShapes, RemoveDead, MergeChains, FoldIntoConv, NameIdioms, MergeDuplicates, RemoveDead};
+constexpr Rewrite kRound[] = {FoldBranches, RemoveNoOps,     FoldConstants, SettleZeros,
+                              FoldShapes,   RemoveDead,      MergeChains,   FoldIntoConv,
+                              NameIdioms,   MergeDuplicates, RemoveDead};
 
 struct RewritePass : Pass {
   RewritePass(std::string_view name, std::string_view summary, absl::Span<const Rewrite> round,
@@ -54,8 +56,8 @@ std::unique_ptr<Pass> Alone(std::string_view name, std::string_view summary, Rew
 
 std::unique_ptr<Pass> MakeSimplify() {
   return std::make_unique<RewritePass>(
-      "simplify", "Inlines functions, then folds, merges and removes until nothing changes.", kRound,
-      true);
+      "simplify", "Inlines functions, then folds, merges and removes until nothing changes.",
+      kRound, true);
 }
 
 std::unique_ptr<Pass> MakeInlineFunctions() {
@@ -79,7 +81,8 @@ std::unique_ptr<Pass> MakeFoldConstants() {
 }
 
 std::unique_ptr<Pass> MakeSettleZeros() {
-  return Alone("settle-zeros", "Sets allowzero on a Reshape that meets a zero in no run.", SettleZeros);
+  return Alone("settle-zeros", "Sets allowzero on a Reshape that meets a zero in no run.",
+               SettleZeros);
 }
 
 std::unique_ptr<Pass> MakeFoldShapes() {
@@ -87,8 +90,8 @@ std::unique_ptr<Pass> MakeFoldShapes() {
 }
 
 std::unique_ptr<Pass> MakeMergeChains() {
-  return Alone("merge-chains", "Makes one node of successive reshapes, transposes, casts or slices.",
-               MergeChains);
+  return Alone("merge-chains",
+               "Makes one node of successive reshapes, transposes, casts or slices.", MergeChains);
 }
 
 std::unique_ptr<Pass> MakeFoldIntoConv() {
@@ -103,7 +106,8 @@ std::unique_ptr<Pass> MakeNameIdioms() {
 }
 
 std::unique_ptr<Pass> MakeMergeDuplicates() {
-  return Alone("merge-duplicates", "Merges equal nodes and equal small constants.", MergeDuplicates);
+  return Alone("merge-duplicates", "Merges equal nodes and equal small constants.",
+               MergeDuplicates);
 }
 
 std::unique_ptr<Pass> MakeRemoveDead() {

@@ -64,8 +64,9 @@ TEST(SaveModelTest, ExternalDataOnRequestWritesTiedWeightsOnce) {
 
 TEST(ParseModelTest, RefusesEveryPrefixOfAModel) {
   const TemporaryFolder folder;
-  ASSERT_OK(SaveModel(*ModelFromGraph("g (float[1] x) => (float[1] y) { y = Elu <alpha = 2.0> (x) }"),
-                      folder / "m.onnx"));
+  ASSERT_OK(
+      SaveModel(*ModelFromGraph("g (float[1] x) => (float[1] y) { y = Elu <alpha = 2.0> (x) }"),
+                folder / "m.onnx"));
   const std::string bytes = Must(ReadFile(folder / "m.onnx"));
   EXPECT_OK(ParseModel(bytes));
   for (size_t size = 0; size < bytes.size(); ++size) {
@@ -85,10 +86,12 @@ TEST(VerifyModelTest, FindsWhatAPassCanBreak) {
     return VerifyModel(*copy);
   };
   EXPECT_OK(VerifyModel(*model));
-  EXPECT_ERROR(broken([](Model& m) { m.graph().MoveNode(*ValueNamed(m, "a").producer(), nullptr); }),
-               "not defined at that point");
-  EXPECT_ERROR(broken([](Model& m) { ValueNamed(m, "q").producer()->SetInput(0, &ValueNamed(m, "k")); }),
-               "not defined at that point");
+  EXPECT_ERROR(
+      broken([](Model& m) { m.graph().MoveNode(*ValueNamed(m, "a").producer(), nullptr); }),
+      "not defined at that point");
+  EXPECT_ERROR(
+      broken([](Model& m) { ValueNamed(m, "q").producer()->SetInput(0, &ValueNamed(m, "k")); }),
+      "not defined at that point");
   EXPECT_ERROR(broken([](Model& m) { ValueNamed(m, "a").name = "x"; }), "written twice");
   EXPECT_ERROR(broken([](Model& m) { ValueNamed(m, "k").name = "a"; }), "hides");
   EXPECT_ERROR(broken([](Model& m) { m.plan.stage = Stage::kAssigned; }), "input slots");
@@ -114,13 +117,14 @@ std::string Npy(const std::string& header, const std::string& elements) {
 }
 
 TEST(NpyTest, ReadsEitherOrderAndUnicode) {
-  const Tensor matrix = Must(DecodeNpy(Npy("{'descr': '>i2', 'fortran_order': True, 'shape': (2, 3), }",
-                                           "\0\1\0\4\0\2\0\5\0\3\0\6"s)));
+  const Tensor matrix = Must(DecodeNpy(Npy(
+      "{'descr': '>i2', 'fortran_order': True, 'shape': (2, 3), }", "\0\1\0\4\0\2\0\5\0\3\0\6"s)));
   EXPECT_THAT(matrix.dims(), ElementsAre(2, 3));
   EXPECT_THAT(Elements<int16_t>(matrix), ElementsAre(1, 2, 3, 4, 5, 6));
-  EXPECT_THAT(Elements<int16_t>(Must(DecodeNpy(Must(EncodeNpy(matrix))))), ElementsAre(1, 2, 3, 4, 5, 6));
-  const Tensor text = Must(DecodeNpy(
-      Npy("{'descr': '<U3', 'fortran_order': False, 'shape': (), }", "a\0\0\0\xac\x20\0\0\0\0\0\0"s)));
+  EXPECT_THAT(Elements<int16_t>(Must(DecodeNpy(Must(EncodeNpy(matrix))))),
+              ElementsAre(1, 2, 3, 4, 5, 6));
+  const Tensor text = Must(DecodeNpy(Npy("{'descr': '<U3', 'fortran_order': False, 'shape': (), }",
+                                         "a\0\0\0\xac\x20\0\0\0\0\0\0"s)));
   EXPECT_THAT(Elements<std::string>(text), ElementsAre("a€"));
 }
 
@@ -132,18 +136,21 @@ TEST(NpyTest, RefusesDamage) {
 }
 
 TEST(SchemasTest, ExpandsWithAttributesAndDefaults) {
-  const auto model = ModelFromGraph("g (float[2] x) => (float[2] y) { y = Selu <gamma = 3.0> (x) }", 21);
+  const auto model =
+      ModelFromGraph("g (float[2] x) => (float[2] y) { y = Selu <gamma = 3.0> (x) }", 21);
   const auto body = Must(ExpandFunctionOp(*ValueNamed(*model, "y").producer(),
                                           {Type::TensorOf(DType::kFloat32, {2})}));
   EXPECT_EQ(body->opset(), 21);
-  EXPECT_THAT(PrintModel(*body), AllOf(HasSubstr("value_float=3.0"), HasSubstr("value_float=1.67")));
+  EXPECT_THAT(PrintModel(*body),
+              AllOf(HasSubstr("value_float=3.0"), HasSubstr("value_float=1.67")));
 }
 
 TEST(SchemasTest, InfersFromConstants) {
-  const auto model = ModelFromGraph("g (float[2] x) => (float[?] y) <int64[1] k = {3}> { y = Tile(x, k) }");
-  const auto types = Must(InferWithOnnx(
-      *ValueNamed(*model, "y").producer(),
-      {Type::TensorOf(DType::kFloat32, {2}), Type::TensorOf(DType::kInt64, {1})}));
+  const auto model =
+      ModelFromGraph("g (float[2] x) => (float[?] y) <int64[1] k = {3}> { y = Tile(x, k) }");
+  const auto types = Must(
+      InferWithOnnx(*ValueNamed(*model, "y").producer(),
+                    {Type::TensorOf(DType::kFloat32, {2}), Type::TensorOf(DType::kInt64, {1})}));
   EXPECT_EQ(types.at(0).ToString(), "float[6]");
   EXPECT_EQ(SinceVersion("", "Tile", 18), 13);
   EXPECT_EQ(SinceVersion("", "Gelu", 18), std::nullopt);
