@@ -184,6 +184,15 @@ std::optional<int> SinceVersion(std::string_view domain, std::string_view op, in
   return schema->since_version();
 }
 
+std::vector<SchemaSummary> ListSchemas() {
+  std::vector<SchemaSummary> summaries;
+  for (const onnx::OpSchema& schema : onnx::OpSchemaRegistry::get_all_schemas()) {
+    summaries.push_back({schema.domain(), schema.Name(),
+                         schema.HasFunction() || schema.HasContextDependentFunction()});
+  }
+  return summaries;
+}
+
 absl::StatusOr<std::unique_ptr<Model>> ExpandFunctionOp(const Node& node,
                                                         absl::Span<const Type> input_types) {
   const onnx::OpSchema* schema = FindSchema(node.domain, node.op, node.opset());

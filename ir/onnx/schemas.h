@@ -4,7 +4,9 @@
 
 #include <memory>
 #include <optional>
+#include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "onnxopt/graph.h"
@@ -16,6 +18,14 @@ namespace onnxopt {
 int NewestOpset();
 // The opset that last changed `op`, as of `opset`; empty when ONNX does not define it there.
 std::optional<int> SinceVersion(std::string_view domain, std::string_view op, int opset);
+
+struct SchemaSummary {
+  std::string domain;
+  std::string op;
+  bool has_function_body = false;
+};
+// The newest version of every operator, in no particular order.
+std::vector<SchemaSummary> ListSchemas();
 
 // ONNX's function body for `node`, as the main graph of a model of its own: one input and one
 // output for each slot of the node that is not omitted, attributes resolved, at the node's opset

@@ -1,0 +1,88 @@
+// Runs every data set of the collection that ONNXOPT_MODELS names, on each device.
+#include <algorithm>
+#include <fstream>
+#include <nlohmann/json.hpp>
+
+#include "absl/strings/str_split.h"
+#include "onnxopt/io.h"
+#include "tests/runtime/data_sets.h"
+#include "tests/support/support.h"
+
+namespace onnxopt {
+namespace {
+
+// The first run binds, the second captures and the third replays.
+constexpr int kRuns = 3;
+
+// What the MANIFEST.tsv beside a model's folder gives, but at least the collection's floor.
+Tolerance ToleranceOf(const std::filesystem::path& folder) {
+  Tolerance tolerance = {.relative = 1e-3, .absolute = 1e-4};
+  std::ifstream manifest(folder.parent_path() / "MANIFEST.tsv");
+  std::vector<std::string> columns;
+  for (std::string line; std::getline(manifest, line);) {
+    const std::vector<std::string> fields = absl::StrSplit(line, '\t');
+    if (columns.empty()) columns = fields;
+    if (fields[0] != folder.filename()) continue;
+    const auto read = [&](std::string_view column) {
+      return std::stod(fields.at(std::ranges::find(columns, column) - columns.begin()));
+    };
+    tolerance.relative = std::max(tolerance.relative, read("rtol"));
+    tolerance.absolute = std::max(tolerance.absolute, read("atol"));
+  }
+  return tolerance;
+}
+
+std::vector<Pin> PinsOf(const std::filesystem::path& folder) {
+  std::vector<Pin> pins;
+  std::ifstream file(folder / "expect.json");
+  if (!file) return pins;
+  for (const auto& pin : nlohmann::json::parse(file).value("pins", nlohmann::json::array())) {
+    pins.push_back(Must(Pin::Parse(pin.get<std::string>())));
+  }
+  return pins;
+}
+
+void RunModel(const std::filesystem::path& folder, SessionOptions options) {
+  SCOPED_TRACE(folder.string());
+  std::unique_ptr<Model> model = Must(LoadModel(folder / "model.onnx"));
+  const std::vector<DataSet> sets = LoadDataSets(folder, *model);
+  options.lowering.pins = PinsOf(folder);
+  const absl::StatusOr<std::unique_ptr<Session>> session = Session::Create(std::move(model), options);
+  ASSERT_OK(session);
+  for (int run = 0; run < kRuns; ++run) {
+    for (const DataSet& data : sets) {
+      ASSERT_OK(RunAndCompare(**session, data, ToleranceOf(folder))) << "run " << run;
+    }
+  }
+}
+
+class ModelsTest : public ::testing::TestWithParam<std::tuple<std::string, std::string>> {};
+
+TEST_P(ModelsTest, EveryDataSetPasses) {
+  if (!SharedModels()) GTEST_SKIP() << "ONNXOPT_MODELS names no folder";
+  const auto& [device, part] = GetParam();
+  SessionOptions options{.device = device};
+  options.lowering.placement = Placement::kGpuFirst;
+  if (device == "gpu") {
+    const auto probe =
+        Session::Create(ModelFromGraph("g (float[1] x) => (float[1] y) { y = Neg(x) }"), options);
+    if (!probe.ok()) GTEST_SKIP() << probe.status().message();
+  }
+  int models = 0;
+  for (const std::filesystem::path& folder : FoldersIn(*SharedModels() / part)) {
+    if (!std::filesystem::exists(folder / "test_data_set_0")) continue;
+    RunModel(folder, options);
+    ++models;
+  }
+  EXPECT_GT(models, 0);
+}
+
+INSTANTIATE_TEST_SUITE_P(Devices, ModelsTest,
+                         ::testing::Combine(::testing::Values("cpu", "sim", "gpu"),
+                                            ::testing::Values("cases", "models", "public")),
+                         [](const auto& info) {
+                           return std::get<0>(info.param) + "_" + std::get<1>(info.param);
+                         });
+
+}  // namespace
+}  // namespace onnxopt

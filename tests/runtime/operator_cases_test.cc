@@ -1,0 +1,85 @@
+// Runs ONNX's operator cases, from the folder that ONNXOPT_OPERATOR_CASES names, on the device that
+// ONNXOPT_DEVICE names. ONNXOPT_CASES may hold a glob over their names.
+#include <cstdlib>
+#include <iostream>
+
+#include "ir/text.h"
+#include "ir/traits.h"
+#include "onnxopt/io.h"
+#include "tests/runtime/data_sets.h"
+#include "tests/support/support.h"
+
+namespace onnxopt {
+namespace {
+
+// Those of ONNX's own runner.
+constexpr Tolerance kTolerance = {.relative = 1e-3, .absolute = 1e-7};
+// Every case of ONNX 1.22 that does not train, decode an image or use Scan of opset 8.
+constexpr int kLeastPassedOnCpu = 1740;
+
+std::string Environment(const char* name, const char* fallback) {
+  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): nothing sets one.
+  return value != nullptr ? value : fallback;
+}
+
+bool AnyNode(const Model& model, const std::function<bool(const Node&)>& holds) {
+  bool found = false;
+  ForEachNode(model.graph(), [&](const Node& node) { found = found || holds(node); });
+  return found;
+}
+
+// A case holds the numbers that one generator drew, which no other need repeat.
+bool DrawsNumbers(const Node& node) { return IsRandom(node) && !node.Is("Dropout"); }
+
+struct Tally {
+  int passed = 0;
+  int refused = 0;
+  int skipped = 0;
+};
+
+void RunCase(const std::filesystem::path& folder, const SessionOptions& options, Tally& tally) {
+  const std::string name = folder.filename();
+  const std::unique_ptr<Model> model = Must(LoadModel(folder / "model.onnx"));
+  const absl::StatusOr<std::unique_ptr<Session>> session = Session::Create(model->Clone(), options);
+  if (!session.ok()) {
+    const auto is_named = [&](const Node& node) {
+      return absl::StrContains(session.status().message(), node.op);
+    };
+    ASSERT_TRUE(absl::IsUnimplemented(session.status()) && AnyNode(*model, is_named))
+        << name << ": " << session.status();
+    std::cout << "refused: " << name << "\n";
+    ++tally.refused;
+    return;
+  }
+  const auto on_gpu = [](const Node& node) { return node.plan.side == Side::kGpu && !IsCopy(node); };
+  if (options.device != "cpu" && !AnyNode((*session)->model(), on_gpu)) {
+    ++tally.skipped;
+    return;
+  }
+  const Tolerance tolerance = AnyNode(*model, DrawsNumbers) ? Tolerance{0, 1} : kTolerance;
+  for (const DataSet& data : LoadDataSets(folder, *model)) {
+    ASSERT_OK(RunAndCompare(**session, data, tolerance)) << name;
+  }
+  ++(AnyNode(*model, DrawsNumbers) ? tally.skipped : tally.passed);
+}
+
+TEST(OperatorCasesTest, EachPassesOrIsRefusedByName) {
+  const std::string cases = Environment("ONNXOPT_OPERATOR_CASES", "");
+  if (cases.empty()) GTEST_SKIP() << "ONNXOPT_OPERATOR_CASES names no folder";
+  const std::string glob = Environment("ONNXOPT_CASES", "*");
+  SessionOptions options{.device = Environment("ONNXOPT_DEVICE", "cpu")};
+  if (options.device != "cpu") {
+    options.lowering.optimize = false;
+    options.lowering.placement = Placement::kGpuFirst;
+  }
+  Tally tally;
+  for (const std::filesystem::path& folder : FoldersIn(cases)) {
+    if (GlobMatches(glob, folder.filename().string())) RunCase(folder, options, tally);
+  }
+  std::cout << tally.passed << " passed, " << tally.refused << " refused, " << tally.skipped
+            << " random or not on the device\n";
+  EXPECT_GE(tally.passed, options.device == "cpu" && glob == "*" ? kLeastPassedOnCpu : 1);
+}
+
+}  // namespace
+}  // namespace onnxopt
