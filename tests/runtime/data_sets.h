@@ -7,13 +7,9 @@
 #include <vector>
 
 #include "onnxopt/session.h"
+#include "runtime/compare.h"
 
 namespace onnxopt {
-
-struct Tolerance {
-  double relative;
-  double absolute;
-};
 
 struct DataSet {
   std::string name;
