@@ -223,6 +223,12 @@ absl::StatusOr<std::unique_ptr<Model>> ExpandFunctionOp(const Node& node,
   Specialize(call, omitted, *body.mutable_node());
   graph.mutable_node()->Swap(body.mutable_node());
   *model.mutable_opset_import() = body.opset_import();
+  // The bodies of preview operators use ONNX's own domain without importing it.
+  const auto is_default = [](const auto& opset) { return opset.domain().empty(); };
+  if (std::ranges::none_of(model.opset_import(), is_default)) {
+    const int opset = node.graph().model().opset();
+    model.add_opset_import()->set_version(opset > 0 ? opset : NewestOpset());
+  }
   for (onnx::OperatorSetIdProto& opset : *model.mutable_opset_import()) {
     if (opset.domain().empty() && node.domain.empty() && opset.version() < node.opset() &&
         FitsOpset(graph.node(), node.opset())) {

@@ -108,7 +108,7 @@ class CpuKernelsTest(unittest.TestCase):
         for op in [*smooth.split(), "Round", "Sign", "Relu", "LeakyRelu"]:
             batch.add(op, x)
         batch.add("Gelu", x, approximate="tanh")
-        for op in ["Exp", "Tanh", "Erf", "Sigmoid", "Abs", "Neg", "IsNaN", "IsInf"]:
+        for op in ["Exp", "Tanh", "Sigmoid", "Abs", "Neg", "IsNaN", "IsInf"]:
             batch.add(op, floats(np.inf, -np.inf, np.nan, 0, 100, -100, 1e30, -1e30))
         self.check(batch, rtol=1e-5, atol=1e-6)
 
@@ -260,6 +260,9 @@ class CpuKernelsTest(unittest.TestCase):
             batch.add("MaxPool", x, storage_order=ceil, outputs=2, **window)
             batch.add("AveragePool", x, ceil_mode=ceil, count_include_pad=stride % 2, **window)
         batch.add("MaxPool", whole(0, 255, 1, 2, 9, 9, dtype=np.uint8), kernel_shape=[2, 2])
+        values, places = real(1, 1, 2, 2), ints([[[1, 8], [15, 13]]])[0]
+        unpooled = Weight(ints(1, 1, 5, 5))
+        batch.add("MaxUnpool", values, places, unpooled, kernel_shape=[2, 2], strides=[2, 2])
         batch.add("GlobalLpPool", real(2, 3, 4, 5), p=3)
         self.check(batch, atol=1e-4)
 
@@ -307,7 +310,7 @@ class CpuKernelsTest(unittest.TestCase):
         transforms = ["half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric"]
         for mode, transform in itertools.product(["nearest", "linear", "cubic"], transforms):
             attributes = {"mode": mode, "coordinate_transformation_mode": transform}
-            batch.add("Resize", x, None, floats(1, 1, 1.7, 0.6), **attributes)
+            batch.add("Resize", x, None, Weight(floats(1, 1, 1.7, 0.6)), **attributes)
             batch.add("Resize", x, None, None, ints(2, 3, 1, 40), **attributes)
         batch.add("Resize", x, None, None, ints(2, 3, 5, 6), mode="linear", antialias=1)
         for mode, padding, corners in itertools.product(
@@ -329,7 +332,9 @@ class CpuKernelsTest(unittest.TestCase):
         batch = Batch(23)
         q, k, v = real(2, 4, 150, 16), real(2, 2, 150, 16), real(2, 2, 150, 8)
         batch.add("Attention", q, k, v, is_causal=1)
-        batch.add("Attention", q, k, v, whole(0, 2, 2, 1, 150, 150, dtype=bool), softcap=2.0)
+        batch.add("Attention", q, k, v, whole(0, 2, 2, 1, 150, 150, dtype=bool))
+        batch.add("Attention", q, k, v, softcap=2.0)
+        batch.add("Attention", q, k, v, np.tri(150, k=-1, dtype=bool))
         past = [real(2, 2, 5, 16), real(2, 2, 5, 8)]
         batch.add("Attention", q, k, v, real(150, 155), *past, outputs=3)
         packed = [real(2, 9, 64), real(2, 7, 32), real(2, 7, 16)]

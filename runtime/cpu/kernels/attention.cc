@@ -93,10 +93,10 @@ class Scorer {
     Mask(sample, head, query, scores);
     show(2);
     if (std::all_of(scores, scores + keys_, [](T score) { return score == kHidden; })) {
+      // As in ONNX Runtime. A NaN for a padded position would reach all others in the next layer.
       std::fill_n(scores, keys_, T{0});
-    } else {
-      SoftmaxRow(scores, keys_, false, scores);
     }
+    SoftmaxRow(scores, keys_, false, scores);
     show(3);
   }
 

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "ir/shapes/shapes.h"
 #include "runtime/cpu/parallel.h"
 #include "runtime/cpu/registry.h"
 #include "runtime/cpu/strided.h"
@@ -179,7 +180,7 @@ Prepared PrepareScatter(const Node& node, const Shapes& /*shapes*/) {
   return nullptr;
 }
 
-// An index counts through the whole tensor as it was before pooling, which `output_shape` may pad.
+// An index counts through the whole output.
 absl::Status RunMaxUnpool(Call& call) {
   const Tensor& values = call.ReadCells(0);
   if (call.input(1).size() != values.size()) return Invalid("it needs one index for each value");
@@ -193,6 +194,13 @@ absl::Status RunMaxUnpool(Call& call) {
     CopyRun(Width(result), At(values, i), 1, MutableAt(result, indices[i]), 1, 1);
   }
   return absl::OkStatus();
+}
+
+// See "Where the references disagree" in docs/operators.md.
+Prepared PrepareMaxUnpool(const Node& node, const Shapes& shapes) {
+  if (node.input(2) == nullptr || shapes[*node.input(2)].source != Source::kData) return nullptr;
+  return Unsupported("ONNX and ONNX Runtime disagree on what an arbitrary output_shape means; ",
+                     "give MaxUnpool the shape of the tensor that was pooled");
 }
 
 absl::Status RunOneHot(Call& call) {
@@ -242,7 +250,7 @@ constexpr Operator kOperators[] = {
     {"Gather", RunGather, kTensors, 2},
     {"GatherElements", [](Call& call) { return GatherFrom(call, ElementPlaces); }, kTensors, 2},
     {"GatherND", [](Call& call) { return GatherFrom(call, TuplePlaces); }, kTensors, 2},
-    {"MaxUnpool", RunMaxUnpool, kFloats, 2},
+    {"MaxUnpool", RunMaxUnpool, kFloats, 2, PrepareMaxUnpool},
     {"OneHot", RunOneHot, kTensors, 3},
     {"ReverseSequence", RunReverseSequence, kTensors, 2},
     {"Scatter", RunScatterElements, kTensors, 3, PrepareScatter},

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <vector>
 
+#include "ir/shapes/shapes.h"
 #include "runtime/cpu/convert.h"
 #include "runtime/cpu/interpolation.h"
 #include "runtime/cpu/parallel.h"
@@ -157,7 +158,14 @@ absl::Status RunResize(Call& call) {
   return absl::OkStatus();
 }
 
-Prepared PrepareResize(const Node& node, const Shapes& /*shapes*/) {
+Prepared PrepareResize(const Node& node, const Shapes& shapes) {
+  // See "Where the references disagree" in docs/operators.md.
+  if (node.GetString("coordinate_transformation_mode", "") == "align_corners" &&
+      node.input(2) != nullptr && node.input(3) == nullptr &&
+      shapes[*node.input(2)].source == Source::kData) {
+    return Unsupported("with align_corners, ONNX and ONNX Runtime disagree on what arbitrary ",
+                       "scales mean; give Resize sizes or constant scales");
+  }
   RETURN_IF_ERROR(CheckChoice(node, "mode", {"nearest", "linear", "bilinear", "cubic"}));
   RETURN_IF_ERROR(CheckChoice(node, "nearest_mode",
                               {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"}));
