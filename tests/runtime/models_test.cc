@@ -47,7 +47,8 @@ void RunModel(const std::filesystem::path& folder, SessionOptions options) {
   std::unique_ptr<Model> model = Must(LoadModel(folder / "model.onnx"));
   const std::vector<DataSet> sets = LoadDataSets(folder, *model);
   options.lowering.pins = PinsOf(folder);
-  const absl::StatusOr<std::unique_ptr<Session>> session = Session::Create(std::move(model), options);
+  const absl::StatusOr<std::unique_ptr<Session>> session =
+      Session::Create(std::move(model), options);
   ASSERT_OK(session);
   for (int run = 0; run < kRuns; ++run) {
     for (const DataSet& data : sets) {

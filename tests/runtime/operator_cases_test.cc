@@ -51,7 +51,9 @@ void RunCase(const std::filesystem::path& folder, const SessionOptions& options,
     ++tally.refused;
     return;
   }
-  const auto on_gpu = [](const Node& node) { return node.plan.side == Side::kGpu && !IsCopy(node); };
+  const auto on_gpu = [](const Node& node) {
+    return node.plan.side == Side::kGpu && !IsCopy(node);
+  };
   if (options.device != "cpu" && !AnyNode((*session)->model(), on_gpu)) {
     ++tally.skipped;
     return;
