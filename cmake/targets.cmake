@@ -14,6 +14,8 @@ set(CMAKE_OPTIMIZE_DEPENDENCIES ON)
 if(ONNXOPT_SANITIZE)
   set(CMAKE_CXX_FLAGS_RELEASE "-O1 -g1 -fno-omit-frame-pointer -DNDEBUG")
   add_compile_options(-fsanitize=${ONNXOPT_SANITIZE} -fno-sanitize-recover=all)
+  # Keeps Abseil's containers laid out as in its uninstrumented libraries.
+  add_compile_definitions(NDEBUG_SANITIZER)
   add_link_options(-fsanitize=${ONNXOPT_SANITIZE})
 endif()
 
