@@ -15,7 +15,7 @@ void ReadArchitecture(const hipDeviceProp_t& device, GpuProperties& properties) 
 std::vector<std::string> CompilerFlags(const std::string& architecture) {
   // Code is compiled for the very GPU that runs it, so it may use Hopper's own instructions.
   return {absl::StrCat("--gpu-architecture=", architecture, architecture == "sm_90" ? "a" : ""),
-          "--std=c++17"};
+          "--std=c++17", "--device-as-default-execution-space"};
 }
 
 absl::Status LaunchFunction(void* function, const GpuProperties& properties, const Grid& grid,
