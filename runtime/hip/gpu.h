@@ -40,7 +40,7 @@ struct KernelSource {
   // Code that `function` may name. It stands in a namespace of its own.
   std::string generated = {};
   int max_threads = kBlockThreads;
-  int min_blocks = 1;  // On one multiprocessor: caps the registers on NVIDIA.
+  int min_blocks = 0;  // On one multiprocessor: caps the registers on NVIDIA. Zero leaves it open.
   // The function calls AwaitEarlierKernels() itself, in every thread, and reads only weights
   // before.
   bool awaits_itself = false;
