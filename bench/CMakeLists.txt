@@ -1,8 +1,10 @@
 # The programs that the benchmarks run, one a source file.
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
+add_custom_target(benchmarks)
 foreach(source IN LISTS sources)
   get_filename_component(name ${source} NAME_WE)
   add_executable(${name} ${source})
   onnxopt_target(${name})
   target_link_libraries(${name} PRIVATE onnxopt::runtime)
+  add_dependencies(benchmarks ${name})
 endforeach()
