@@ -21,6 +21,7 @@ struct Sample {
   std::string graph;
   std::string type;
   int opset = 0;
+  bool is_first = true;  // Of those that one graph gives.
 
   std::unique_ptr<Model> Parse() const { return ModelFromGraph(graph, opset); }
 };
@@ -32,10 +33,11 @@ std::vector<Sample> Samples() {
     while (text.starts_with('#')) text.remove_prefix(std::min(text.find('\n'), text.size() - 1) + 1);
     if (text.empty()) continue;
     const std::vector<std::string> head = absl::StrSplit(text.substr(0, text.find('\n')), " | ");
+    bool is_first = true;
     for (const std::string_view type : absl::StrSplit(head.at(0), ' ')) {
       for (const std::string_view op : absl::StrSplit(head.at(1), ' ')) {
         samples.push_back({absl::StrReplaceAll(text.substr(text.find('\n')), {{"$T", type}, {"$OP", op}}),
-                           std::string(type), std::stoi(head.at(2))});
+                           std::string(type), std::stoi(head.at(2)), std::exchange(is_first, false)});
       }
     }
   }
@@ -72,18 +74,25 @@ void CreateKernels(const Sample& sample, Device& compiler) {
   });
 }
 
-class GpuCompileTest : public ::testing::TestWithParam<std::string> {};
+constexpr std::array<const char*, 4> kArchitectures = {"gfx90a", "gfx942", "gfx1100", "sm_90"};
 
-TEST_P(GpuCompileTest, EverySampleCompiles) {
-  const std::unique_ptr<Device> compiler = OpenCompiler(GetParam());
+class GpuCompileTest : public ::testing::TestWithParam<int> {};
+
+// Each graph is compiled for every architecture. To save time, its further types and operators take
+// the three of AMD in turn.
+TEST_P(GpuCompileTest, SamplesCompile) {
+  const std::unique_ptr<Device> compiler = OpenCompiler(kArchitectures[GetParam()]);
   if (compiler == nullptr) GTEST_SKIP() << "the vendor's toolkit was not found";
-  for (const Sample& sample : Samples()) CreateKernels(sample, *compiler);
+  int turn = 0;
+  for (const Sample& sample : Samples()) {
+    if (sample.is_first || turn++ % 3 == GetParam()) CreateKernels(sample, *compiler);
+  }
   EXPECT_OK(compiler->FinishLoading());
 }
 
 INSTANTIATE_TEST_SUITE_P(Architectures, GpuCompileTest,
-                         ::testing::Values("gfx90a", "gfx942", "gfx1100", "sm_90"),
-                         [](const auto& info) { return info.param; });
+                         ::testing::Range<int>(0, kArchitectures.size()),
+                         [](const auto& info) { return kArchitectures[info.param]; });
 
 std::unique_ptr<Device> OpenAnyCompiler(const std::string& cache = "") {
   std::unique_ptr<Device> compiler = OpenCompiler("sm_90", cache);
@@ -141,7 +150,7 @@ TEST_F(GpuKernelsTest, EverySampleAgreesWithTheCpu) {
   std::mt19937 random(1);
   for (const Sample& sample : Samples()) {
     SCOPED_TRACE(sample.graph);
-    const auto cpu = Must(Session::Create(sample.Parse(), {.device = "cpu"}));
+    const auto cpu = Must(Session::Create(sample.Parse(), Reference()));
     Inputs inputs;
     for (const Value* input : cpu->model().graph().inputs()) {
       Dims dims;

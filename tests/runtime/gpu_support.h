@@ -16,6 +16,13 @@ inline SessionOptions GpuFirst(std::string device = "gpu") {
   return options;
 }
 
+// Runs a model as it is written.
+inline SessionOptions Reference() {
+  SessionOptions options{.device = "cpu", .threads = 1};
+  options.lowering.optimize = false;
+  return options;
+}
+
 // A fixture whose tests are skipped without a GPU.
 class NeedsGpu : public ::testing::Test {
  protected:
