@@ -48,11 +48,13 @@ absl::Status Main(const std::vector<std::string>& arguments) {
     const auto start = std::chrono::steady_clock::now();
     ASSIGN_OR_RETURN(const std::vector<int64_t> tokens,
                      Decode(*session, {numbers.begin() + 2, numbers.end()}, numbers[1]));
-    seconds.push_back(std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+    seconds.push_back(
+        std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
     passes.push_back(absl::StrCat("[", absl::StrJoin(tokens, ","), "]"));
   }
   std::cout << R"({"device": ")" << session->device_name() << R"(", "seconds": [)"
-            << absl::StrJoin(seconds, ",") << R"(], "tokens": [)" << absl::StrJoin(passes, ",") << "]}\n";
+            << absl::StrJoin(seconds, ",") << R"(], "tokens": [)" << absl::StrJoin(passes, ",")
+            << "]}\n";
   return absl::OkStatus();
 }
 

@@ -1,6 +1,8 @@
 #include "tests/runtime/data_sets.h"
 
 #include <algorithm>
+#include <fstream>
+#include <nlohmann/json.hpp>
 
 #include "ir/status.h"
 #include "onnxopt/io.h"
@@ -36,6 +38,16 @@ std::vector<DataSet> LoadDataSets(const std::filesystem::path& folder, const Mod
     sets.push_back(std::move(data));
   }
   return sets;
+}
+
+std::vector<Pin> PinsOf(const std::filesystem::path& folder) {
+  std::vector<Pin> pins;
+  std::ifstream file(folder / "expect.json");
+  if (!file) return pins;
+  for (const auto& pin : nlohmann::json::parse(file).value("pins", nlohmann::json::array())) {
+    pins.push_back(Must(Pin::Parse(pin.get<std::string>())));
+  }
+  return pins;
 }
 
 absl::Status RunAndCompare(Session& session, const DataSet& data, Tolerance tolerance) {

@@ -20,6 +20,8 @@ struct DataSet {
 // Sorted.
 std::vector<std::filesystem::path> FoldersIn(const std::filesystem::path& folder);
 std::vector<DataSet> LoadDataSets(const std::filesystem::path& folder, const Model& model);
+// Those of the folder's expect.json, if it has one.
+std::vector<Pin> PinsOf(const std::filesystem::path& folder);
 
 // Runs one data set, and says where its results first differ.
 absl::Status RunAndCompare(Session& session, const DataSet& data, Tolerance tolerance);

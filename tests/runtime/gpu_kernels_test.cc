@@ -30,14 +30,16 @@ std::vector<Sample> Samples() {
   std::vector<Sample> samples;
   const std::string file = Must(ReadFile("tests/runtime/gpu_kernels.txt"));
   for (std::string_view text : absl::StrSplit(file, "\n\n")) {
-    while (text.starts_with('#')) text.remove_prefix(std::min(text.find('\n'), text.size() - 1) + 1);
+    while (text.starts_with('#'))
+      text.remove_prefix(std::min(text.find('\n'), text.size() - 1) + 1);
     if (text.empty()) continue;
     const std::vector<std::string> head = absl::StrSplit(text.substr(0, text.find('\n')), " | ");
     bool is_first = true;
     for (const std::string_view type : absl::StrSplit(head.at(0), ' ')) {
       for (const std::string_view op : absl::StrSplit(head.at(1), ' ')) {
-        samples.push_back({absl::StrReplaceAll(text.substr(text.find('\n')), {{"$T", type}, {"$OP", op}}),
-                           std::string(type), std::stoi(head.at(2)), std::exchange(is_first, false)});
+        samples.push_back(
+            {absl::StrReplaceAll(text.substr(text.find('\n')), {{"$T", type}, {"$OP", op}}),
+             std::string(type), std::stoi(head.at(2)), std::exchange(is_first, false)});
       }
     }
   }
@@ -45,7 +47,8 @@ std::vector<Sample> Samples() {
 }
 
 // Null where the vendor's plug-in was not built.
-std::unique_ptr<Device> OpenCompiler(const std::string& architecture, const std::string& cache = "") {
+std::unique_ptr<Device> OpenCompiler(const std::string& architecture,
+                                     const std::string& cache = "") {
   const std::filesystem::path plugin =
       std::filesystem::canonical("/proc/self/exe").parent_path() / "../lib" /
       (architecture.starts_with("gfx") ? "libonnxopt_hip_amd.so" : "libonnxopt_hip_nvidia.so");

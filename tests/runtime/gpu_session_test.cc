@@ -52,7 +52,8 @@ TEST_F(GpuSessionTest, EachCaseIsRightAThousandTimesOnFourStreams) {
 }
 
 TEST_F(GpuSessionTest, AStaticModelAllocatesWhatItsReportSays) {
-  const auto model = ModelFromGraph(R"(g (float[96,64] x) => (float[96,64] y) <float[2] w = {1, 2}> {
+  const auto model =
+      ModelFromGraph(R"(g (float[96,64] x) => (float[96,64] y) <float[2] w = {1, 2}> {
     a = Softmax(x) s = ReduceSum(w) b = Mul(x, s) c = Erf(a) t = Transpose(b) m = MatMul(c, t)
     y = MatMul(m, x)
   })");
@@ -92,7 +93,8 @@ TEST_F(GpuSessionTest, ThreadsShareASessionWhileItCapturesAndGrows) {
         std::mt19937 random(seed);
         for (int run = 0; run < 60; ++run) {
           const int64_t rows = 8 * ((seed + run / 5) % 6);
-          const DataSet data = WithResults(*cpu, {{"x", RandomTensor(DType::kFloat32, {rows, 64}, random)}});
+          const DataSet data =
+              WithResults(*cpu, {{"x", RandomTensor(DType::kFloat32, {rows, 64}, random)}});
           ASSERT_OK(RunAndCompare(*gpu, data, kTolerance));
         }
       });
@@ -107,14 +109,18 @@ TEST_F(GpuSessionTest, RunAsyncIsOrderedAgainstTheCallersStream) {
   const Dims dims = {1 << 20};
   SessionOptions options = GpuFirst();
   options.lowering.io = {Must(IoRule::Parse("*=gpu"))};
-  const auto gpu = Must(Session::Create(ModelFromGraph("g (int32[N] x) => (int32[N] y) { y = Neg(x) }"), options));
+  const auto gpu = Must(
+      Session::Create(ModelFromGraph("g (int32[N] x) => (int32[N] y) { y = Neg(x) }"), options));
   std::vector<std::string> notes;
   const std::shared_ptr<Device> device = Must(OpenDevice(options, notes));
   StreamHandle stream = Must(device->CreateStream());
   EventHandle done = Must(device->CreateEvent(/*timed=*/false));
-  const auto allocate = [&](Space space) { return Must(gpu->Allocate(DType::kInt32, dims, space)); };
+  const auto allocate = [&](Space space) {
+    return Must(gpu->Allocate(DType::kInt32, dims, space));
+  };
   const auto copy = [&](Tensor& to, const Tensor& from) {
-    return device->Copy(to.mutable_data(), to.space(), from.data(), from.space(), to.byte_size(), stream);
+    return device->Copy(to.mutable_data(), to.space(), from.data(), from.space(), to.byte_size(),
+                        stream);
   };
   Tensor source = allocate(Space::kPinned), x = allocate(Space::kGpu);
   Tensor y = allocate(Space::kGpu), result = allocate(Space::kPinned);
@@ -136,7 +142,8 @@ TEST_F(GpuSessionTest, RunAsyncIsOrderedAgainstTheCallersStream) {
 TEST_F(GpuSessionTest, AnIndexOutOfRangeFailsOnlyItsOwnRun) {
   for (const char* node : {"Gather(x, i)", "GatherElements(x, i)", "ScatterElements(x, i, u)"}) {
     const auto gpu = Must(Session::Create(
-        ModelFromGraph(absl::StrCat("g (float[3] x, int64[1] i, float[1] u) => (y) { [pick] y = ", node, " }")),
+        ModelFromGraph(absl::StrCat(
+            "g (float[3] x, int64[1] i, float[1] u) => (y) { [pick] y = ", node, " }")),
         GpuFirst()));
     const auto run = [&](int64_t index) {
       return gpu->Run({{"x", Tensor::Of<float>(DType::kFloat32, {3}, {1, 2, 3})},
@@ -151,9 +158,11 @@ TEST_F(GpuSessionTest, AnIndexOutOfRangeFailsOnlyItsOwnRun) {
 }
 
 TEST_F(GpuSessionTest, WorksAfterMemoryRanOut) {
-  const auto gpu = Must(Session::Create(ModelFromGraph(R"(g (float[1] x, int64[1] n) => (float[1] y) {
+  const auto gpu =
+      Must(Session::Create(ModelFromGraph(R"(g (float[1] x, int64[1] n) => (float[1] y) {
     wide = Expand(x, n) y = ReduceSum(wide)
-  })"), GpuFirst()));
+  })"),
+                           GpuFirst()));
   const auto run = [&](int64_t count) {
     return gpu->Run({{"x", Tensor::Of<float>(DType::kFloat32, {1}, {2})},
                      {"n", Tensor::Of<int64_t>(DType::kInt64, {1}, {count})}});

@@ -1,7 +1,6 @@
 // Runs every data set of the collection that ONNXOPT_MODELS names, on each device.
 #include <algorithm>
 #include <fstream>
-#include <nlohmann/json.hpp>
 
 #include "absl/strings/str_split.h"
 #include "onnxopt/io.h"
@@ -30,16 +29,6 @@ Tolerance ToleranceOf(const std::filesystem::path& folder) {
     tolerance.absolute = std::max(tolerance.absolute, read("atol"));
   }
   return tolerance;
-}
-
-std::vector<Pin> PinsOf(const std::filesystem::path& folder) {
-  std::vector<Pin> pins;
-  std::ifstream file(folder / "expect.json");
-  if (!file) return pins;
-  for (const auto& pin : nlohmann::json::parse(file).value("pins", nlohmann::json::array())) {
-    pins.push_back(Must(Pin::Parse(pin.get<std::string>())));
-  }
-  return pins;
 }
 
 void RunModel(const std::filesystem::path& folder, SessionOptions options) {
