@@ -41,3 +41,7 @@ if(EXISTS ${onnx_package}/backend/test/data/node)
 endif()
 get_directory_property(tests TESTS)
 set_tests_properties(${tests} PROPERTIES ENVIRONMENT "${environment}")
+
+add_executable(print-shapes programs/print_shapes.cc)
+onnxopt_target(print-shapes PCH_FROM test_support)
+target_link_libraries(print-shapes PRIVATE test_support)

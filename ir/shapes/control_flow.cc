@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "ir/ops/axes.h"
+#include "ir/shapes/tracking.h"
 #include "ir/shapes/walker.h"
 
 namespace onnxopt {

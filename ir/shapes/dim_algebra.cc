@@ -1,6 +1,7 @@
 // The operations on Dim that leave the ring, and the rules that keep their results canonical.
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "ir/shapes/dim.h"
 #include "ir/shapes/expression.h"
@@ -31,6 +32,9 @@ Dim DivideByConstant(const Dim& a, int64_t divisor) {
   if (divisor == 1) return a;
   const Interval bounds = DividedBounds(a, divisor);
   if (bounds.lower == bounds.upper) return bounds.lower;
+  if (const Atom* atom = AsAtomOf(Kind::kMax, a); atom != nullptr && atom->b.is_constant()) {
+    return Max(FloorDiv(atom->a, divisor), FloorDiv(atom->b, divisor));
+  }
   Polynomial whole;
   Polynomial rest;
   int64_t offset = 0;
@@ -98,6 +102,42 @@ void CollectBroadcast(const Dim& dim, std::vector<Dim>& members) {
   }
 }
 
+// The sizes of which at least one is zero exactly when the size `dim` is.
+std::vector<Dim> ZeroFactors(const Dim& dim) {
+  std::vector<Dim> pending = {dim};
+  std::vector<Dim> factors;
+  while (!pending.empty()) {
+    const Dim next = pending.back();
+    pending.pop_back();
+    const Atom* atom = AsAtom(next);
+    if (next.lower_bound() > 0) continue;
+    if (atom != nullptr &&
+        (atom->kind == Kind::kBroadcast || (atom->kind == Kind::kMin && atom->bounds.lower >= 0))) {
+      pending.insert(pending.end(), {atom->a, atom->b});
+    } else if (atom == nullptr && !next.is_constant() && next.expression()->terms.size() == 1) {
+      for (const auto& factor : next.expression()->terms[0].factors) {
+        pending.push_back(FromAtom(factor));
+      }
+    } else {
+      factors.push_back(next);
+    }
+  }
+  return factors;
+}
+
+// Whether one of `sizes` is zero whenever `dim` is.
+bool ZeroImplies(const Dim& dim, absl::Span<const Dim> sizes) {
+  std::vector<Dim> targets;
+  for (const Dim& size : sizes) {
+    for (Dim& factor : ZeroFactors(size)) targets.push_back(std::move(factor));
+  }
+  return std::ranges::all_of(ZeroFactors(dim), [&](const Dim& factor) {
+    if (std::find(targets.begin(), targets.end(), factor) != targets.end()) return true;
+    const Atom* atom = AsAtomOf(Kind::kNonzeroOr, factor);
+    return atom != nullptr && (ZeroImplies(atom->a, targets) || ZeroImplies(atom->b, targets));
+  });
+}
+
 }  // namespace
 
 Dim FloorDiv(const Dim& a, const Dim& b) {
@@ -141,6 +181,7 @@ Dim TruncDiv(const Dim& a, const Dim& b) {
 }
 
 Dim FloorMod(const Dim& a, const Dim& b) {
+  if (b == 0) return FloorDiv(a, b);
   Dim rest = a - FloorDiv(a, b) * b;
   if (rest.is_constant() || b.lower_bound() < 0) return rest;
   return FromTerms(TermsOf(rest), {0, b.is_constant() ? b.upper_bound() - 1 : b.upper_bound()});
@@ -174,12 +215,14 @@ Dim Broadcast(const Dim& a, const Dim& b) {
   CollectBroadcast(a, all);
   CollectBroadcast(b, all);
   std::vector<Dim> members;
-  for (const Dim& member : all) {
-    // nonzero_or(x, y) differs from x only where x is zero, and then the broadcast is zero.
-    const Atom* atom = AsAtomOf(Kind::kNonzeroOr, member);
-    if (atom == nullptr || std::find(all.begin(), all.end(), atom->a) == all.end()) {
-      members.push_back(member);
+  for (size_t i = 0; i < all.size(); ++i) {
+    // nonzero_or(x, y) differs from x only where x is zero. If the others are then zero too, so is
+    // the broadcast.
+    if (const Atom* atom = AsAtomOf(Kind::kNonzeroOr, all[i])) {
+      const Dim member = std::exchange(all[i], 1);
+      all[i] = ZeroImplies(atom->a, all) ? atom->a : member;
     }
+    CollectBroadcast(all[i], members);
   }
   std::sort(members.begin(), members.end(),
             [](const Dim& x, const Dim& y) { return Compare(x, y) < 0; });
@@ -196,7 +239,7 @@ Dim Broadcast(const Dim& a, const Dim& b) {
 Dim NonzeroOr(const Dim& a, const Dim& b) {
   if (a.lower_bound() >= 1 || a == b) return a;
   if (a == 0) return b;
-  if (ExactQuotient(b, a)) return a;  // Then b is zero whenever a is.
+  if (ZeroImplies(a, {b}) || ExactQuotient(b, a)) return a;
   return Compound(
       Kind::kNonzeroOr, a, b,
       {std::min<int64_t>(1, b.lower_bound()), std::max(a.upper_bound(), b.upper_bound())});

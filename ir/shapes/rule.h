@@ -67,7 +67,8 @@ absl::Span<const Rule> IndexingRules();
 absl::Span<const Rule> NetworkRules();
 absl::Span<const Rule> MediaRules();
 absl::Span<const Rule> ContainerRules();
-absl::Span<const Rule> MlRules();  // Of the domain ai.onnx.ml.
+absl::Span<const Rule> MlRules();       // Of the domain ai.onnx.ml.
+absl::Span<const Rule> PreviewRules();  // Of the domain ai.onnx.preview.
 
 // The output is like the first input.
 absl::Status InferSame(Site& site);
@@ -78,16 +79,6 @@ const Dim& Prefer(const Dim& a, const Dim& b);
 Fact Join(const Fact& a, const Fact& b, bool choice_depends_on_data = true);
 // The kind and the element type alone.
 Fact FactOf(const Type& type);
-
-// Sets the elements of the outputs, whose shapes are known by now, where they follow from the
-// inputs'. Never fails. While inference runs, floats have elements too: a constant holds the bits
-// of a double, and anything else says only what the element depends on.
-using Evaluator = void (*)(Site& site);
-Evaluator FindEvaluator(std::string_view op);
-// Whether inference follows the elements of a tensor of this type and shape.
-bool TracksElements(const Fact& fact);
-void ElementsFromConstant(Fact& fact);
-void ConstantFromElements(Fact& fact);
 
 }  // namespace onnxopt
 

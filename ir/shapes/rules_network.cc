@@ -223,6 +223,11 @@ absl::Status Attention(Site& site) {
   return absl::OkStatus();
 }
 
+absl::Status FlexAttention(Site& site) {
+  for (int slot = 0; slot < 3; ++slot) RETURN_IF_ERROR(site.CheckRank(slot, 4));
+  return site.Set(Shape{site.dim(0, 0), site.dim(0, 1), site.dim(0, 2), site.dim(2, 3)});
+}
+
 absl::Status RotaryEmbedding(Site& site) {
   RETURN_IF_ERROR(site.CheckRank(0, 3, 4));
   RETURN_IF_ERROR(site.CheckRank(1, site.has(3) ? 2 : 3));
@@ -302,9 +307,11 @@ constexpr Rule kRules[] = {
     {"RotaryEmbedding", RotaryEmbedding, 3, SlotsOf(0, 1, 2), SlotsOf(3)},
     {"SoftmaxCrossEntropyLoss", Loss, 2, SlotsOf(0, 2), SlotsOf(1)},
 };
+constexpr Rule kPreviewRules[] = {{"FlexAttention", FlexAttention, 3, kEverySlot}};
 
 }  // namespace
 
 absl::Span<const Rule> NetworkRules() { return kRules; }
+absl::Span<const Rule> PreviewRules() { return kPreviewRules; }
 
 }  // namespace onnxopt

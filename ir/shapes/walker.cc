@@ -5,6 +5,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "ir/onnx/schemas.h"
+#include "ir/shapes/tracking.h"
 #include "ir/traits.h"
 
 namespace onnxopt {
@@ -30,7 +31,9 @@ const Entry* FindEntry(const Node& node) {
   static const Table* const kOnnx = make({ElementwiseRules(), ReshapingRules(), IndexingRules(),
                                           NetworkRules(), MediaRules(), ContainerRules()});
   static const Table* const kMl = make({MlRules()});
+  static const Table* const kPreview = make({PreviewRules()});
   const Table* table = node.domain.empty() ? kOnnx : (node.domain == "ai.onnx.ml" ? kMl : nullptr);
+  if (node.domain == "ai.onnx.preview") table = kPreview;
   if (node.domain == kPlanDomain && (IsCopy(node) || IsHostWait(node) || node.op == kRelayoutOp)) {
     return &kOnnx->at("Identity");
   }
