@@ -1,0 +1,250 @@
+// Random models through the whole pipeline and the simulated GPU, as planned and then mutated.
+//
+// ONNXOPT_PLAN_CASES and ONNXOPT_PLAN_FIRST_SEED choose the cases: see docs/memory.md.
+#include <cmath>
+#include <cstdlib>
+#include <iostream>
+#include <random>
+
+#include "ir/status.h"
+#include "ir/traits.h"
+#include "onnxopt/io.h"
+#include "onnxopt/pass.h"
+#include "onnxopt/session.h"
+#include "passes/memory/binding.h"
+#include "passes/verify/plan_verifier.h"
+#include "tests/support/plan_oracle.h"
+#include "tests/support/random_graph.h"
+#include "tests/support/support.h"
+
+namespace onnxopt {
+namespace {
+
+using Results = std::vector<Datum>;
+
+uint64_t Setting(const char* name, uint64_t fallback) {
+  const char* text = std::getenv(name);
+  return text != nullptr ? std::strtoull(text, nullptr, 10) : fallback;
+}
+
+std::string Describe(uint64_t seed, const RandomCase& random) {
+  return absl::StrCat("seed ", seed, ": ", random.options.ToString(), "\n", random.graph);
+}
+
+absl::StatusOr<std::unique_ptr<Session>> Open(const Model& model, std::string device,
+                                              uint64_t seed = 0, bool verify = true) {
+  SessionOptions options;
+  options.device = std::move(device);
+  options.threads = 1;
+  options.seed = seed;
+  options.verify_plan = verify;
+  return Session::Create(model.Clone(), options);
+}
+
+// Takes and returns host tensors, wherever the plan has its inputs and outputs.
+absl::StatusOr<Results> RunFromHost(Session& session, Inputs inputs) {
+  for (const Value* input : session.model().graph().inputs()) {
+    if (input->plan.side != Side::kGpu) continue;
+    Tensor& tensor = inputs[input->name].tensor;
+    ASSIGN_OR_RETURN(tensor, session.CopyTo(tensor, Space::kGpu));
+  }
+  ASSIGN_OR_RETURN(Results results, session.Run(inputs));
+  for (Datum& result : results) {
+    if (result.tensor.space() != Space::kGpu) continue;
+    ASSIGN_OR_RETURN(result.tensor, session.CopyTo(result.tensor, Space::kHost));
+  }
+  return results;
+}
+
+absl::Status Compare(const Results& actual, const Results& expected) {
+  if (actual.size() != expected.size()) return Internal("the number of outputs differs");
+  for (size_t output = 0; output < actual.size(); ++output) {
+    const Tensor& a = actual[output].tensor;
+    const Tensor& b = expected[output].tensor;
+    if (a.dtype() != b.dtype() || a.dims() != b.dims()) {
+      return Internal("output ", output, " is ", FormatTensorType(a.dtype(), a.dims()), ", not ",
+                      FormatTensorType(b.dtype(), b.dims()));
+    }
+    for (int64_t i = 0; i < a.size(); ++i) {
+      const float x = a.data<float>()[i];
+      const float y = b.data<float>()[i];
+      if (x == y || std::abs(x - y) <= 1e-5F * (1 + std::abs(y))) continue;
+      return Internal("element ", i, " of output ", output, " is ", x, ", not ", y);
+    }
+  }
+  return absl::OkStatus();
+}
+
+// A case, lowered, with what the unplanned CPU gives for three runs.
+struct Prepared {
+  std::unique_ptr<Model> lowered;
+  std::vector<Inputs> inputs;
+  std::vector<Results> expected;
+
+  static absl::StatusOr<Prepared> From(const RandomCase& random, uint64_t seed) {
+    Prepared prepared = {ModelFromGraph(random.graph)};
+    ASSIGN_OR_RETURN(const auto cpu, Open(*prepared.lowered, "cpu"));
+    // The second run has new sizes, and the third meets the first one's binding again.
+    const int64_t other_rows = random.dynamic ? static_cast<int64_t>(seed % 23) : random.rows;
+    for (int64_t rows : {random.rows, other_rows, random.rows}) {
+      prepared.inputs.push_back(random.MakeInputs(3 * seed + prepared.inputs.size(), rows));
+      ASSIGN_OR_RETURN(prepared.expected.emplace_back(), cpu->Run(prepared.inputs.back()));
+    }
+    PassContext context(random.options);
+    context.set_evaluator(MakeCpuEvaluator());
+    RETURN_IF_ERROR(Lower(*prepared.lowered, context));
+    return prepared;
+  }
+
+  // Latest first, earliest first, and a random order of work.
+  absl::Status Simulate(const Model& model, uint64_t seed, bool verify) const {
+    for (uint64_t order : {uint64_t{0}, uint64_t{1}, seed + 2}) {
+      ASSIGN_OR_RETURN(const auto sim, Open(model, "sim", order, verify));
+      for (size_t run = 0; run < inputs.size(); ++run) {
+        const absl::StatusOr<Results> results = RunFromHost(*sim, inputs[run]);
+        RETURN_IF_ERROR(Within(absl::StrCat("sim with seed ", order, ", run ", run),
+                               results.ok() ? Compare(*results, expected[run]) : results.status()));
+      }
+    }
+    return absl::OkStatus();
+  }
+};
+
+absl::Status CheckCase(const RandomCase& random, uint64_t seed, const std::string& path) {
+  ASSIGN_OR_RETURN(const Prepared prepared, Prepared::From(random, seed));
+  RETURN_IF_ERROR(SaveModel(*prepared.lowered, path));
+  ASSIGN_OR_RETURN(const std::unique_ptr<Model> loaded, LoadModel(path));
+  if (PrintModel(*loaded) != PrintModel(*prepared.lowered)) {
+    return Internal("the plan changed in its file, from\n", PrintModel(*prepared.lowered), "to\n",
+                    PrintModel(*loaded));
+  }
+  const absl::Status status = prepared.Simulate(*loaded, seed, true);
+  return status.ok() ? status : Internal(status.message(), "\n", PrintModel(*loaded));
+}
+
+TEST(PlanProperty, SimAgreesWithTheCpuOnRandomGraphs) {
+  const TemporaryFolder folder;
+  const uint64_t first = Setting("ONNXOPT_PLAN_FIRST_SEED", 0);
+  const uint64_t count = Setting("ONNXOPT_PLAN_CASES", 500);
+  int failures = 0;
+  for (uint64_t seed = first; seed < first + count && failures < 10; ++seed) {
+    const RandomCase random = MakeRandomCase(seed);
+    const absl::Status status = CheckCase(random, seed, folder / "model.onnx");
+    if (status.ok()) continue;
+    ++failures;
+    ADD_FAILURE() << status.message() << "\n" << Describe(seed, random);
+  }
+}
+
+// Each returns whether the model had a place for it.
+using Mutation = bool (*)(Model&, const Binding&, std::mt19937_64&);
+
+template <typename Predicate>
+Node* PickNode(Model& model, std::mt19937_64& random, const Predicate& fits) {
+  std::vector<Node*> nodes;
+  ForEachNode(model.graph(), [&](Node& node) {
+    if (fits(node)) nodes.push_back(&node);
+  });
+  return nodes.empty() ? nullptr : nodes[random() % nodes.size()];
+}
+
+bool DropWait(Model& model, const Binding& /*binding*/, std::mt19937_64& random) {
+  Node* node = PickNode(model, random, [](const Node& any) { return !any.plan.waits.empty(); });
+  if (node == nullptr) return false;
+  std::vector<Node*>& waits = node->plan.waits;
+  waits.erase(waits.begin() + static_cast<int>(random() % waits.size()));
+  return true;
+}
+
+bool ShiftOffset(Model& model, const Binding& binding, std::mt19937_64& random) {
+  std::vector<Value*> values;
+  std::vector<Value*> owners;
+  ForEachGraph(model.graph(), [&](const Graph& graph) {
+    ForEachValue(graph, [&](Value& value) {
+      values.push_back(&value);
+      if (value.plan.offset.has_value() && value.plan.bytes > 0 && value.plan.alias_of == nullptr) {
+        owners.push_back(&value);
+      }
+    });
+  });
+  if (owners.empty()) return false;
+  Value* moved = owners[random() % owners.size()];
+  std::erase_if(owners, [&](const Value* other) {
+    return binding[*other].space != binding[*moved].space || other->plan.offset == moved->plan.offset;
+  });
+  if (owners.empty()) return false;
+  // Onto any of the other's blocks of 256 bytes, so that some overlaps are partial.
+  const ValuePlan& other = owners[random() % owners.size()]->plan;
+  const int64_t into = static_cast<int64_t>(random() % *other.bytes);
+  moved->plan.offset = *other.offset + into / kArenaAlignment * kArenaAlignment;
+  for (Value* value : values) {
+    if (value->plan.alias_of != nullptr) value->plan.offset = value->plan.alias_of->plan.offset;
+  }
+  return true;
+}
+
+bool MoveCopy(Model& model, const Binding& /*binding*/, std::mt19937_64& random) {
+  Node* node = PickNode(model, random, IsCopy);
+  if (node == nullptr) return false;
+  node->plan.stream = (*node->plan.stream + 1 + static_cast<int>(random() % 3)) % 4;
+  return true;
+}
+
+struct Tally {
+  int mutants = 0;
+  int unsafe = 0;
+  int shown_by_sim = 0;
+};
+
+void TryMutants(Mutation mutate, uint64_t seed, Tally& tally) {
+  RandomCase random = MakeRandomCase(seed);
+  if (random.dynamic) random.options.dims["n"] = random.rows;
+  SCOPED_TRACE(Describe(seed, random));
+  const Prepared prepared = Must(Prepared::From(random, seed));
+  std::mt19937_64 dice(seed);
+  for (int attempt = 0; attempt < 4; ++attempt) {
+    const std::unique_ptr<Model> model = prepared.lowered->Clone();
+    const Shapes symbolic = Must(InferShapes(*model));
+    const auto sizes = std::make_shared<Shapes>(Must(InferShapes(*model, model->plan.input_shapes)));
+    auto recorded = [&] { return Must(Must(Binder::Create(*model))->Recorded(sizes)); };
+    if (attempt == 0) {
+      ASSERT_TRUE(IsSafeByBruteForce(*model, symbolic, recorded())) << PrintModel(*model);
+    }
+    if (!mutate(*model, recorded(), dice)) continue;
+    ++tally.mutants;
+
+    const auto verifier = PlanVerifier::Create(*model, symbolic);
+    const absl::Status verdict = verifier.ok() ? (*verifier)->CheckRecorded(sizes) : verifier.status();
+    ASSERT_EQ(verdict.ok(), IsSafeByBruteForce(*model, symbolic, recorded()))
+        << verdict << "\n" << PrintModel(*model);
+    const absl::Status simulated = prepared.Simulate(*model, seed, false);
+    if (verdict.ok()) {
+      ASSERT_OK(simulated) << PrintModel(*model);
+      continue;
+    }
+    ++tally.unsafe;
+    if (!simulated.ok()) ++tally.shown_by_sim;
+    EXPECT_ERROR(verdict, "race: ");
+    EXPECT_ERROR(prepared.Simulate(*model, seed, true), "race: ") << "the runtime must refuse it";
+  }
+}
+
+void TestMutants(Mutation mutate) {
+  const uint64_t first = Setting("ONNXOPT_PLAN_FIRST_SEED", 0);
+  const uint64_t count = Setting("ONNXOPT_PLAN_CASES", 500) / 10;
+  Tally tally;
+  for (uint64_t seed = first; seed < first + count && !::testing::Test::HasFailure(); ++seed) {
+    TryMutants(mutate, seed, tally);
+  }
+  std::cout << tally.mutants << " mutants, " << tally.unsafe << " unsafe, " << tally.shown_by_sim
+            << " of those shown by sim\n";
+  EXPECT_GT(tally.unsafe, 0);
+  EXPECT_GT(tally.shown_by_sim, 0);
+}
+
+TEST(PlanMutation, DroppedWait) { TestMutants(DropWait); }
+TEST(PlanMutation, ShiftedOffset) { TestMutants(ShiftOffset); }
+TEST(PlanMutation, CopyOnAnotherStream) { TestMutants(MoveCopy); }
+
+}  // namespace
+}  // namespace onnxopt
