@@ -149,6 +149,7 @@ class ReportWriter {
     json_.Key("offset").Integer(buffer.offset);
     json_.Key("bytes").Integer(buffer.bytes);
     json_.Key("alias_of").StringOrNull(NameOf(value.plan.alias_of));
+    json_.Key("type").String((*view_.shapes)[value].ToString());
     const auto [first, last] = order_.LiveRange(value);
     json_.Key("live").List(std::array{first, last}, [&](int position) { json_.Integer(position); });
     json_.Close('}');
