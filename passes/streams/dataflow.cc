@@ -1,6 +1,8 @@
 #include "passes/streams/dataflow.h"
 
 #include <array>
+#include <functional>
+#include <queue>
 #include <utility>
 
 #include "ir/traits.h"
@@ -14,13 +16,6 @@ std::vector<int> PositionsIn(const Order& order) {
   std::vector<int> positions(order.size());
   for (int i = 0; i < std::ssize(order); ++i) positions[order[i]] = i;
   return positions;
-}
-
-using SortKey = std::array<int, 3>;
-
-Order SortedBy(Order order, const std::vector<SortKey>& keys) {
-  std::stable_sort(order.begin(), order.end(), [&](int a, int b) { return keys[a] < keys[b]; });
-  return order;
 }
 
 double BytesWritten(const Dataflow& flow, const Dataflow::Task& task) {
@@ -64,7 +59,7 @@ Order Dataflow::WithTightCopies(const Order& order) const {
            std::none_of(task.after.begin(), task.after.end(), is_copy);
   };
   const int count = static_cast<int>(order.size());
-  std::vector<SortKey> keys(count);
+  std::vector<std::array<int, 3>> keys(count);
   std::vector<bool> moves_to_reader(count);
   for (int position = 0; position < count; ++position) {
     const int index = order[position];
@@ -85,7 +80,9 @@ Order Dataflow::WithTightCopies(const Order& order) const {
       keys[index] = {keys[task.before.front()][0], 1, task.node->input(0)->output_index()};
     }
   }
-  return SortedBy(order, keys);
+  Order result = order;
+  std::stable_sort(result.begin(), result.end(), [&](int a, int b) { return keys[a] < keys[b]; });
+  return result;
 }
 
 Order Dataflow::WithEarlyUploads(const Order& order) const {
@@ -120,11 +117,10 @@ Order Dataflow::FreeingFirst(const Order& order) const {
 
   Order result;
   std::vector<bool> taken(tasks.size());
-  std::vector<int> urgent;  // A heap of negated positions: the earliest is on top.
+  std::priority_queue<int, std::vector<int>, std::greater<>> urgent;  // Of positions.
   auto take = [&](int index) {
     taken[index] = true;
-    urgent.push_back(-positions[index]);
-    std::push_heap(urgent.begin(), urgent.end());
+    urgent.push(positions[index]);
   };
   auto consider = [&](int index) {
     if (!taken[index] && missing[index] == 0 && growth[index] <= 0) take(index);
@@ -132,9 +128,8 @@ Order Dataflow::FreeingFirst(const Order& order) const {
   for (int next : order) {
     if (!taken[next]) take(next);
     while (!urgent.empty()) {
-      std::pop_heap(urgent.begin(), urgent.end());
-      const int index = order[-urgent.back()];
-      urgent.pop_back();
+      const int index = order[urgent.top()];
+      urgent.pop();
       result.push_back(index);
       for (int block : tasks[index].reads) {
         --readers_left[block];
@@ -194,18 +189,25 @@ Order Dataflow::DepthFirst(const Order& order) const {
   return result;
 }
 
-// Phases take turns: GPU, host, blocking. A task joins the first of its role that its inputs allow.
+// List scheduling: of the tasks that are ready, the earliest of the most pressing role goes next.
 Order Dataflow::Overlapping(const Order& order) const {
-  constexpr int kRoles = 3;
-  std::vector<SortKey> keys(tasks.size());
+  const std::vector<int> positions = PositionsIn(order);
+  using Key = std::pair<Role, int>;
+  std::priority_queue<Key, std::vector<Key>, std::greater<>> ready;
+  std::vector<size_t> finished_inputs(tasks.size());
   for (int index : order) {
-    int& phase = keys[index][0];
-    for (int before : tasks[index].before) phase = std::max(phase, keys[before][0]);
-    if (tasks[index].role == Role::kFree) continue;
-    const int turn = static_cast<int>(tasks[index].role) - static_cast<int>(Role::kGpu);
-    phase += (turn - phase % kRoles + kRoles) % kRoles;
+    if (tasks[index].before.empty()) ready.emplace(tasks[index].role, positions[index]);
   }
-  return SortedBy(order, keys);
+  Order result;
+  while (!ready.empty()) {
+    result.push_back(order[ready.top().second]);
+    ready.pop();
+    for (int reader : tasks[result.back()].after) {
+      if (++finished_inputs[reader] < tasks[reader].before.size()) continue;
+      ready.emplace(tasks[reader].role, positions[reader]);
+    }
+  }
+  return result;
 }
 
 }  // namespace onnxopt

@@ -42,15 +42,14 @@ struct Dataflow {
   };
 
   enum class Role : uint8_t {
-    kFree,      // Costs no time in a run: a view, or shape arithmetic.
-    kGpu,       // The host only issues it.
+    kIssued,  // Takes next to none of the host's time: GPU work, a view, shape arithmetic.
     kHost,      // Keeps the host busy.
     kBlocking,  // Makes the host wait for the GPU.
   };
 
   struct Task {
     Node* node = nullptr;
-    Role role = Role::kFree;
+    Role role = Role::kIssued;
     Indices before;  // Tasks, each once, in the order of the slots that name them.
     Indices after;
     Indices reads;         // Blocks, each once.

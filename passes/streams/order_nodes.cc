@@ -99,11 +99,10 @@ class Orderer {
         return Dataflow::Role::kBlocking;
       }
     }
-    if (IsView(node)) return Dataflow::Role::kFree;
-    if (node.plan.side == Side::kGpu) return Dataflow::Role::kGpu;
+    if (IsView(node) || node.plan.side == Side::kGpu) return Dataflow::Role::kIssued;
     const bool from_data =
         node.output() == nullptr || symbolic_[*node.output()].source == Source::kData;
-    return from_data ? Dataflow::Role::kHost : Dataflow::Role::kFree;
+    return from_data ? Dataflow::Role::kHost : Dataflow::Role::kIssued;
   }
 
   Dataflow Describe(Graph& graph) {
