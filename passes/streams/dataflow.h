@@ -42,7 +42,7 @@ struct Dataflow {
   };
 
   enum class Role : uint8_t {
-    kIssued,  // Takes next to none of the host's time: GPU work, a view, shape arithmetic.
+    kIssued,    // Takes next to none of the host's time: GPU work, a view, shape arithmetic.
     kHost,      // Keeps the host busy.
     kBlocking,  // Makes the host wait for the GPU.
   };

@@ -178,7 +178,8 @@ class Player {
       const Value* value = node.input(slot);
       if (value == nullptr) continue;
       if (node.plan.reads[slot] == Access::kShape) {
-        if (!tables_.shapes[*value].size_depends_on_data()) continue;
+        // The host knows the size of a body's input before it issues the body.
+        if (value->is_input() || !tables_.shapes[*value].size_depends_on_data()) continue;
         RETURN_IF_ERROR(CheckWritten(*value, step, "the size of "));
         continue;
       }

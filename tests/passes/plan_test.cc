@@ -128,7 +128,8 @@ TEST(PlanMemory, ReusesWithinLongIndependentStreams) {
 }
 
 TEST(PlanMemory, RefusesSizesThatOverflow) {
-  const std::unique_ptr<Model> model = ModelFromGraph("g (float[n] x) => (float[n] y) { y = Relu(x) }");
+  const std::unique_ptr<Model> model =
+      ModelFromGraph("g (float[n] x) => (float[n] y) { y = Relu(x) }");
   const Options options = {.placement = Placement::kGpuFirst, .dims = {{"n", int64_t{1} << 60}}};
   EXPECT_ERROR(RunPasses(*model, options, absl::StrCat(kPlace, ",", kPlan)), "overflow");
 }
@@ -172,8 +173,10 @@ TEST_F(VerifyPlan, NamesAMissingWait) {
   const std::string& download = downloaded.producer()->name;
   Named("host_sin").plan.waits.clear();
   EXPECT_EQ(Verify().message(),
-            absl::StrCat("race: node 'host_sin' (Sin) reads '", downloaded.name, "' (256 bytes) while node '", download,
-                         "' (MemcpyToHost) may still be writing it; 'host_sin' must wait for '", download, "'"));
+            absl::StrCat("race: node 'host_sin' (Sin) reads '", downloaded.name,
+                         "' (256 bytes) while node '", download,
+                         "' (MemcpyToHost) may still be writing it; 'host_sin' must wait for '",
+                         download, "'"));
 }
 
 TEST_F(VerifyPlan, NamesBothValuesAndTheBytesOfARace) {
@@ -186,10 +189,12 @@ TEST_F(VerifyPlan, NamesBothValuesAndTheBytesOfARace) {
   const std::string upload = Named("relu").input(0)->producer()->name;
   PlanOf("a").offset = 4096;
   PlanOf("c").offset = 4352;
-  EXPECT_EQ(Verify().message(),
-            absl::StrCat("race: node 'host_cos' (Cos) writes 'c' to pinned bytes [4352, 4608) while node '",
-                         upload, "' (MemcpyFromHost) may still be reading 'a' there; 'host_cos' must wait for '",
-                         upload, "'"));
+  EXPECT_EQ(
+      Verify().message(),
+      absl::StrCat(
+          "race: node 'host_cos' (Cos) writes 'c' to pinned bytes [4352, 4608) while node '",
+          upload, "' (MemcpyFromHost) may still be reading 'a' there; 'host_cos' must wait for '",
+          upload, "'"));
   Named("host_cos").plan.waits = {&Named(upload)};
   EXPECT_OK(Verify());
 }
@@ -212,7 +217,12 @@ TEST_F(VerifyPlan, RefusesWrongStreamsAndReads) {
 }
 
 TEST_F(VerifyPlan, RefusesWrongAliases) {
-  Plan(kChain);
+  Plan(R"(g (float[64] x) => (float[64] y) {
+    [relu] a = Relu(x)
+    [soft] b = Softmax(a)
+    [neg] c = Neg(a)
+    [add] y = Add(b, c)
+  })");
   Alias("c", ValueNamed(*model_, "a"));
   EXPECT_OK(Verify());
   Named("neg").plan.stream = 1;

@@ -35,6 +35,7 @@ absl::StatusOr<std::unique_ptr<Session>> Open(const Model& model, std::string de
                                               uint64_t seed = 0, bool verify = true) {
   SessionOptions options;
   options.device = std::move(device);
+  options.lowering.optimize = false;  // So that "cpu" runs the model as it is written.
   options.threads = 1;
   options.seed = seed;
   options.verify_plan = verify;
@@ -170,7 +171,8 @@ bool ShiftOffset(Model& model, const Binding& binding, std::mt19937_64& random) 
   if (owners.empty()) return false;
   Value* moved = owners[random() % owners.size()];
   std::erase_if(owners, [&](const Value* other) {
-    return binding[*other].space != binding[*moved].space || other->plan.offset == moved->plan.offset;
+    return binding[*other].space != binding[*moved].space ||
+           other->plan.offset == moved->plan.offset;
   });
   if (owners.empty()) return false;
   // Onto any of the other's blocks of 256 bytes, so that some overlaps are partial.
@@ -205,7 +207,8 @@ void TryMutants(Mutation mutate, uint64_t seed, Tally& tally) {
   for (int attempt = 0; attempt < 4; ++attempt) {
     const std::unique_ptr<Model> model = prepared.lowered->Clone();
     const Shapes symbolic = Must(InferShapes(*model));
-    const auto sizes = std::make_shared<Shapes>(Must(InferShapes(*model, model->plan.input_shapes)));
+    const auto sizes =
+        std::make_shared<Shapes>(Must(InferShapes(*model, model->plan.input_shapes)));
     auto recorded = [&] { return Must(Must(Binder::Create(*model))->Recorded(sizes)); };
     if (attempt == 0) {
       ASSERT_TRUE(IsSafeByBruteForce(*model, symbolic, recorded())) << PrintModel(*model);
@@ -214,9 +217,10 @@ void TryMutants(Mutation mutate, uint64_t seed, Tally& tally) {
     ++tally.mutants;
 
     const auto verifier = PlanVerifier::Create(*model, symbolic);
-    const absl::Status verdict = verifier.ok() ? (*verifier)->CheckRecorded(sizes) : verifier.status();
-    ASSERT_EQ(verdict.ok(), IsSafeByBruteForce(*model, symbolic, recorded()))
-        << verdict << "\n" << PrintModel(*model);
+    const absl::Status verdict =
+        verifier.ok() ? (*verifier)->CheckRecorded(sizes) : verifier.status();
+    ASSERT_EQ(verdict.ok(), IsSafeByBruteForce(*model, symbolic, recorded())) << verdict << "\n"
+                                                                              << PrintModel(*model);
     const absl::Status simulated = prepared.Simulate(*model, seed, false);
     if (verdict.ok()) {
       ASSERT_OK(simulated) << PrintModel(*model);

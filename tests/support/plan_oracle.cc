@@ -116,7 +116,7 @@ class Oracle {
       if (node.plan.reads[slot] != Access::kShape) {
         const int at = IsUpload(node) ? run : start(value->plan.side);
         Read(*value, at, at);
-      } else if (symbolic_[*value].size_depends_on_data()) {
+      } else if (!value->is_input() && symbolic_[*value].size_depends_on_data()) {
         Read(*value, run, std::nullopt);
       }
     }
