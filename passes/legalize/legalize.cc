@@ -1,6 +1,6 @@
 // legalize: removes the cause of a fallback to the CPU, where that keeps the results.
 #include <algorithm>
-#include <tuple>
+#include <map>
 
 #include "ir/onnx/schemas.h"
 #include "ir/status.h"
@@ -15,55 +15,73 @@
 namespace onnxopt {
 namespace {
 
-// For each opset that leaves fewer nodes without a kernel than the model's own: that number, its
-// distance, and itself. The best comes first.
-std::vector<std::tuple<int, int, int>> BetterOpsets(const Model& model, const Shapes& shapes,
-                                                    const TargetSet& targets) {
-  std::vector<int> lacking(std::max(NewestOpset(), model.opset()) + 1);
+// How many nodes would fall back to the CPU if the model imported `opset`.
+int CountFallbacks(const Model& model, const Shapes& shapes, const TargetSet& targets, int opset) {
+  int count = 0;
   ForEachNode(model.graph(), [&](const Node& node) {
     const ResolvedPin* pin = targets.PinOf(node);
     if (!node.domain.empty() || BelongsOnHost(node, shapes)) return;
     if (pin != nullptr && pin->side == Side::kHost) return;
-    for (int opset = 1; opset < std::ssize(lacking); ++opset) {
-      const auto runs = [&](const Target* target) {
-        return MatchKernel(target->table(), node, shapes, opset).ok();
-      };
-      if (std::ranges::none_of(targets.gpus(), runs)) ++lacking[opset];
-    }
+    const auto runs = [&](const Target* target) {
+      return MatchKernel(target->table(), node, shapes, opset).ok();
+    };
+    if (std::ranges::none_of(targets.gpus(), runs)) ++count;
   });
-  std::vector<std::tuple<int, int, int>> better;
-  for (int opset = 1; opset < std::ssize(lacking); ++opset) {
-    if (lacking[opset] >= lacking[model.opset()]) continue;
-    better.emplace_back(lacking[opset], std::abs(opset - model.opset()), opset);
+  return count;
+}
+
+// Tries the move on a copy, since what a node expands into may itself have no kernel.
+bool ExpandingHelps(const Model& model, const TargetSet& targets, int opset, int fallbacks) {
+  const std::unique_ptr<Model> copy = model.Clone();
+  absl::StatusOr<Shapes> shapes = InferShapes(*copy);
+  if (!shapes.ok() || !MoveToOpset(*copy, *shapes, opset, Missing::kExpand).ok()) return false;
+  shapes = InferShapes(*copy);
+  return shapes.ok() && CountFallbacks(*copy, *shapes, targets, opset) < fallbacks;
+}
+
+// Moves to the nearest of the opsets with the fewest fallbacks that the model can reach.
+void MoveToBestOpset(Model& model, const Shapes& shapes, const TargetSet& targets,
+                     PassContext& context) {
+  const int from = model.opset();
+  const int fallbacks = CountFallbacks(model, shapes, targets, from);
+  std::map<int, std::vector<int>> better;  // By their number of fallbacks.
+  for (int opset = 1; fallbacks > 0 && opset <= NewestOpset(); ++opset) {
+    const int count = CountFallbacks(model, shapes, targets, opset);
+    if (count < fallbacks) better[count].push_back(opset);
   }
-  std::ranges::sort(better);
-  return better;
+  for (auto& [count, opsets] : better) {
+    std::ranges::stable_sort(opsets, {}, [&](int opset) { return std::abs(opset - from); });
+    absl::Status refusal;
+    for (const int opset : opsets) {
+      const absl::Status status = MoveToOpset(model, shapes, opset, Missing::kRefuse);
+      if (status.ok()) return;
+      refusal.Update(status);
+    }
+    if (ExpandingHelps(model, targets, opsets[0], fallbacks) &&
+        MoveToOpset(model, shapes, opsets[0], Missing::kExpand).ok()) {
+      context.Note(absl::StrCat("operators that opset ", opsets[0], " lacks are expanded, which ",
+                                "can cost more than the copies did; measure both models"));
+      return;
+    }
+    context.Note(absl::StrCat("opset ", opsets[0], " has more kernels, but is out of reach: ",
+                              refusal.message()));
+  }
 }
 
 absl::Status MoveOpset(Model& model, const TargetSet& targets, PassContext& context) {
   const int from = model.opset();
   const int wanted = context.options().opset.value_or(from);
   if (wanted == from || from == 0) return absl::OkStatus();
-  ASSIGN_OR_RETURN(const auto shapes, context.analyses().Symbolic(model));
   if (wanted > NewestOpset()) {
     return Invalid("--opset=", wanted, ": the newest opset is ", NewestOpset());
   }
-  if (wanted != Options::kAutoOpset) {
-    const absl::Status status = MoveToOpset(model, *shapes, wanted, Missing::kExpand);
-    if (!status.ok()) {
-      return Invalid("cannot move from opset ", from, " to ", wanted, ": ", status.message(),
-                     "; try --opset=auto, or export the model again");
-    }
-  } else {
-    std::string refusal;
-    for (const auto& [lacking, distance, opset] : BetterOpsets(model, *shapes, targets)) {
-      const absl::Status status = MoveToOpset(model, *shapes, opset, Missing::kRefuse);
-      if (status.ok()) break;
-      if (!refusal.empty()) continue;
-      refusal = absl::StrCat("opset ", opset, " has more kernels, but ", status.message(),
-                             "; --opset=", opset, " expands such a node where it can");
-    }
-    if (!refusal.empty()) context.Note(refusal);
+  ASSIGN_OR_RETURN(const auto shapes, context.analyses().Symbolic(model));
+  if (wanted == Options::kAutoOpset) {
+    MoveToBestOpset(model, *shapes, targets, context);
+  } else if (const absl::Status status = MoveToOpset(model, *shapes, wanted, Missing::kExpand);
+             !status.ok()) {
+    return Invalid("cannot move from opset ", from, " to ", wanted, ": ", status.message(),
+                   "; try --opset=auto, or export the model again");
   }
   if (model.opset() != from) {
     context.Note(absl::StrCat("moved the model from opset ", from, " to ", model.opset()));
