@@ -238,7 +238,8 @@ absl::StatusOr<std::unique_ptr<Model>> ExpandFunctionOp(const Node& node,
   return FromProto(model);
 }
 
-absl::Status CheckWithOnnx(const Node& node, absl::Span<const Type> input_types) {
+absl::Status CheckWithOnnx(const Node& node, absl::Span<const Type> input_types,
+                           absl::Span<const DType> output_types) {
   ASSIGN_OR_RETURN(Call call, MakeCall(node, input_types));
   std::unordered_map<std::string, onnx::TypeProto*> types;
   for (int slot = 0; slot < node.num_inputs(); ++slot) {
@@ -248,6 +249,11 @@ absl::Status CheckWithOnnx(const Node& node, absl::Span<const Type> input_types)
   }
   const onnx::ShapeInferenceOptions options;
   onnx::shape_inference::InferenceContextImpl context(call.node, types, {}, {}, options);
+  for (size_t slot = 0; slot < output_types.size(); ++slot) {
+    if (output_types[slot] == DType::kUndefined) continue;
+    context.getOutputType(slot)->mutable_tensor_type()->set_elem_type(
+        static_cast<int>(output_types[slot]));
+  }
   return Catch([&] { call.schema->CheckInputOutputType(context); });
 }
 

@@ -34,8 +34,10 @@ std::vector<SchemaSummary> ListSchemas();
 absl::StatusOr<std::unique_ptr<Model>> ExpandFunctionOp(const Node& node,
                                                         absl::Span<const Type> input_types);
 
-// Fails unless ONNX's schema at the node's opset admits its slots, attributes and input types.
-absl::Status CheckWithOnnx(const Node& node, absl::Span<const Type> input_types);
+// Fails unless ONNX's schema at the node's opset admits its slots, attributes and types. An
+// output is checked only where `output_types` says that it is a tensor of some type.
+absl::Status CheckWithOnnx(const Node& node, absl::Span<const Type> input_types,
+                           absl::Span<const DType> output_types);
 
 // The outputs' types by ONNX's own inference, for operators that have no rule here.
 absl::StatusOr<std::vector<Type>> InferWithOnnx(const Node& node,

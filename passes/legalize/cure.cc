@@ -17,13 +17,21 @@ constexpr int64_t kMaxSizes = 64;
 
 std::optional<Cure> Search(const Node& node, const Shapes& shapes, HasKernel has_kernel, int depth);
 
+// The model must still run on ONNX Runtime's CPU provider, whose Where has few types.
+bool IsPortable(const Node& node, const Shapes& shapes) {
+  if (!node.Is("Where")) return true;
+  const DType dtype = shapes[*node.output()].dtype;
+  return (IsFloat(dtype) && dtype != DType::kBFloat16) || dtype == DType::kInt32 ||
+         dtype == DType::kInt64 || dtype == DType::kUint8;
+}
+
 // Cures in turn the nodes of `draft` that have no kernel.
 bool Complete(const Draft& draft, HasKernel has_kernel, int depth) {
   const absl::StatusOr<Shapes> shapes = draft.Check();
   if (!shapes.ok()) return false;
   std::vector<std::pair<Node*, Cure>> cures;
   for (Node& node : draft.model().graph().nodes()) {
-    if (has_kernel(node, *shapes)) continue;
+    if (has_kernel(node, *shapes) && IsPortable(node, *shapes)) continue;
     if (BelongsOnHost(node, *shapes) && !node.output()->is_output()) continue;
     std::optional<Cure> cure = Search(node, *shapes, has_kernel, depth + 1);
     if (!cure) return false;

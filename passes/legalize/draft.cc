@@ -131,7 +131,12 @@ void Draft::Return(absl::Span<Value* const> values) {
 absl::StatusOr<Shapes> Draft::Check() const {
   ASSIGN_OR_RETURN(Shapes shapes, InferShapes(*model_));
   for (const Node& node : model_->graph().nodes()) {
-    RETURN_IF_ERROR(CheckWithOnnx(node, InferredInputTypes(node, shapes)));
+    std::vector<DType> written;
+    for (const Value* output : node.outputs()) {
+      const bool tensor = output != nullptr && shapes[*output].is_tensor();
+      written.push_back(tensor ? shapes[*output].dtype : DType::kUndefined);
+    }
+    RETURN_IF_ERROR(CheckWithOnnx(node, InferredInputTypes(node, shapes), written));
   }
   const absl::Span<Value* const> results = model_->graph().outputs();
   if (results.size() != result_types_.size()) return Unsupported("a result would be missing");

@@ -1,3 +1,6 @@
+#include <limits>
+
+#include "ir/elements.h"
 #include "ir/onnx/schemas.h"
 #include "passes/legalize/op_list.h"
 #include "passes/legalize/opset.h"
@@ -25,10 +28,25 @@ std::optional<Value*> SettleCast(const Node& node, const Shapes& shapes, Value* 
   return shapes[*node.input(0)].dtype == to ? operand : draft.Cast(operand, to);
 }
 
+// Runtimes disagree on the order of the cap and the mask, and on the scores that they hand out.
+bool IsDisputed(const Node& node) {
+  return node.Is("Attention") && (node.GetFloat("softcap", 0) != 0 || node.output(3) != nullptr);
+}
+
+// Attention's kernels mask with the lowest float, so a row that is all masked gives no NaN.
+Tensor WithFiniteMask(const Tensor& constant) {
+  using Limits = std::numeric_limits<float>;
+  if (constant.dtype() != DType::kFloat32 || constant.size() != 1 ||
+      LoadDouble(constant.dtype(), constant.data(), 0) != -Limits::infinity()) {
+    return constant;
+  }
+  return Tensor::Of<float>(DType::kFloat32, constant.dims(), {Limits::lowest()});
+}
+
 }  // namespace
 
 std::optional<Draft> ExpandByFunction(const Node& node, const Shapes& shapes, int opset) {
-  if (!IsAmong(node.op, kSoundBodies)) return std::nullopt;
+  if (!IsAmong(node.op, kSoundBodies) || IsDisputed(node)) return std::nullopt;
   const auto expanded = ExpandFunctionOp(node, InferredInputTypes(node, shapes));
   PassContext context;
   if (!expanded.ok() || !Normalize(**expanded, context).ok()) return std::nullopt;
@@ -43,7 +61,8 @@ std::optional<Draft> ExpandByFunction(const Node& node, const Shapes& shapes, in
     if (input != nullptr && formal < body.inputs().size()) mapping[body.inputs()[formal++]] = input;
   }
   for (const Value* weight : body.initializers()) {
-    mapping[weight] = draft.Constant(*weight->initializer());
+    const Tensor& constant = *weight->initializer();
+    mapping[weight] = draft.Constant(node.Is("Attention") ? WithFiniteMask(constant) : constant);
   }
   const auto mapped = [&](absl::Span<Value* const> values) {
     std::vector<Value*> result;

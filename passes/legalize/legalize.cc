@@ -63,8 +63,8 @@ void MoveToBestOpset(Model& model, const Shapes& shapes, const TargetSet& target
                                 "can cost more than the copies did; measure both models"));
       return;
     }
-    context.Note(absl::StrCat("opset ", opsets[0], " has more kernels, but is out of reach: ",
-                              refusal.message()));
+    context.Note(absl::StrCat("opset ", opsets[0],
+                              " has more kernels, but is out of reach: ", refusal.message()));
   }
 }
 

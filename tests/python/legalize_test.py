@@ -66,6 +66,13 @@ EXPANSIONS = [
 
 # Each is an opset, the opsets to move to, a signature and a body.
 MOVES = [
+    (
+        23,
+        [21],
+        "(float[N,2,3,4] q, float[N,2,3,4] k) => (float[N,2,3,4] y)"
+        "<bool[3,3] m = {1,0,1, 0,0,0, 1,1,0}>",
+        "y = Attention(q, k, k, m)",
+    ),
     (9, [10, 11, 22], IMAGE + "<float[4] k = {1,1,2,1.5}>", "y = Upsample(x, k)"),
     (10, [18], IMAGE + "<float[4] k = {1,1,2,0.5}>", 'y = Resize<mode="linear">(x, k)'),
     (
