@@ -78,6 +78,9 @@ def export(model: Any, inputs: list[Any], device: str, folder: Path) -> dict[str
         np.save(folder / f"input_{index}.npy", tensor.numpy())
     inputs = [tensor.to(device) for tensor in inputs]
     names = [f"input_{index}" for index in range(len(inputs))]
+    if model.names:
+        # The exporter writes the fused operator with invalid types for half precision.
+        model.model.set_attn_implementation("eager")
     path = str(folder / "model.onnx")
     torch.onnx.export(model, tuple(inputs), path, input_names=names, opset_version=17, dynamo=False)
     weight_bytes = sum(

@@ -17,12 +17,14 @@ struct alignas(128) TensorMap {
 struct MappedParams {
   TensorMap a;
   TensorMap b;
+  int stages;
   bool unfolds;  // `a` is an image, not a matrix.
   ProductParams product;
 };
 
 // The hardware swizzles by address bits, so tiles start at multiples of this.
 constexpr int kSwizzleAlignment = 1024;
+constexpr int kMaxStages = 16;
 
 #if defined(ONNXOPT_DEVICE_CODE) && defined(__CUDA_ARCH_FEAT_SM90_ALL)
 
@@ -152,7 +154,7 @@ ONNXOPT_DEVICE void CopyTile(U32 to, const TensorMap& map, int depth, int row, B
 }
 
 // The stages in shared memory, and a place in their ring.
-template <typename Core, int kStages>
+template <typename Core>
 struct Ring {
   static constexpr int kLeftBytes = Core::kRows * kStepBytes;
   static constexpr int kStageBytes = kLeftBytes + Core::kColumns * kStepBytes;
@@ -160,13 +162,14 @@ struct Ring {
   ONNXOPT_DEVICE U32 left() const { return start + stage * kStageBytes; }
   ONNXOPT_DEVICE U32 right() const { return left() + kLeftBytes; }
   ONNXOPT_DEVICE void Advance() {
-    if (++stage == kStages) {
+    if (++stage == stages) {
       stage = 0;
       parity ^= 1;
     }
   }
 
   U32 start;
+  int stages;
   Barrier* filled;
   Barrier* emptied;
   int stage = 0;
@@ -174,12 +177,12 @@ struct Ring {
 };
 
 // Run by one thread.
-template <typename Core, int kStages>
+template <typename Core>
 ONNXOPT_DEVICE void CopyTiles(const MappedParams& params, const TilePlace<Core>& place,
-                              Ring<Core, kStages> ring) {
+                              Ring<Core> ring) {
   constexpr int kDepth = kStepBytes / sizeof(typename Core::Element);
   const ProductParams& p = params.product;
-  const auto copy_right = [&](int step, const Ring<Core, kStages>& at) {
+  const auto copy_right = [&](int step, const Ring<Core>& at) {
     at.filled[at.stage].Announce(at.kStageBytes);
     CopyTile(at.right(), params.b, (place.first_step + step) * kDepth, place.left,
              at.filled[at.stage]);
@@ -187,13 +190,13 @@ ONNXOPT_DEVICE void CopyTiles(const MappedParams& params, const TilePlace<Core>&
 
   // The weights are on their way while the kernel before this one still runs.
   asm volatile("prefetch.tensormap [%0];" ::"l"(&params.a));
-  Ring<Core, kStages> early = ring;
+  Ring<Core> early = ring;
 #pragma unroll 1
-  for (int step = 0; step < Least(place.steps, kStages); ++step, early.Advance()) {
+  for (int step = 0; step < Least(place.steps, ring.stages); ++step, early.Advance()) {
     copy_right(step, early);
   }
 #pragma unroll 1
-  for (int step = kStages; step < place.steps && p.prefetches && place.top == 0; ++step) {
+  for (int step = ring.stages; step < place.steps && p.prefetches && place.top == 0; ++step) {
     asm volatile("cp.async.bulk.prefetch.tensor.2d.L2.global [%0, {%1, %2}];" ::"l"(&params.b),
                  "r"((place.first_step + step) * kDepth), "r"(place.left));
   }
@@ -210,7 +213,7 @@ ONNXOPT_DEVICE void CopyTiles(const MappedParams& params, const TilePlace<Core>&
   AwaitEarlierKernels();
 #pragma unroll 1
   for (int step = 0; step < place.steps; ++step, ring.Advance()) {
-    if (step >= kStages) {
+    if (step >= ring.stages) {
       ring.emptied[ring.stage].Await(ring.parity ^ 1);
       copy_right(step, ring);
     }
@@ -234,12 +237,12 @@ ONNXOPT_DEVICE void CopyTiles(const MappedParams& params, const TilePlace<Core>&
 }
 
 // The block has one warp more than the core, which starts the copies and then ends.
-template <typename Core, int kStages>
+template <typename Core>
 ONNXOPT_DEVICE void MultiplyMapped(const MappedParams& params) {
   constexpr int kWarps = Core::kThreads / kLanes;
-  __shared__ Barrier filled[kStages];
-  __shared__ Barrier emptied[kStages];
-  if (threadIdx.x < kStages) {
+  __shared__ Barrier filled[kMaxStages];
+  __shared__ Barrier emptied[kMaxStages];
+  if (threadIdx.x < kMaxStages) {
     filled[threadIdx.x].Init(1);
     emptied[threadIdx.x].Init(kWarps);
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
@@ -247,7 +250,7 @@ ONNXOPT_DEVICE void MultiplyMapped(const MappedParams& params) {
   const ProductParams& p = params.product;
   U8* shared = DynamicShared<U8>();
   shared += -SharedAddress(shared) % kSwizzleAlignment;
-  Ring<Core, kStages> ring = {SharedAddress(shared), filled, emptied};
+  Ring<Core> ring = {SharedAddress(shared), params.stages, filled, emptied};
   const TilePlace<Core> place(p);
   // The shuffle tells the compiler that a warp agrees on it.
   const int warp = __shfl_sync(0xffffffffu, threadIdx.x / kLanes, 0);
