@@ -52,6 +52,8 @@ def make_model(name: str) -> Outputs:
     for key, parameter in model.named_parameters():
         if key.endswith("bias"):
             parameter.normal_(0, 0.05)
+        elif parameter.dim() == 1:
+            parameter.uniform_(0.8, 1.2)
     norms = [module for module in model.modules() if isinstance(module, torch.nn.BatchNorm2d)]
     for norm in norms:
         # Mostly positive activations keep a random network from amplifying rounding errors.

@@ -59,8 +59,7 @@ ONNXOPT_DEVICE void Depthwise(const DepthwiseParams& p) {
            channel * plane.column;
   };
   const Loaded<T, V> bias = LoadFrom<T, V>(p.epilogue.bias, channel);
-  const Loaded<T, V> residual[1] = {
-      LoadFrom<T, V>(p.epilogue.residual, place(p.epilogue.residual))};
+  const Loaded<T, V> residual = LoadFrom<T, V>(p.epilogue.residual, place(p.epilogue.residual));
   const T* in = static_cast<const T*>(p.in.data) + image * p.in.image + source * p.in.column;
   Wide<T> sums[V] = {};
   // A burst of loads is issued before any is used, so that their latencies overlap.

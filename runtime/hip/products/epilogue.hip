@@ -164,20 +164,20 @@ struct Loaded {
   Vec<typename WordOf<T, kPairs>::Type, kPairs ? V / 2 : V> held = {};
 };
 
-// `sums` holds R vectors of V columns each. An absent bias or residual is zeros.
-template <typename T, int R, int V>
+// An absent bias or residual is zeros.
+template <typename T, int V>
 ONNXOPT_DEVICE void ApplyEpilogue(const Epilogue& e, const Loaded<T, V>& bias,
-                                  const Loaded<T, V> (&residuals)[R], Wide<T> (&sums)[R * V]) {
+                                  const Loaded<T, V> & residual, Wide<T> (&sums)[V]) {
   if constexpr (kIsFloat<T>) {
-    const auto add_residuals = [&] {
+    const auto add_residual = [&] {
 #pragma unroll
-      for (int i = 0; i < R * V; ++i) sums[i] += residuals[i / V][i % V];
+      for (int i = 0; i < V; ++i) sums[i] += residual[i];
     };
 #pragma unroll
-    for (int i = 0; i < R * V; ++i) sums[i] = e.alpha * sums[i] + e.beta * bias[i % V];
-    if (e.residual.data != nullptr && !e.residual_last) add_residuals();
+    for (int i = 0; i < V; ++i) sums[i] = e.alpha * sums[i] + e.beta * bias[i];
+    if (e.residual.data != nullptr && !e.residual_last) add_residual();
     if constexpr (kSame<Wide<T>, float>) ApplyCurve(e.curve, sums);
-    if (e.residual_last) add_residuals();
+    if (e.residual_last) add_residual();
   }
 }
 

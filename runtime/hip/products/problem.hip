@@ -122,8 +122,7 @@ ONNXOPT_DEVICE void FinishElement(const ProductParams& p, const BatchOffsets& at
     return image * plane.image + pixel * plane.row + in_column * plane.column;
   };
   const Epilogue& e = p.epilogue;
-  const Loaded<T, 1> residual[1] = {
-      LoadFrom<T, 1>(e.residual, at.residual + place(e.residual, column))};
+  const Loaded<T, 1> residual = LoadFrom<T, 1>(e.residual, at.residual + place(e.residual, column));
   Wide<T> sums[1] = {sum};
   ApplyEpilogue(e, LoadFrom<T, 1>(e.bias, at.bias + place(e.bias, column)), residual, sums);
   const Segment& segment = SegmentOf(p, column);
@@ -143,8 +142,7 @@ ONNXOPT_DEVICE void FinishProduct(const ProductParams& p) {
     const int column = Peel(row, p.column_tiles) * kWidth;
     T* place = static_cast<T*>(out.data) + row * out.row + column;
     Vec<Wide<T>, kWidth> sums = LoadWide<kWidth>(place);
-    const Loaded<T, kWidth> residual[1] = {
-        LoadFrom<T, kWidth>(e.residual, row * e.residual.row + column)};
+    const Loaded<T, kWidth> residual = LoadFrom<T, kWidth>(e.residual, row * e.residual.row + column);
     ApplyEpilogue(e, LoadFrom<T, kWidth>(e.bias, column), residual, sums.at);
     StoreSums<kWidth>(place, sums.at);
   }

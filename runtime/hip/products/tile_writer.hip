@@ -89,22 +89,15 @@ class TileWriter {
     sums += Column() - left_;
 #pragma unroll 1
     for (int first = begin_ + threadIdx.x / kAcross; first < end_; first += kBurst * kRowsPerPass) {
-      Sum values[kBurst * kWidth];
-#pragma unroll
-      for (int i = 0; i < kBurst; ++i) {
-        const Vec<Sum, kWidth> row =
-            LoadVec<kWidth>(sums + Least(first + i * kRowsPerPass, end_ - 1) * Core::kPitch);
-#pragma unroll
-        for (int j = 0; j < kWidth; ++j) values[i * kWidth + j] = row.at[j];
-      }
-      ApplyEpilogue(p_.epilogue, bias_, residuals_, values);
-      if constexpr (kBurst * kRowsPerPass < Core::kRows)
-        LoadResiduals(first + kBurst * kRowsPerPass);
 #pragma unroll
       for (int i = 0; i < kBurst; ++i) {
         const int row = first + i * kRowsPerPass;
-        if (row < end_) StoreSums<kWidth>(out + (top_ + row) * row_step, values + i * kWidth);
+        if (row >= end_) return;
+        Vec<Sum, kWidth> values = LoadVec<kWidth>(sums + row * Core::kPitch);
+        ApplyEpilogue(p_.epilogue, bias_, residuals_[i], values.at);
+        StoreSums<kWidth>(out + (top_ + row) * row_step, values.at);
       }
+      if constexpr (kBurst < kPasses) LoadResiduals(first + kBurst * kRowsPerPass);
     }
   }
 
