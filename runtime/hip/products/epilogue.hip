@@ -167,7 +167,7 @@ struct Loaded {
 // An absent bias or residual is zeros.
 template <typename T, int V>
 ONNXOPT_DEVICE void ApplyEpilogue(const Epilogue& e, const Loaded<T, V>& bias,
-                                  const Loaded<T, V> & residual, Wide<T> (&sums)[V]) {
+                                  const Loaded<T, V>& residual, Wide<T> (&sums)[V]) {
   if constexpr (kIsFloat<T>) {
     const auto add_residual = [&] {
 #pragma unroll

@@ -142,7 +142,8 @@ ONNXOPT_DEVICE void FinishProduct(const ProductParams& p) {
     const int column = Peel(row, p.column_tiles) * kWidth;
     T* place = static_cast<T*>(out.data) + row * out.row + column;
     Vec<Wide<T>, kWidth> sums = LoadWide<kWidth>(place);
-    const Loaded<T, kWidth> residual = LoadFrom<T, kWidth>(e.residual, row * e.residual.row + column);
+    const Loaded<T, kWidth> residual =
+        LoadFrom<T, kWidth>(e.residual, row * e.residual.row + column);
     ApplyEpilogue(e, LoadFrom<T, kWidth>(e.bias, column), residual, sums.at);
     StoreSums<kWidth>(place, sums.at);
   }

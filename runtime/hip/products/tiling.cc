@@ -13,7 +13,22 @@ using Tile = Tilings::Tile;
 
 // Small tiles have many stages, because few blocks must hide the whole latency of memory. All stay
 // under 100 KiB, so that a block of the next kernel fits beside them and fetches its weights early.
-constexpr auto kHopperTiles = std::to_array<Tile>({{"GroupCore", 64, 32, 128, 4, 4},{"GroupCore", 64, 32, 128, 8, 4},{"GroupCore", 64, 32, 128, 12, 4},{"GroupCore", 64, 64, 128, 3, 4},{"GroupCore", 64, 64, 128, 6, 4},{"GroupCore", 64, 64, 128, 12, 4},{"GroupCore", 64, 128, 128, 3, 3},{"GroupCore", 64, 128, 128, 4, 3},{"GroupCore", 64, 128, 128, 8, 3},{"GroupCore", 128, 64, 256, 3, 2},{"GroupCore", 128, 64, 256, 4, 2},{"GroupCore", 128, 64, 256, 8, 2},{"GroupCore", 128, 128, 256, 3, 2},{"GroupCore", 128, 128, 256, 6, 2},});
+constexpr auto kHopperTiles = std::to_array<Tile>({
+    {"GroupCore", 64, 32, 128, 4, 4},
+    {"GroupCore", 64, 32, 128, 8, 4},
+    {"GroupCore", 64, 32, 128, 12, 4},
+    {"GroupCore", 64, 64, 128, 3, 4},
+    {"GroupCore", 64, 64, 128, 6, 4},
+    {"GroupCore", 64, 64, 128, 12, 4},
+    {"GroupCore", 64, 128, 128, 3, 3},
+    {"GroupCore", 64, 128, 128, 4, 3},
+    {"GroupCore", 64, 128, 128, 8, 3},
+    {"GroupCore", 128, 64, 256, 3, 2},
+    {"GroupCore", 128, 64, 256, 4, 2},
+    {"GroupCore", 128, 64, 256, 8, 2},
+    {"GroupCore", 128, 128, 256, 3, 2},
+    {"GroupCore", 128, 128, 256, 6, 2},
+});
 constexpr std::array<Tile, 4> kWarpTiles = {{{"WarpCore", 32, 32, 64, 8, 4},
                                              {"WarpCore", 64, 64, 128, 4, 4},
                                              {"WarpCore", 128, 64, 256, 3, 2},
@@ -67,9 +82,9 @@ absl::StatusOr<Tilings> Tilings::Create(Gpu& gpu, const ProductForm& form) {
     const std::string core = absl::StrCat(tile.core, "<", type, ", ", tile.rows, ", ", tile.columns,
                                           ", ", tile.threads, ">");
     const std::string left = loading == Loading::kContiguous ? "Contiguous" : gathered;
-    const std::string function =
-        mapped ? absl::StrCat("MultiplyMapped<", core, ">")
-               : absl::StrCat("MultiplyTiles<", core, ", ", tile.stages, ", ", left, ", ", right, ">");
+    const std::string function = mapped ? absl::StrCat("MultiplyMapped<", core, ">")
+                                        : absl::StrCat("MultiplyTiles<", core, ", ", tile.stages,
+                                                       ", ", left, ", ", right, ">");
     tilings.variants_.push_back(
         {tile, loading,
          gpu.Require({.file = mapped ? "products/hopper.hip" : "products/tiles.hip",
