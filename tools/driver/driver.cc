@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <filesystem>
 #include <ostream>
 
@@ -53,18 +54,14 @@ absl::Status ListTargets(std::vector<std::shared_ptr<const Target>> added, std::
 // One command line's work.
 class Job {
  public:
-  Job(const Driver& driver, const Command& command, const Flags& flags, std::ostream& out,
+  Job(const Driver& driver, Command& command, const Flags& flags, std::ostream& out,
       std::ostream& err)
       : driver_(driver),
         command_(command),
         flags_(flags),
         out_(out),
         err_(err),
-        context_(command.options),
-        watcher_(command, driver.show_progress, out, err) {
-    context_.set_evaluator(driver.evaluator);
-    for (const auto& target : driver.targets) context_.AddTarget(target);
-  }
+        watcher_(command, driver.show_progress, out, err) {}
 
   absl::Status Run() {
     for (const std::string& name : command_.print_after) {
@@ -75,15 +72,33 @@ class Job {
     const absl::StatusOr<std::unique_ptr<Model>> model = LoadModel(command_.input, &notes);
     watcher_.End();
     RETURN_IF_ERROR(model.status());
-    for (std::string& note : notes) context_.Note(std::move(note));
+    if (command_.options.targets.empty()) command_.options.targets = DefaultTargets(**model);
+    context_.emplace(command_.options);
+    context_->set_evaluator(driver_.evaluator);
+    for (const auto& target : driver_.targets) context_->AddTarget(target);
+    for (std::string& note : notes) context_->Note(std::move(note));
 
     absl::Status status = Transform(**model);
-    if (status.ok()) status = WriteResults(command_, **model, context_, watcher_, out_);
+    if (status.ok()) status = WriteResults(command_, **model, *context_, watcher_, out_);
     PrintMessages();
     return status;
   }
 
  private:
+  // Passes that go on with a model's plan keep to its targets.
+  std::vector<std::string> DefaultTargets(const Model& model) const {
+    if (!command_.passes || model.plan.stage == Stage::kPlain ||
+        command_.passes->find("strip-lowering") != std::string::npos) {
+      return Options().targets;
+    }
+    std::vector<std::string> known = Target::BuiltinNames();
+    for (const auto& target : driver_.targets) known.push_back(target->name());
+    std::vector<std::string> targets = model.plan.targets;
+    std::erase_if(targets, [&](const std::string& name) { return !std::ranges::count(known, name); });
+    if (targets.empty()) targets = {"cpu"};
+    return targets;
+  }
+
   absl::StatusOr<Pipeline> ChoosePipeline(const Model& model) const {
     if (command_.passes) return Pipeline::Parse(*command_.passes, driver_.passes);
     ASSIGN_OR_RETURN(Pipeline pipeline, LoweringPipeline(model, command_.options, driver_.passes));
@@ -98,7 +113,7 @@ class Job {
   absl::Status Transform(Model& model) {
     ASSIGN_OR_RETURN(const Pipeline pipeline, ChoosePipeline(model));
     const uint64_t revision = model.revision();
-    const absl::Status status = pipeline.Run(model, context_, watcher_.hooks());
+    const absl::Status status = pipeline.Run(model, *context_, watcher_.hooks());
     if (status.ok()) {
       if (!command_.passes) {
         model.plan.options = command_.options.ToString();
@@ -132,19 +147,19 @@ class Job {
       saved = SaveModel(given, path);
       return absl::CancelledError();
     };
-    if (model.ok()) pipeline.Run(**model, context_, {.before = save_and_stop}).IgnoreError();
+    if (model.ok()) pipeline.Run(**model, *context_, {.before = save_and_stop}).IgnoreError();
     if (!saved.ok()) return absl::StrCat("\nno reproducer was written: ", saved.message());
     return absl::StrCat("\nto reproduce: onnx-opt ", path, " --passes='",
                         FormatPass(*pipeline.passes()[failed]), "' ", command_.options.ToString());
   }
 
   void PrintMessages() const {
-    for (const std::string& warning : context_.warnings()) flags_.Tell(err_, "warning", warning);
+    for (const std::string& warning : context_->warnings()) flags_.Tell(err_, "warning", warning);
     if (!command_.quiet) {
-      for (const std::string& note : context_.notes()) flags_.Tell(err_, "note", note);
+      for (const std::string& note : context_->notes()) flags_.Tell(err_, "note", note);
     }
     if (command_.statistics) {
-      for (const auto& [name, count] : context_.statistics()) {
+      for (const auto& [name, count] : context_->statistics()) {
         err_ << absl::StrFormat("%10d  %s\n", count, name);
       }
     }
@@ -152,11 +167,11 @@ class Job {
   }
 
   const Driver& driver_;
-  const Command& command_;
+  Command& command_;
   const Flags& flags_;
   std::ostream& out_;
   std::ostream& err_;
-  PassContext context_;
+  std::optional<PassContext> context_;  // Once the model has given the options their defaults.
   Watcher watcher_;
 };
 
@@ -165,6 +180,7 @@ class Job {
 int Driver::Main(int argc, const char* const* argv, std::ostream& out, std::ostream& err) const {
   Flags flags("onnx-opt", kDescription, kExamples);
   Command command;
+  command.options.targets.clear();
   command.AddFlags(flags);
   if (const std::optional<int> stop = flags.Parse(argc, argv, out, err)) return *stop;
 
