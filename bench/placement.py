@@ -11,6 +11,7 @@ import re
 import statistics
 import subprocess
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -24,39 +25,39 @@ HOST_OP = "Sign"
 class Builder:
     """A chain of nodes in ONNX's text syntax, with seeded weights."""
 
-    def __init__(self):
-        self.lines = []
-        self.weights = []
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self.weights: list[onnx.TensorProto] = []
         self.last = "x"
         self.random = np.random.default_rng(0)
 
-    def constant(self, array):
+    def constant(self, array: np.ndarray) -> str:
         self.weights.append(numpy_helper.from_array(array, f"w{len(self.weights)}"))
         return self.weights[-1].name
 
-    def ints(self, *values):
+    def ints(self, *values: int) -> str:
         return self.constant(np.array(values, np.int64))
 
-    def weight(self, *shape):
+    def weight(self, *shape: int) -> str:
         return self.constant(self.random.normal(0, 0.03, shape).astype(np.float32))
 
-    def then(self, op, *operands, source=None):
+    def then(self, op: str, *operands: str, source: str = "") -> str:
         name = f"v{len(self.lines)}"
         self.lines.append(f"{name} = {op}({', '.join([source or self.last, *operands])})")
         self.last = name
         return name
 
-    def dense(self, layers, width):
+    def dense(self, layers: int, width: int) -> None:
         for _ in range(layers):
             self.then("MatMul", self.weight(width, width))
             self.then("Tanh")
 
-    def convolutions(self, *channels):
+    def convolutions(self, *channels: int) -> None:
         for before, after in zip(channels, channels[1:], strict=False):
             self.then("Conv<pads = [1,1,1,1], strides = [2,2]>", self.weight(after, before, 3, 3))
             self.then("Relu")
 
-    def finish(self, given, result):
+    def finish(self, given: Sequence[int], result: Sequence[int]) -> onnx.ModelProto:
         model = parser.parse_model(
             f'<ir_version: 10, opset_import: ["" : 18]> g (float{list(given)} x) => '
             f"(float{list(result)} {self.last}) {{ {' '.join(self.lines)} }}"
@@ -65,7 +66,7 @@ class Builder:
         return model
 
 
-def islands():
+def islands() -> onnx.ModelProto:
     """Small GPU nodes between CPU nodes, in the middle of a network."""
     net = Builder()
     net.dense(4, 1024)
@@ -79,7 +80,7 @@ def islands():
     return net.finish((32, 1024), (32, 1024))
 
 
-def classifier_tail():
+def classifier_tail() -> onnx.ModelProto:
     """A convolutional network whose scores are post-processed around a CPU node."""
     net = Builder()
     net.convolutions(3, 32, 64, 128, 256)
@@ -90,7 +91,7 @@ def classifier_tail():
     return net.finish((1, 3, 224, 224), (1, 256, 1, 1))
 
 
-def feature_head():
+def feature_head() -> onnx.ModelProto:
     """Small features are scaled around a CPU node before a network."""
     net = Builder()
     net.then("Sub", net.weight(64))
@@ -100,7 +101,7 @@ def feature_head():
     return net.finish((8, 64), (8, 1024))
 
 
-def cropped():
+def cropped() -> onnx.ModelProto:
     """A CPU node writes a large image, of which the network reads a small part."""
     net = Builder()
     net.then(HOST_OP)
@@ -110,7 +111,7 @@ def cropped():
     return net.finish((1, 3, 768, 768), (1, 512, 1, 1))
 
 
-def loop():
+def loop() -> onnx.ModelProto:
     """A loop of 20 small steps, each with a CPU node, after a network."""
     net = Builder()
     net.dense(4, 1024)
@@ -125,7 +126,7 @@ def loop():
     return net.finish((16, 1024), (16, 32))
 
 
-def gated_blocks():
+def gated_blocks() -> onnx.ModelProto:
     """Four blocks, each scaled by a small gate that passes a CPU node twice."""
     net = Builder()
     for _ in range(4):
@@ -142,17 +143,19 @@ def gated_blocks():
 MODELS = (islands, classifier_tail, feature_head, cropped, loop, gated_blocks)
 
 
-def call(*command):
+def call(*command: object) -> str:
     result = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False)
     if result.returncode != 0:
         raise SystemExit(f"{' '.join(map(str, command))}\n{result.stderr}")
     return result.stdout + result.stderr
 
 
-def measure(build, arguments, folder):
+def measure(
+    model: onnx.ModelProto, arguments: argparse.Namespace, folder: Path
+) -> list[tuple[int, float, float]]:
     """For each placement: inner copies, estimated and measured microseconds."""
     plain = folder / "plain.onnx"
-    onnx.save(build(), plain)
+    onnx.save(model, plain)
     reports = {}
     for placement in PLACEMENTS:
         report = folder / "report.json"
@@ -176,7 +179,7 @@ def measure(build, arguments, folder):
     ]
 
 
-def main():
+def main() -> None:
     flags = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     flags.add_argument("programs", type=Path, help="the folder of onnx-opt and onnx-run")
     flags.add_argument("--target", default="hip-nvidia")
@@ -189,7 +192,7 @@ def main():
     errors = []
     with tempfile.TemporaryDirectory() as folder:
         for build in MODELS:
-            first, least = measure(build, arguments, Path(folder))
+            first, least = measure(build(), arguments, Path(folder))
             cells = [f"{a:.0f}, {b:.0f}" for a, b in zip(first, least, strict=True)]
             name = build.__name__.replace("_", " ")
             print(f"| {name} | {' | '.join(cells)} | {least[2] / first[2]:.2f} |", flush=True)

@@ -1,0 +1,139 @@
+"""Placement on the model collection, and the reports as a browser and a JSON parser see them."""
+
+import html.parser
+import json
+import shutil
+import subprocess
+import tempfile
+import unittest
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+from onnx import numpy_helper, parser
+from support import MODELS, run
+
+HOSTILE = '</script><img src=x onerror="document.title=1"> <!-- \x1b[2J \\ @SCRIPT@ \u202e'
+
+
+class Folder(unittest.TestCase):
+    def setUp(self) -> None:
+        self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
+
+    def report(self, model: Path, *flags: object) -> Any:
+        path = self.folder / "report.json"
+        run("onnx-opt", model, f"--report={path}", *flags)
+        return json.loads(path.read_text())
+
+
+@unittest.skipIf(MODELS is None, "ONNXOPT_MODELS is not set")
+class CollectionTest(Folder):
+    def test_each_case_has_its_copies(self) -> None:
+        assert MODELS is not None
+        cases = sorted(MODELS.glob("cases/*/expect.json"))
+        self.assertTrue(cases)
+        for path in cases:
+            with self.subTest(path.parent.name):
+                expected = json.loads(path.read_text())
+                pins = [f"--pin={pin}" for pin in expected["pins"]]
+                flags = ["-O0", "--placement=gpu-first", *pins]
+                copies = self.report(path.with_name("model.onnx"), *flags)["copies"]
+                found = {
+                    "inner_copies": sum(copy["kind"] == "inner" for copy in copies),
+                    "copies_in_loops": sum(copy["loop_depth"] > 0 for copy in copies),
+                }
+                for key, count in found.items():
+                    self.assertIn(expected[key], (None, count), key)
+
+    def test_full_size_models_stay_on_the_gpu(self) -> None:
+        assert MODELS is not None
+        for name in ("bert_base", "bert_base_dynamo", "mobilenet_v2", "resnet50", "vit_base"):
+            with self.subTest(name):
+                report = self.report(MODELS / "graphs" / f"{name}.onnx", "--dim=batch=1")
+                self.assertEqual(report["capture_blockers"], [])
+
+    def test_the_cure_keeps_the_results(self) -> None:
+        assert MODELS is not None
+        options = onnxruntime.SessionOptions()
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.log_severity_level = 3
+        for data in sorted(MODELS.glob("public/*/test_data_set_0")):
+            for target in ("cuda", "webgpu"):
+                with self.subTest(f"{data.parent.name} on {target}"):
+                    cured = self.folder / "cured.onnx"
+                    flags = [f"--target={target}", "--placement=min-cost", "--opset=auto"]
+                    run("onnx-opt", data.with_name("model.onnx"), *flags, "-o", cured)
+                    session = onnxruntime.InferenceSession(cured, options)
+                    feed = {
+                        value.name: load(data / f"input_{index}.pb")
+                        for index, value in enumerate(session.get_inputs())
+                    }
+                    for index, result in enumerate(session.run(None, feed)):
+                        wanted = load(data / f"output_{index}.pb")
+                        loose = 1e-2 if "fp16" in data.parent.name else 1e-3
+                        np.testing.assert_allclose(result, wanted, rtol=loose, atol=loose)
+
+
+def load(path: Path) -> np.ndarray:
+    return numpy_helper.to_array(onnx.load_tensor(path))
+
+
+class Page(html.parser.HTMLParser):
+    """The tags and the visible text of a page."""
+
+    def __init__(self, source: str) -> None:
+        super().__init__()
+        self.tags: list[str] = []
+        self.text: list[str] = []
+        self.feed(source)
+
+    def handle_starttag(self, tag: str, attrs: object) -> None:
+        self.tags.append(tag)
+
+    def handle_data(self, data: str) -> None:
+        if self.tags and self.tags[-1] not in ("script", "style"):
+            self.text.append(data)
+
+
+class NamesStayTextTest(Folder):
+    def setUp(self) -> None:
+        super().setUp()
+        model = parser.parse_model(
+            '<ir_version: 10, opset_import: ["" : 18]> g (float[64] x) => (float[64] y)'
+            "{ a = Abs(x) b = Sin(a) y = Neg(b) }"
+        )
+        model.graph.name = model.graph.node[1].name = HOSTILE
+        model.graph.node[0].output[0] = model.graph.node[1].input[0] = HOSTILE
+        model.graph.node[2].name = "not-utf8-@@"
+        self.model = self.folder / "model.onnx"
+        self.model.write_bytes(model.SerializeToString().replace(b"@@", b"\xc3\x28"))
+        self.flags = ["--placement=gpu-first", "--pin=op:Sin=cpu"]
+
+    def test_in_json(self) -> None:
+        report = self.report(self.model, *self.flags)
+        names = {node["op"]: node["name"] for node in report["nodes"]}
+        self.assertEqual((names["Sin"], names["Neg"]), (HOSTILE, "not-utf8-\\xc3("))
+
+    def test_on_the_terminal(self) -> None:
+        output = run("onnx-opt", self.model, *self.flags, "--explain").stdout
+        self.assertIn("\\x1b[2J", output)
+        self.assertTrue(output.replace("\n", "").isprintable())
+
+    @unittest.skipIf(shutil.which("chromium") is None, "Chromium is not installed")
+    def test_in_chromium(self) -> None:
+        path = self.folder / "report.html"
+        run("onnx-opt", self.model, *self.flags, f"--report={path}")
+        browser = ["chromium", "--headless", "--no-sandbox", "--disable-gpu", "--dump-dom"]
+        browser += ["--disable-background-networking", f"--user-data-dir={self.folder / 'profile'}"]
+        source = subprocess.check_output([*browser, path.as_uri()], stderr=subprocess.DEVNULL)
+        page = Page(source.decode())
+        self.assertNotIn("img", page.tags)
+        # Each comes from one part of the script: summary, regions, causes, buffers and nodes.
+        for text in ("placement", "1 copy", "drop the pin", "pinned", HOSTILE):
+            self.assertIn(text, page.text)
+
+
+if __name__ == "__main__":
+    unittest.main()
