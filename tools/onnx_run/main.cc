@@ -2,11 +2,13 @@
 #include <csignal>
 #include <iostream>
 
+#include "ir/files.h"
 #include "ir/guarded.h"
 #include "ir/status.h"
 #include "ir/text.h"
 #include "onnxopt/io.h"
 #include "runtime/inputs.h"
+#include "tools/onnx_run/calibrate.h"
 #include "tools/onnx_run/data.h"
 #include "tools/onnx_run/measure.h"
 
@@ -75,12 +77,23 @@ absl::Status RunModel(const Request& request, const Flags& flags) {
   return request.output_folder.empty() ? absl::OkStatus() : WriteOutputs(request, loaded, outputs);
 }
 
+absl::Status WriteCalibration(const Request& request) {
+  ASSIGN_OR_RETURN(const std::string target, Calibrate(request.session));
+  RETURN_IF_ERROR(WriteFileAtomically(request.calibrate, target));
+  std::cout << "measured the costs; use them with --target=" << request.calibrate << '\n';
+  return absl::OkStatus();
+}
+
 int Main(int argc, char** argv) {
   Flags flags("onnx-run", "Runs an ONNX model. A plain one is lowered first, for the device found.",
               kExamples);
   Request request;
   request.AddFlags(flags);
   if (const std::optional<int> stop = flags.Parse(argc, argv, std::cout, std::cerr)) return *stop;
+  if (!request.calibrate.empty()) {
+    const absl::Status status = Guarded([&] { return WriteCalibration(request); });
+    return status.ok() ? 0 : flags.Fail(std::cerr, status);
+  }
   if (request.model.empty()) return flags.WrongUsage(std::cerr, "name a model");
   if (request.check && request.data.empty()) {
     return flags.WrongUsage(std::cerr, "--check needs --data=DIR; --compare=cpu needs no data");
