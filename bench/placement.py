@@ -1,6 +1,6 @@
 """Times plans that use both the CPU and the GPU, under gpu-first and under min-cost.
 
-    python bench/placement.py build/bin [--target hip-nvidia|FILE.json] [--device gpu]
+    ./dev bench placement [PROGRAMS_FOLDER] [--target hip-nvidia|FILE.json] [--device gpu]
 
 Each model has an operator that is pinned to the CPU, standing for one with no GPU kernel.
 """
@@ -18,6 +18,7 @@ import numpy as np
 import onnx
 from onnx import numpy_helper, parser
 
+ROOT = Path(__file__).resolve().parents[1]
 PLACEMENTS = ("gpu-first", "min-cost")
 HOST_OP = "Sign"
 
@@ -181,7 +182,7 @@ def measure(
 
 def main() -> None:
     flags = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    flags.add_argument("programs", type=Path, help="the folder of onnx-opt and onnx-run")
+    flags.add_argument("programs", type=Path, nargs="?", default=ROOT / "build" / "bin")
     flags.add_argument("--target", default="hip-nvidia")
     flags.add_argument("--device", default="gpu")
     flags.add_argument("--rounds", type=int, default=1)

@@ -1,19 +1,21 @@
 """Prints the inner copies that ONNX Runtime's providers get, before and after the cure.
 
-    python bench/providers.py build/bin MODELS
+    ONNXOPT_MODELS=FOLDER ./dev bench providers [PROGRAMS_FOLDER]
 
-MODELS is the model collection, with its folders graphs/ and public/. "Before" is gpu-first on the
+The models are those of the folders graphs/ and public/. "Before" is gpu-first on the
 simplified model, since ONNX Runtime simplifies too. "After" adds legalize and min-cost.
 """
 
 import argparse
 import csv
 import json
+import os
 import subprocess
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+ROOT = Path(__file__).resolve().parents[1]
 TARGETS = ("cuda", "webgpu")
 BEFORE = ["--placement=gpu-first", "--passes=normalize,simplify,assign-devices,insert-copies"]
 AFTER = ["--placement=min-cost", "--opset=auto"]
@@ -43,12 +45,13 @@ def describe(programs: Path, model: Path, flags: list[str]) -> str:
 
 def main() -> None:
     flags = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    flags.add_argument("programs", type=Path, help="the folder of onnx-opt")
-    flags.add_argument("collection", type=Path)
+    flags.add_argument("programs", type=Path, nargs="?", default=ROOT / "build" / "bin")
     arguments = flags.parse_args()
+    if not os.environ.get("ONNXOPT_MODELS"):
+        flags.error("ONNXOPT_MODELS must name the model collection")
     print("| model |", *(f"`{target}` before | `{target}` after |" for target in TARGETS))
     print("|---" * (1 + 2 * len(TARGETS)) + "|")
-    for name, path, sizes in models(arguments.collection):
+    for name, path, sizes in models(Path(os.environ["ONNXOPT_MODELS"])):
         cells = [
             describe(arguments.programs, path, [f"--target={target}", *sizes, *stage])
             for target in TARGETS

@@ -1,41 +1,12 @@
 // strip-lowering: gives back a plain model.
 #include "ir/edit.h"
+#include "ir/inline.h"
 #include "ir/traits.h"
 #include "onnxopt/pass.h"
 #include "passes/fusion/fused.h"
 
 namespace onnxopt {
 namespace {
-
-void TakeIdentityOf(const Value& from, Value& to) {
-  to.name = from.name;
-  to.type = from.type;
-  to.annotations = from.annotations;
-}
-
-// The body holds the original nodes under their original names, and refers to no attribute.
-void InlineFusedCall(Node& call, Namer& namer) {
-  const Graph& body = call.graph().model().FindFunction(call)->body;
-  ValueMapping mapping;
-  for (int slot = 0; slot < std::ssize(body.inputs()); ++slot) {
-    mapping[body.inputs()[slot]] = call.input(slot);
-  }
-  for (const Node& member : body.nodes()) {
-    Node& node = CloneNode(member, call.graph(), &call, mapping);
-    if (!node.name.empty()) node.name = namer.NodeName(node.name);
-    for (Value* output : node.outputs()) {
-      if (output != nullptr) output->name = namer.ValueName(output->name);
-    }
-  }
-  for (int slot = 0; slot < std::ssize(body.outputs()); ++slot) {
-    Value* result = call.output(slot);
-    Value* inner = mapping[body.outputs()[slot]];
-    if (result == nullptr || inner == nullptr) continue;
-    TakeIdentityOf(*result, *inner);
-    result->ReplaceAllUsesWith(*inner);
-  }
-  call.graph().EraseNode(call);
-}
 
 // Takes out a node that hands its input on unchanged.
 void Bypass(Node& node) {
@@ -49,7 +20,11 @@ void Bypass(Node& node) {
       node.graph().model().Touch();
       return;
     }
-    if (node.graph().parent() == nullptr) TakeIdentityOf(result, source);
+    if (node.graph().parent() == nullptr) {
+      source.name = result.name;
+      source.type = result.type;
+      source.annotations = result.annotations;
+    }
   }
   result.ReplaceAllUsesWith(source);
   node.graph().EraseNode(node);
@@ -88,8 +63,8 @@ struct StripLowering : Pass {
     ForEachNode(model.graph(), [&](Node& node) {
       if (node.domain != kPlanDomain) return;
       const bool hands_on = IsCopy(node) || IsHostWait(node) || node.op == kRelayoutOp;
-      if (FusedKindOf(node)) {
-        node.name.clear();  // It may have taken that of a member.
+      if (FusedKindOf(node) && CanInline(node)) {
+        node.name.clear();  // So that its members keep their own names.
         fused.push_back(&node);
       } else if (hands_on && node.input(0) != nullptr && node.output() != nullptr &&
                  node.num_outputs() == 1) {
@@ -97,7 +72,7 @@ struct StripLowering : Pass {
       }
     });
     Namer namer(model.graph());
-    for (Node* call : fused) InlineFusedCall(*call, namer);
+    for (Node* call : fused) InlineCall(*call, namer);
     for (Node* node : added) Bypass(*node);
     ClearPlan(model);
     EraseDomain(model);
