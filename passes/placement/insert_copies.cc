@@ -37,6 +37,7 @@ void AddCopy(const Boundary& boundary, Node* before, Namer& namer) {
   node.name = namer.NodeName(absl::StrCat(upload ? "upload_" : "download_", value.name));
   node.plan.target = TargetOf(boundary, model);
   node.plan.side = Side::kGpu;
+  node.plan.reason = upload ? "the GPU needs the value" : "the host needs the value";
   node.plan.reads = {upload ? Access::kHost : Access::kGpu};
   EnsureIdentityFunction(model, node.op);
 
@@ -60,10 +61,12 @@ struct InsertCopies : Pass {
   }
 
   absl::Status Run(Model& model, PassContext& context) const override {
-    ASSIGN_OR_RETURN(const std::vector<Boundary> boundaries, FindBoundaries(model));
+    ASSIGN_OR_RETURN(std::vector<Boundary> boundaries, FindBoundaries(model));
     if (!boundaries.empty() && model.plan.targets.empty()) {
       return Invalid("the plan uses a GPU but names no target; run assign-devices again");
     }
+    // Where both stand between the same two nodes, a download comes first.
+    std::ranges::stable_sort(boundaries, {}, &Boundary::is_upload);
     std::vector<Node*> places;
     places.reserve(boundaries.size());
     for (const Boundary& boundary : boundaries) places.push_back(PlaceOf(boundary));

@@ -303,8 +303,9 @@ absl::StatusOr<TargetTable> Load(std::string_view name, const std::filesystem::p
     const std::filesystem::path path = folder / name;
     ASSIGN_OR_RETURN(const std::string text, ReadFile(path));
     absl::StatusOr<TargetTable> table = Parse(text, path.stem(), path.parent_path(), depth);
-    if (!table.ok()) return Within(Printable(path.string()), table.status());
-    return table;
+    const std::string where = Printable(path.string());
+    if (table.ok() || absl::StrContains(table.status().message(), where + ": ")) return table;
+    return Within(where, table.status());
   }
   for (const EmbeddedFile& file : BuiltinTargetFiles()) {
     if (absl::StripSuffix(file.name, ".json") != name) continue;

@@ -11,6 +11,7 @@
 #include "passes/legalize/cure.h"
 #include "passes/placement/kernel_match.h"
 #include "passes/placement/reasons.h"
+#include "passes/placement/ties.h"
 
 namespace onnxopt {
 namespace {
@@ -169,7 +170,27 @@ class CauseFinder {
     }
   }
 
-  // For a copy whose end on the host is no CPU node.
+  // The cause of a CPU node that reads or writes what the copy passes through an If, Loop or Scan.
+  int CauseAcrossTie(const CopyView& copy) const {
+    Value* value = IsUpload(*copy.node) ? copy.node->input(0) : copy.node->output();
+    for (const Tie& tie : TiesOf(*copy.cause())) {
+      std::vector<const Node*> users;
+      bool holds = std::ranges::count(tie.values, value) > 0;
+      for (const Use use : tie.slots) {
+        holds |= use.node->input(use.slot) == value;
+        users.push_back(use.node->input(use.slot)->producer());
+      }
+      if (!holds) continue;
+      for (const Value* tied : tie.values) {
+        for (const Use use : tied->uses()) users.push_back(use.node);
+      }
+      std::erase_if(users, [&](const Node* user) { return !user || by_node_[user->id()] == kNoCause; });
+      if (!users.empty()) return by_node_[(*std::ranges::min_element(users, {}, &Node::name))->id()];
+    }
+    return kNoCause;
+  }
+
+  // For a copy that no CPU node of its own accounts for.
   int OpenForCopy(const CopyView& copy) {
     const Node* node = copy.cause();
     const bool download = IsDownload(*copy.node);
@@ -185,6 +206,11 @@ class CauseFinder {
       } else if (decides) {
         text = absl::StrCat(node->op, " is decided on the host, by a value that the GPU computes");
         remedy = "derive it from shapes and constants, or select with Where instead";
+      } else if (node->plan.reason.starts_with(reason::kPinnedPrefix)) {
+        text = node->plan.reason;
+        remedy = RemedyFor(view_, *node);
+      } else if (const int across = CauseAcrossTie(copy); across != kNoCause) {
+        return across;
       } else {
         text = absl::StrCat("a counter, condition or result of ", node->op, " lives on the host");
         remedy =
@@ -200,7 +226,10 @@ class CauseFinder {
 
   void AddCopy(const CopyView& copy) {
     const Node* node = copy.cause();
-    const bool known = node != nullptr && by_node_[node->id()] != kNoCause;
+    // A follower would need such a copy on the GPU too.
+    const bool host_slot = IsDownload(*copy.node) && copy.reader_slot &&
+                           StandingOf(*node) == Standing::kFollower && IsHostSlot(*node, *copy.reader_slot);
+    const bool known = node != nullptr && by_node_[node->id()] != kNoCause && !host_slot;
     Cause& cause = causes_[known ? by_node_[node->id()] : OpenForCopy(copy)];
     cause.copies.Add(copy);
     if (IsSettled(copy.writer)) return;

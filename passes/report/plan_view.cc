@@ -24,7 +24,7 @@ bool IsModelOutput(const Value& value) {
 std::vector<CopyView> FindCopies(const Model& model, const Shapes& shapes) {
   std::vector<CopyView> copies;
   std::vector<int> positions(model.value_id_limit(), -1);
-  ForEachReader(model.graph(), [&](const Node& node) {
+  ForEachReader(model.graph(), [&](Node& node) {
     for (int slot = 0; slot < std::ssize(node.plan.reads); ++slot) {
       if (node.plan.reads[slot] == Access::kShape || node.input(slot) == nullptr) continue;
       const int position = positions[node.input(slot)->id()];
@@ -67,7 +67,7 @@ Standing StandingOf(const Node& node) {
   return follows ? Standing::kFollower : Standing::kFallback;
 }
 
-const Node* CopyView::cause() const {
+Node* CopyView::cause() const {
   const bool blames_writer = IsUpload(*node) || kind == Kind::kOutput;
   return (blames_writer ? writer != nullptr : reader == nullptr) ? writer : reader;
 }
@@ -82,8 +82,8 @@ void CopyTotal::Add(const CopyView& copy) {
 
 std::string CopyTotal::ToString() const {
   std::vector<std::string> parts;
-  if (unsized < count) parts.push_back(FormatBytes(bytes));
-  if (unsized > 0) parts.push_back(absl::StrCat(unsized, " of unknown size"));
+  if (count > 0) parts.push_back(unsized < count ? FormatBytes(bytes) : "size unknown");
+  if (unsized > 0 && unsized < count) absl::StrAppend(&parts[0], " and ", unsized, " of unknown size");
   if (in_loops > 0) parts.push_back(absl::StrCat(in_loops, " in loops of depth ", loop_depth));
   return absl::StrJoin(parts, ", ");
 }

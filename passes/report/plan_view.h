@@ -38,12 +38,12 @@ struct CopyView {
   int loop_depth = 0;
   // The node that writes the value, and the first that reads the copy. A nested graph's inputs and
   // outputs count as its node's, and the model's own are null.
-  const Node* writer = nullptr;
-  const Node* reader = nullptr;
+  Node* writer = nullptr;
+  Node* reader = nullptr;
   std::optional<int> reader_slot;  // Empty when the reader's graph returns the copy.
 
   // The end on the host, which is why the value crosses; failing that, the other end.
-  const Node* cause() const;
+  Node* cause() const;
 };
 
 // The copies of one kind, or of one cause.
