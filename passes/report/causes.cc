@@ -185,7 +185,11 @@ class CauseFinder {
         for (const Use use : tied->uses()) users.push_back(use.node);
       }
       std::erase_if(users, [&](const Node* user) { return !user || by_node_[user->id()] == kNoCause; });
-      if (!users.empty()) return by_node_[(*std::ranges::min_element(users, {}, &Node::name))->id()];
+      if (users.empty()) break;
+      const auto deepest_first = [](const Node* user) {
+        return std::pair(-LoopDepth(user->graph()), std::string_view(user->name));
+      };
+      return by_node_[std::ranges::min(users, {}, deepest_first)->id()];
     }
     return kNoCause;
   }
