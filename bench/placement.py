@@ -168,7 +168,7 @@ def measure(
     # In turns, so that a drift of the clocks reaches both alike.
     for placement in PLACEMENTS * arguments.rounds:
         flags = [folder / f"{placement}.onnx", f"--device={arguments.device}", "--benchmark"]
-        output = call(arguments.programs / "onnx-run", *flags)
+        output = call(arguments.programs / "onnx-run", *flags, f"--repeat={arguments.repeat}")
         times[placement].append(float(re.findall(r"median ([\d.]+) us", output)[0]))
     return [
         (
@@ -186,6 +186,7 @@ def main() -> None:
     flags.add_argument("--target", default="hip-nvidia")
     flags.add_argument("--device", default="gpu")
     flags.add_argument("--rounds", type=int, default=1)
+    flags.add_argument("--repeat", type=int, default=1000)
     arguments = flags.parse_args()
 
     print("| model | inner copies | estimated us | measured us | min-cost / gpu-first |")

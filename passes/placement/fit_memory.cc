@@ -92,7 +92,9 @@ absl::StatusOr<Placer::Solution> FitGpuMemory(const Placer& placer, Model& model
       if (bytes <= limit && trial.estimated_us <= best.estimated_us) best = std::move(trial);
     }
   }
-  context.Note(absl::StrCat("the plan wanted ", FormatBytes(wanted), " of GPU memory, so work moved to the CPU to fit ", FormatBytes(limit)));
+  context.Note(absl::StrCat("the plan wanted ", FormatBytes(wanted),
+                            " of GPU memory, so work moved to the CPU to fit ",
+                            FormatBytes(limit)));
   return best;
 }
 

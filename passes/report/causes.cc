@@ -184,7 +184,8 @@ class CauseFinder {
       for (const Value* tied : tie.values) {
         for (const Use use : tied->uses()) users.push_back(use.node);
       }
-      std::erase_if(users, [&](const Node* user) { return !user || by_node_[user->id()] == kNoCause; });
+      std::erase_if(users,
+                    [&](const Node* user) { return !user || by_node_[user->id()] == kNoCause; });
       if (users.empty()) break;
       const auto deepest_first = [](const Node* user) {
         return std::pair(-LoopDepth(user->graph()), std::string_view(user->name));
@@ -232,7 +233,8 @@ class CauseFinder {
     const Node* node = copy.cause();
     // A follower would need such a copy on the GPU too.
     const bool host_slot = IsDownload(*copy.node) && copy.reader_slot &&
-                           StandingOf(*node) == Standing::kFollower && IsHostSlot(*node, *copy.reader_slot);
+                           StandingOf(*node) == Standing::kFollower &&
+                           IsHostSlot(*node, *copy.reader_slot);
     const bool known = node != nullptr && by_node_[node->id()] != kNoCause && !host_slot;
     Cause& cause = causes_[known ? by_node_[node->id()] : OpenForCopy(copy)];
     cause.copies.Add(copy);

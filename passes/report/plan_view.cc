@@ -83,7 +83,8 @@ void CopyTotal::Add(const CopyView& copy) {
 std::string CopyTotal::ToString() const {
   std::vector<std::string> parts;
   if (count > 0) parts.push_back(unsized < count ? FormatBytes(bytes) : "size unknown");
-  if (unsized > 0 && unsized < count) absl::StrAppend(&parts[0], " and ", unsized, " of unknown size");
+  if (unsized > 0 && unsized < count)
+    absl::StrAppend(&parts[0], " and ", unsized, " of unknown size");
   if (in_loops > 0) parts.push_back(absl::StrCat(in_loops, " in loops of depth ", loop_depth));
   return absl::StrJoin(parts, ", ");
 }

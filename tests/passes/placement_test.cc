@@ -65,7 +65,8 @@ TEST(MinCut, MatchesBruteForceAndBreaksTiesTowardTheHost) {
 // Flow has to travel the whole chain, from every distance: the worst case for augmenting paths.
 TEST(MinCut, SolvesALongChainOfSlightPreferences) {
   constexpr int kLength = 100000;
-  for (const auto& [copy, side] : {std::pair(kLength / 2 - 2, Side::kGpu), {kLength, Side::kHost}}) {
+  for (const auto& [copy, side] :
+       {std::pair(kLength / 2 - 2, Side::kGpu), {kLength, Side::kHost}}) {
     CutProblem problem;
     problem.vertices.assign(kLength, {.on_host = 1});
     problem.vertices.front().fixed = problem.vertices.back().fixed = Side::kHost;

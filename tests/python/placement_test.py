@@ -9,10 +9,8 @@ import unittest
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import onnx
-import onnxruntime
-from onnx import numpy_helper, parser
+from models import assert_gives_expected, collection
+from onnx import parser
 from support import MODELS, run
 
 HOSTILE = '</script><img src=x onerror="document.title=1"> <!-- \x1b[2J \\ @SCRIPT@ \u202e'
@@ -55,29 +53,13 @@ class CollectionTest(Folder):
                 self.assertEqual(report["capture_blockers"], [])
 
     def test_the_cure_keeps_the_results(self) -> None:
-        assert MODELS is not None
-        options = onnxruntime.SessionOptions()
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.log_severity_level = 3
-        for data in sorted(MODELS.glob("public/*/test_data_set_0")):
-            for target in ("cuda", "webgpu"):
-                with self.subTest(f"{data.parent.name} on {target}"):
+        for sample in collection("public"):
+            for target in ("cuda", "webgpu") if sample.data_sets() else ():
+                with self.subTest(f"{sample.name} on {target}"):
                     cured = self.folder / "cured.onnx"
                     flags = [f"--target={target}", "--placement=min-cost", "--opset=auto"]
-                    run("onnx-opt", data.with_name("model.onnx"), *flags, "-o", cured)
-                    session = onnxruntime.InferenceSession(cured, options)
-                    feed = {
-                        value.name: load(data / f"input_{index}.pb")
-                        for index, value in enumerate(session.get_inputs())
-                    }
-                    for index, result in enumerate(session.run(None, feed)):
-                        wanted = load(data / f"output_{index}.pb")
-                        loose = 1e-2 if "fp16" in data.parent.name else 1e-3
-                        np.testing.assert_allclose(result, wanted, rtol=loose, atol=loose)
-
-
-def load(path: Path) -> np.ndarray:
-    return numpy_helper.to_array(onnx.load_tensor(path))
+                    run("onnx-opt", sample.path, *flags, "-o", cured)
+                    assert_gives_expected(cured, sample)
 
 
 class Page(html.parser.HTMLParser):

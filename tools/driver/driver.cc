@@ -94,7 +94,8 @@ class Job {
     std::vector<std::string> known = Target::BuiltinNames();
     for (const auto& target : driver_.targets) known.push_back(target->name());
     std::vector<std::string> targets = model.plan.targets;
-    std::erase_if(targets, [&](const std::string& name) { return !std::ranges::count(known, name); });
+    std::erase_if(targets,
+                  [&](const std::string& name) { return !std::ranges::count(known, name); });
     if (targets.empty()) targets = {"cpu"};
     return targets;
   }

@@ -13,8 +13,8 @@
 namespace onnxopt {
 namespace {
 
-constexpr int64_t kTiny = 4;           // The side of a matrix whose work takes no time.
-constexpr int64_t kLargest = 4096;     // Its 64 MiB exceed a GPU's caches.
+constexpr int64_t kTiny = 4;            // The side of a matrix whose work takes no time.
+constexpr int64_t kLargest = 4096;      // Its 64 MiB exceed a GPU's caches.
 constexpr double kLongEnoughUs = 1500;  // A node that takes this long shows its device's rate.
 constexpr double kShortestUs = 0.01;    // Noise can make a difference negative.
 
@@ -50,7 +50,8 @@ class Calibrator {
     costs.copy_us = one_copy(latency, kTiny);
     // Of a size at which the copies, not the host's own node, take most of the time.
     constexpr int64_t kCopied = 1024;
-    ASSIGN_OR_RETURN(const double large, Step({{"Identity", Side::kHost}, {"Neg", Side::kGpu}}, kCopied, 2));
+    ASSIGN_OR_RETURN(const double large,
+                     Step({{"Identity", Side::kHost}, {"Neg", Side::kGpu}}, kCopied, 2));
     costs.copy_gb_per_s = Bytes(kCopied) / std::max(large / 2 - costs.copy_us, 1.0) / 1e3;
 
     std::vector<Link> chain(32, {"Neg", Side::kGpu});
@@ -105,7 +106,8 @@ class Calibrator {
     for (int run = -kWarmUpRuns; run < 5 || (run < 500 && total < 1e5); ++run) {
       const auto start = std::chrono::steady_clock::now();
       RETURN_IF_ERROR(session->Run(inputs).status());
-      const std::chrono::duration<double, std::micro> time = std::chrono::steady_clock::now() - start;
+      const std::chrono::duration<double, std::micro> time =
+          std::chrono::steady_clock::now() - start;
       if (run >= 0) total += times.emplace_back(time.count());
     }
     std::ranges::sort(times);
