@@ -48,23 +48,33 @@ absl::Status CheckChoice(const Node& node, std::string_view key,
                          std::initializer_list<std::string_view> known);
 
 Operators AttentionOperators();
+Operators BinaryOperators();
 Operators CastOperators();
 Operators ConvolutionOperators();
 Operators DetectionOperators();
+Operators DeterminantOperators();
 Operators EinsumOperators();
 Operators GatherOperators();
 Operators GeneratorOperators();
 Operators MatMulOperators();
+Operators MlFeatureOperators();
+Operators MlTreeOperators();
 Operators MovementOperators();
 Operators NormalizationOperators();
 Operators PoolOperators();
 Operators QuantizeOperators();
+Operators RandomOperators();
+Operators RecurrentOperators();
 Operators ReduceOperators();
+Operators RegexOperators();
 Operators ResizeOperators();
 Operators SamplingOperators();
 Operators SelectionOperators();
+Operators SequenceOperators();
+Operators SignalOperators();
+Operators TextOperators();
 Operators UnaryOperators();
-Operators BinaryOperators();
+Operators UniqueOperators();
 
 }  // namespace onnxopt::cpu
 

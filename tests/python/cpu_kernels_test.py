@@ -18,6 +18,7 @@ from onnx import TensorProto, helper, numpy_helper
 from support import run
 
 RANDOM = np.random.default_rng(0)
+ML = "ai.onnx.ml"
 
 
 def real(*shape: int, dtype: Any = np.float32) -> Any:
@@ -34,6 +35,29 @@ def ints(*values: Any) -> Any:
 
 def floats(*values: Any) -> Any:
     return np.array(values, np.float32)
+
+
+def words(*values: Any) -> Any:
+    return np.array(values, object)
+
+
+def stumps(prefix: str, targets: list[int], weights: Any) -> dict[str, Any]:
+    """Three trees of one branch each, whose six leaves vote for `targets`."""
+    return {
+        "domain": ML,
+        "nodes_treeids": [0, 0, 0, 1, 1, 1, 2, 2, 2],
+        "nodes_nodeids": [0, 1, 2] * 3,
+        "nodes_featureids": [0, 0, 0, 1, 0, 0, 2, 0, 0],
+        "nodes_modes": [m for t in ["LEQ", "GT", "LT"] for m in [f"BRANCH_{t}", "LEAF", "LEAF"]],
+        "nodes_values": [0.25] * 9,
+        "nodes_truenodeids": [1, 0, 0] * 3,
+        "nodes_falsenodeids": [2, 0, 0] * 3,
+        "nodes_missing_value_tracks_true": [1] + [0] * 8,
+        f"{prefix}_treeids": [0, 0, 1, 1, 2, 2],
+        f"{prefix}_nodeids": [1, 2] * 3,
+        f"{prefix}_ids": targets,
+        f"{prefix}_weights": weights,
+    }
 
 
 @dataclass
@@ -70,7 +94,7 @@ class Batch:
         ]
         outputs = [helper.make_empty_tensor_value_info(y) for n in self.nodes for y in n.output]
         graph = helper.make_graph(self.nodes, "batch", inputs, outputs, self.weights)
-        opsets = [helper.make_opsetid("", self.opset)]
+        opsets = [helper.make_opsetid("", self.opset), helper.make_opsetid(ML, 3)]
         return helper.make_model(graph, opset_imports=opsets, ir_version=10)
 
     def run(self, folder: Path, status: int = 0) -> Any:
@@ -372,6 +396,99 @@ class CpuKernelsTest(unittest.TestCase):
             if opset == 10:
                 batch.add("RoiAlign", x, floats([1, 1, 5, 4]), ints(1), output_height=2)
             self.check(batch)
+
+    def test_recurrent_layers(self) -> None:
+        batch = Batch(18)
+        kinds = [("RNN", 1), ("GRU", 3), ("LSTM", 4)]
+        for (op, gates), direction in itertools.product(kinds, ["reverse", "bidirectional"]):
+            ways = 1 if direction == "reverse" else 2
+            operands = [real(6, 3, 5), real(ways, gates * 20, 5), real(ways, gates * 20, 20) / 4]
+            operands += [real(ways, gates * 40), np.int32([6, 1, 4]), real(ways, 3, 20)]
+            variants: list[dict[str, Any]] = [{}, {"clip": 0.7}]
+            if op == "GRU":
+                variants.append({"linear_before_reset": 1})
+            if op == "LSTM":
+                operands += [real(ways, 3, 20), real(ways, 60)]
+                activations = ["HardSigmoid", "Softsign", "Elu"] * ways
+                variants.append({"input_forget": 1})
+                variants.append({"activations": activations, "activation_alpha": [0.3] * 2 * ways})
+                variants[-1]["activation_beta"] = [0.4] * ways
+            for more in variants:
+                outputs = 3 if op == "LSTM" else 2
+                batch.add(op, *operands, outputs=outputs, hidden_size=20, direction=direction, **more)
+        self.check(batch, atol=1e-4)
+
+    def test_fourier_transforms(self) -> None:
+        batch = Batch(20)
+        for length, parts in itertools.product([1, 16, 45], [1, 2]):
+            x = real(2, length, 3, parts)
+            batch.add("DFT", x, None, np.int64(1), inverse=parts - 1)
+            batch.add("DFT", x, np.int64(20), np.int64(1), onesided=2 - parts)
+        batch.add("STFT", real(2, 300, 1), np.int64(7), real(50))
+        batch.add("STFT", real(2, 300, 1), np.int64(32), None, np.int64(64), onesided=0)
+        batch.add("MelWeightMatrix", *ints(20, 400, 16000), *floats(20, 7600))
+        self.check(batch, atol=1e-3)
+
+    def test_text_and_sets(self) -> None:
+        batch = Batch(20)
+        texts = words("a,b", "", ",c,", " d  e ", "Grüße")
+        for more in [{}, {"delimiter": ","}, {"delimiter": ",", "maxsplit": 1}, {"maxsplit": 1}]:
+            batch.add("StringSplit", texts, outputs=2, **more)
+        batch.add("StringConcat", texts, words(["x"], ["y"]))
+        batch.add("RegexFullMatch", texts, pattern="(?i)gr..e|[^ ]*,")
+        batch.add("RegexFullMatch", words("ab" * 50000), pattern="(a|b)*")
+        for mode in ["TF", "IDF", "TFIDF"]:
+            grams = {"ngram_counts": [0, 2], "ngram_indexes": [3, 1, 0, 2], "mode": mode}
+            grams |= {"min_gram_length": 1, "max_gram_length": 2, "max_skip_count": 2}
+            pool = {"pool_int64s": [0, 1, 1, 2, 2, 2], "weights": [0.5, 2.0, 3.0, 4.0]}
+            batch.add("TfIdfVectorizer", whole(0, 4, 3, 9), **grams, **pool)
+        batch.add("Unique", words("b", "a", "b", ""), outputs=4, sorted=0)
+        batch.add("Unique", whole(0, 2, 2, 30, 2), outputs=4, axis=1)
+        batch.add("Det", real(3, 6, 6))
+        self.check(batch)
+
+    def test_classical_models(self) -> None:
+        batch = Batch(18)
+        x = real(40, 3)
+        holes = np.where(x > 1, np.float32("nan"), x)
+        batch.add("Scaler", x, domain=ML, offset=real(3), scale=real(3))
+        batch.add("Imputer", holes, domain=ML, replaced_value_float=np.nan, imputed_value_floats=real(3))
+        batch.add("FeatureVectorizer", x, x, domain=ML, inputdimensions=[2, 4])
+        batch.add("OneHotEncoder", whole(0, 4, 5), domain=ML, cats_int64s=[3, 1])
+        for keys in [words("a", "c"), ints(7, 1)]:
+            batch.add("CategoryMapper", keys, domain=ML, cats_strings=["b", "a"], cats_int64s=[7, 8])
+        for norm in ["MAX", "L1", "L2"]:
+            batch.add("Normalizer", x, domain=ML, norm=norm)
+        for aggregate in ["SUM", "AVERAGE", "MIN", "MAX"]:
+            trees = stumps("target", [0, 1, 0, 0, 1, 0], real(6))
+            trees |= {"n_targets": 2, "base_values": real(2), "aggregate_function": aggregate}
+            batch.add("TreeEnsembleRegressor", holes, **trees)
+        for transform in ["NONE", "SOFTMAX", "LOGISTIC"]:
+            common = {"post_transform": transform, "outputs": 2}
+            for scores, labels in [(3, [5, 6, 7]), (2, [0, 1]), (1, [0, 1])]:
+                linear = {"domain": ML, "coefficients": real(scores * 3), "intercepts": real(scores)}
+                batch.add("LinearClassifier", x, classlabels_ints=labels, **linear, **common)
+                batch.add("LinearRegressor", x, targets=scores, **linear)
+            trees = stumps("class", [0, 1, 2, 0, 1, 2], np.abs(real(6)))
+            batch.add("TreeEnsembleClassifier", x, classlabels_strings=list("abc"), **trees, **common)
+            for weights in [floats(0.1, 0.3, 0, 0.3, 0.05, 0.3), floats(1, -2, 0.5, -1, 0.3, 2)]:
+                trees = stumps("class", [0] * 6, weights) | {"base_values": [0.02]}
+                if transform != "SOFTMAX":
+                    batch.add("TreeEnsembleClassifier", x, classlabels_int64s=[0, 1], **trees, **common)
+        self.check(batch)
+
+    def test_random_operators_follow_their_distributions(self) -> None:
+        batch = Batch(18)
+        batch.add("RandomUniform", shape=[40000], low=2.0, high=5.0, seed=1.0)
+        batch.add("RandomNormalLike", real(40000), mean=-1.0, scale=2.0, seed=2.0)
+        batch.add("Bernoulli", np.full(40000, 0.2, np.float32), seed=3.0)
+        batch.add("Multinomial", np.log(floats([5, 3, 2])), sample_size=40000, seed=4.0)
+        moments = [(3.5, 0.75**0.5), (-1, 2), (0.2, 0.4), (0.7, 0.61**0.5)]
+        with tempfile.TemporaryDirectory() as name:
+            batch.run(Path(name))
+            for i, wanted in enumerate(moments):
+                drawn = numpy_helper.to_array(onnx.load_tensor(f"{name}/output_{i}.pb"))
+                np.testing.assert_allclose([drawn.mean(), drawn.std()], wanted, atol=0.04)
 
     def test_bad_data_fails_the_run_and_names_the_node(self) -> None:
         x = real(3, 4)

@@ -1,0 +1,200 @@
+// Sequences and optionals. They share their items' bytes wherever the plan does not own those.
+#include <algorithm>
+#include <cstring>
+#include <string>
+#include <vector>
+
+#include "ir/ops/axes.h"
+#include "runtime/cpu/registry.h"
+
+namespace onnxopt::cpu {
+namespace {
+
+absl::StatusOr<const std::vector<Datum>*> Items(const Call& call) {
+  const Datum& datum = call.context().datum(0);
+  if (datum.kind != TypeKind::kSequence) return Invalid("input 0 must be a sequence");
+  return &datum.items;
+}
+
+absl::Status SetSequence(const Call& call, std::vector<Datum> items) {
+  return call.context().SetOutput(0, Datum(TypeKind::kSequence, std::move(items)));
+}
+
+// From 0 to `last`, which is also the default. A negative one counts from the end.
+absl::StatusOr<int64_t> Position(Call& call, int slot, int64_t length, int64_t last) {
+  const int64_t given = call.Scalar<int64_t>(slot, last);
+  if (given < -length || given > last) {
+    return Invalid("position ", given, " is outside a sequence of ", length, " items");
+  }
+  return given < 0 ? given + length : given;
+}
+
+void CopyElements(const Tensor& from, int64_t source, Tensor& to, int64_t target, int64_t count) {
+  const int width = BitWidth(from.dtype());
+  if (count == 0) return;
+  if (from.dtype() == DType::kString) {
+    std::copy_n(from.data<std::string>() + source, count, to.mutable_data<std::string>() + target);
+  } else if (width >= 8) {
+    std::memcpy(to.mutable_data<char>() + target * (width / 8),
+                from.data<char>() + source * (width / 8), count * (width / 8));
+  } else {
+    for (int64_t i = 0; i < count; ++i) {
+      StorePacked(to.mutable_data(), width, target + i, LoadPacked(from.data(), width, source + i));
+    }
+  }
+}
+
+absl::Status RunConstruct(Call& call) {
+  std::vector<Datum> items;
+  items.reserve(call.node().num_inputs());
+  for (int slot = 0; slot < call.node().num_inputs(); ++slot) items.emplace_back(call.input(slot));
+  return SetSequence(call, std::move(items));
+}
+
+absl::Status RunInsert(Call& call) {
+  ASSIGN_OR_RETURN(const std::vector<Datum>* given, Items(call));
+  std::vector<Datum> items = *given;
+  ASSIGN_OR_RETURN(const int64_t at, Position(call, 2, std::ssize(items), std::ssize(items)));
+  if (!items.empty() && items[0].tensor.dtype() != call.input(1).dtype()) {
+    return Invalid("a sequence of ", DTypeName(items[0].tensor.dtype()), " cannot take ",
+                   DTypeName(call.input(1).dtype()));
+  }
+  items.insert(items.begin() + at, call.context().datum(1));
+  return SetSequence(call, std::move(items));
+}
+
+absl::Status RunErase(Call& call) {
+  ASSIGN_OR_RETURN(const std::vector<Datum>* given, Items(call));
+  std::vector<Datum> items = *given;
+  ASSIGN_OR_RETURN(const int64_t at, Position(call, 1, std::ssize(items), std::ssize(items) - 1));
+  items.erase(items.begin() + at);
+  return SetSequence(call, std::move(items));
+}
+
+absl::Status RunAt(Call& call) {
+  ASSIGN_OR_RETURN(const std::vector<Datum>* items, Items(call));
+  ASSIGN_OR_RETURN(const int64_t at, Position(call, 1, std::ssize(*items), std::ssize(*items) - 1));
+  return call.context().SetOutput(0, (*items)[at]);
+}
+
+absl::Status RunLength(Call& call) {
+  ASSIGN_OR_RETURN(const std::vector<Datum>* items, Items(call));
+  *call.Write<int64_t>() = std::ssize(*items);
+  return absl::OkStatus();
+}
+
+absl::Status RunConcat(Call& call) {
+  ASSIGN_OR_RETURN(const std::vector<Datum>* items, Items(call));
+  if (items->empty()) return Invalid("the sequence is empty");
+  if (!call.has_output(0)) return absl::OkStatus();
+  const bool stacks = call.node().GetInt("new_axis", 0) != 0;
+  const Tensor& first = items->front().tensor;
+  ASSIGN_OR_RETURN(const int axis, ReadAxis(call.node(), first.rank() + (stacks ? 1 : 0), 0));
+  Dims dims = first.dims();
+  if (stacks) dims.insert(dims.begin() + axis, 0);
+  dims[axis] = 0;
+  for (const Datum& item : *items) {
+    Dims part = item.tensor.dims();
+    const bool joins = item.is_tensor() && item.tensor.dtype() == first.dtype() &&
+                       item.tensor.rank() == first.rank();
+    if (joins) dims[axis] += stacks ? 1 : std::exchange(part[axis], first.dims()[axis]);
+    if (!joins || part != first.dims()) {
+      return Invalid("cannot join ", FormatTensorType(first.dtype(), first.dims()), " and ",
+                     FormatTensorType(item.tensor.dtype(), item.tensor.dims()));
+    }
+  }
+  RETURN_IF_ERROR(call.Allocate(0, first.dtype(), dims));
+  const int64_t rows = call.output().size() > 0 ? SplitAround(dims, axis).outer : 0;
+  int64_t written = 0;
+  for (int64_t row = 0; row < rows; ++row) {
+    for (const Datum& item : *items) {
+      const int64_t width = item.tensor.size() / rows;
+      CopyElements(item.tensor, row * width, call.output(), written, width);
+      written += width;
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<int64_t>> PartSizes(Call& call, int64_t whole) {
+  std::vector<int64_t> sizes;
+  if (!call.has_input(1) || call.input(1).rank() == 0) {
+    const int64_t size = call.Scalar<int64_t>(1, 1);
+    if (size < 1) return Invalid("the size of a part must be positive");
+    for (int64_t rest = whole; rest > 0; rest -= size) sizes.push_back(std::min(size, rest));
+    return sizes;
+  }
+  ASSIGN_OR_RETURN(sizes, ReadInt64s(call.input(1)));
+  int64_t rest = whole;
+  for (const int64_t size : sizes) rest = size < 0 || size > rest ? -1 : rest - size;
+  if (rest != 0) return Invalid("the sizes of the parts do not add up to ", whole);
+  return sizes;
+}
+
+absl::Status RunSplit(Call& call) {
+  const Tensor& input = call.input(0);
+  ASSIGN_OR_RETURN(const int axis, ReadAxis(call.node(), input.rank(), 0));
+  const AxisSplit split = SplitAround(input.dims(), axis);
+  ASSIGN_OR_RETURN(const std::vector<int64_t> sizes, PartSizes(call, split.extent));
+  std::vector<Datum> items;
+  int64_t start = 0;
+  for (const int64_t size : sizes) {
+    Dims dims = input.dims();
+    dims[axis] = size;
+    if (!call.has_input(1) && call.node().GetInt("keepdims", 1) == 0) dims.erase(dims.begin() + axis);
+    ASSIGN_OR_RETURN(Tensor part, Tensor::Allocate(input.dtype(), dims));
+    for (int64_t row = 0; part.size() > 0 && row < split.outer; ++row) {
+      CopyElements(input, (row * split.extent + start) * split.inner, part, row * size * split.inner,
+                   size * split.inner);
+    }
+    items.emplace_back(std::move(part));
+    start += size;
+  }
+  return SetSequence(call, std::move(items));
+}
+
+absl::Status RunOptional(Call& call) {
+  Datum optional(TypeKind::kOptional, {});
+  if (call.has_input(0)) optional.items.push_back(call.context().datum(0));
+  return call.context().SetOutput(0, std::move(optional));
+}
+
+// Anything but an optional stands for itself. Null when there is nothing.
+const Datum* Content(const Call& call) {
+  if (!call.has_input(0)) return nullptr;
+  const Datum& datum = call.context().datum(0);
+  if (datum.kind != TypeKind::kOptional) return &datum;
+  return datum.items.empty() ? nullptr : datum.items.data();
+}
+
+absl::Status RunHasElement(Call& call) {
+  *call.Write<bool>() = Content(call) != nullptr;
+  return absl::OkStatus();
+}
+
+absl::Status RunGetElement(Call& call) {
+  const Datum* content = Content(call);
+  if (content == nullptr) return Invalid("the optional is empty");
+  return call.context().SetOutput(0, *content);
+}
+
+constexpr unsigned kAnything = kTensors | kContainers;
+constexpr Operator kOperators[] = {
+    {"ConcatFromSequence", RunConcat, kContainers | kOwnOutputs},
+    {"Optional", RunOptional, kAnything | kOwnOutputs, 0},
+    {"OptionalGetElement", RunGetElement, kAnything | kOwnOutputs},
+    {"OptionalHasElement", RunHasElement, kAnything, 0},
+    {"SequenceAt", RunAt, kContainers | kOwnOutputs, 2},
+    {"SequenceConstruct", RunConstruct, kTensors | kOwnOutputs | kVariadic},
+    {"SequenceEmpty", RunConstruct, kOwnOutputs | kVariadic, 0},
+    {"SequenceErase", RunErase, kContainers | kOwnOutputs},
+    {"SequenceInsert", RunInsert, kAnything | kOwnOutputs, 2},
+    {"SequenceLength", RunLength, kContainers},
+    {"SplitToSequence", RunSplit, kTensors | kOwnOutputs},
+};
+
+}  // namespace
+
+Operators SequenceOperators() { return kOperators; }
+
+}  // namespace onnxopt::cpu
