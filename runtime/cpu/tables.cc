@@ -89,7 +89,7 @@ absl::StatusOr<PostTransform> ReadPostTransform(const Node& node) {
   return static_cast<PostTransform>(number);
 }
 
-void Apply(PostTransform transform, absl::Span<double> scores) {
+void PostProcess(PostTransform transform, absl::Span<double> scores) {
   if (transform == PostTransform::kNone || scores.empty()) return;
   if (transform == PostTransform::kLogistic || transform == PostTransform::kProbit) {
     for (double& score : scores) {

@@ -45,7 +45,7 @@ class KeyIndex {
 // What the attribute post_transform names.
 enum class PostTransform : uint8_t { kNone, kSoftmax, kLogistic, kSoftmaxZero, kProbit };
 absl::StatusOr<PostTransform> ReadPostTransform(const Node& node);
-void Apply(PostTransform transform, absl::Span<double> scores);
+void PostProcess(PostTransform transform, absl::Span<double> scores);
 
 }  // namespace onnxopt::cpu
 

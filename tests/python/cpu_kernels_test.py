@@ -460,7 +460,7 @@ class CpuKernelsTest(unittest.TestCase):
         for norm in ["MAX", "L1", "L2"]:
             batch.add("Normalizer", x, domain=ML, norm=norm)
         for aggregate in ["SUM", "AVERAGE", "MIN", "MAX"]:
-            trees = stumps("target", [0, 1, 0, 0, 1, 0], real(6))
+            trees = stumps("target", [0, 0, 1, 1, 1, 0], real(6))
             trees |= {"n_targets": 2, "base_values": real(2), "aggregate_function": aggregate}
             batch.add("TreeEnsembleRegressor", holes, **trees)
         for transform in ["NONE", "SOFTMAX", "LOGISTIC"]:
@@ -471,11 +471,22 @@ class CpuKernelsTest(unittest.TestCase):
                 batch.add("LinearRegressor", x, targets=scores, **linear)
             trees = stumps("class", [0, 1, 2, 0, 1, 2], np.abs(real(6)))
             batch.add("TreeEnsembleClassifier", x, classlabels_strings=list("abc"), **trees, **common)
-            for weights in [floats(0.1, 0.3, 0, 0.3, 0.05, 0.3), floats(1, -2, 0.5, -1, 0.3, 2)]:
-                trees = stumps("class", [0] * 6, weights) | {"base_values": [0.02]}
-                if transform != "SOFTMAX":
-                    batch.add("TreeEnsembleClassifier", x, classlabels_int64s=[0, 1], **trees, **common)
+            if transform != "SOFTMAX":
+                trees = stumps("class", [0] * 6, floats(1, -2, 0.5, -1, 0.3, 2))
+                trees |= {"base_values": [0.02], "classlabels_int64s": [0, 1]}
+                batch.add("TreeEnsembleClassifier", x, **trees, **common)
         self.check(batch)
+
+    def test_a_forest_of_two_classes_gives_probabilities(self) -> None:
+        batch = Batch(18)
+        trees = stumps("class", [0] * 6, floats(0.1, 0.3, 0, 0.3, 0.05, 0.3))
+        x = floats([0, 1, 0], [1, 0, 1])
+        batch.add("TreeEnsembleClassifier", x, classlabels_int64s=[0, 1], outputs=2, **trees)
+        with tempfile.TemporaryDirectory() as name:
+            batch.run(Path(name))
+            for i, wanted in enumerate([ints(0, 1), floats([0.85, 0.15], [0.1, 0.9])]):
+                actual = numpy_helper.to_array(onnx.load_tensor(f"{name}/output_{i}.pb"))
+                np.testing.assert_allclose(actual, wanted, atol=1e-6)
 
     def test_random_operators_follow_their_distributions(self) -> None:
         batch = Batch(18)

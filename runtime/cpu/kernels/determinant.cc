@@ -38,10 +38,10 @@ absl::Status RunDet(Call& call) {
   return absl::OkStatus();
 }
 
-constexpr Operator kOperators[] = {{"Det", RunDet, kFloats}};
+constexpr Operator kDeterminantOperators[] = {{"Det", RunDet, kFloats}};
 
 }  // namespace
 
-Operators DeterminantOperators() { return kOperators; }
+Operators DeterminantOperators() { return kDeterminantOperators; }
 
 }  // namespace onnxopt::cpu

@@ -241,7 +241,7 @@ absl::Status RunLinearRegressor(Call& call) {
   const Dims& dims = call.output().dims();
   ASSIGN_OR_RETURN(double* scores, LinearScores(call, dims[0], dims[1]));
   for (int64_t row = 0; row < dims[0]; ++row) {
-    Apply(call.prepared<LinearModel>()->transform, absl::MakeSpan(scores + row * dims[1], dims[1]));
+    PostProcess(call.prepared<LinearModel>()->transform, absl::MakeSpan(scores + row * dims[1], dims[1]));
   }
   std::copy_n(scores, call.output().size(), call.Write<double>());
   return absl::OkStatus();
@@ -264,7 +264,7 @@ absl::Status RunLinearClassifier(Call& call) {
     } else {
       row.assign(scores + i * classes, scores + (i + 1) * classes);
       best = std::ranges::max_element(row) - row.begin();
-      Apply(model.transform, absl::MakeSpan(row));
+      PostProcess(model.transform, absl::MakeSpan(row));
     }
     if (call.has_output(0)) RETURN_IF_ERROR(CopyElement(model.labels, best, call.output(), i));
     if (y != nullptr) std::ranges::copy(row, y + i * classes);
@@ -272,7 +272,7 @@ absl::Status RunLinearClassifier(Call& call) {
   return absl::OkStatus();
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kMlFeatureOperators[] = {
     {"ai.onnx.ml::ArrayFeatureExtractor", RunArrayFeatureExtractor, kNumbers | kStrings, 2},
     {"ai.onnx.ml::Binarizer", RunBinarizer, kNumbers},
     {"ai.onnx.ml::CategoryMapper", RunLabelEncoder, kIntegers | kStrings, 1, PrepareEncoder},
@@ -289,6 +289,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-Operators MlFeatureOperators() { return kOperators; }
+Operators MlFeatureOperators() { return kMlFeatureOperators; }
 
 }  // namespace onnxopt::cpu

@@ -56,7 +56,7 @@ struct Forest final : KernelState {
   PostTransform transform = PostTransform::kNone;
   Tensor labels;
   // Two classes may share one score, which speaks for the second: a probability if no weight is
-  // negative, else a margin.
+  // negative and no transform follows, else a margin.
   bool shared_score = false;
   bool negative_weights = false;
 };
@@ -236,12 +236,11 @@ void Score(const Forest& forest, const double* x, absl::Span<double> scores) {
 int64_t Decide(const Forest& forest, absl::Span<double> scores) {
   int64_t best = std::ranges::max_element(scores) - scores.begin();
   if (forest.shared_score) {
-    const bool probability = !forest.negative_weights;
+    const bool probability = !forest.negative_weights && forest.transform == PostTransform::kNone;
     best = scores[1] > (probability ? 0.5 : 0) ? 1 : 0;
     scores[0] = (probability ? 1 : 0) - scores[1];
-    if (probability) return best;
   }
-  Apply(forest.transform, scores);
+  PostProcess(forest.transform, scores);
   return best;
 }
 
@@ -270,7 +269,7 @@ absl::Status RunForest(Call& call) {
   return absl::OkStatus();
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kMlTreeOperators[] = {
     {"ai.onnx.ml::TreeEnsemble", RunForest, kFloats, 1, PrepareForest},
     {"ai.onnx.ml::TreeEnsembleClassifier", RunForest, kNumbers, 1, PrepareForest},
     {"ai.onnx.ml::TreeEnsembleRegressor", RunForest, kNumbers, 1, PrepareForest},
@@ -278,6 +277,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-Operators MlTreeOperators() { return kOperators; }
+Operators MlTreeOperators() { return kMlTreeOperators; }
 
 }  // namespace onnxopt::cpu

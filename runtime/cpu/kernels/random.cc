@@ -90,7 +90,7 @@ absl::Status RunMultinomial(Call& call) {
   return absl::OkStatus();
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kRandomOperators[] = {
     {"Bernoulli", RunBernoulli, kFloats, 1, PrepareSeed},
     {"Multinomial", RunMultinomial, kFloats, 1, PrepareSeed},
     {"RandomNormal", RunNormal, 0, 0, PrepareSeed},
@@ -101,6 +101,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-Operators RandomOperators() { return kOperators; }
+Operators RandomOperators() { return kRandomOperators; }
 
 }  // namespace onnxopt::cpu

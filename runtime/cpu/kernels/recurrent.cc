@@ -289,7 +289,7 @@ absl::Status RunLayer(Call& call) {
   return absl::OkStatus();
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kRecurrentOperators[] = {
     {"GRU", RunLayer, kFloats, 3, PrepareLayer},
     {"LSTM", RunLayer, kFloats, 3, PrepareLayer},
     {"RNN", RunLayer, kFloats, 3, PrepareLayer},
@@ -297,6 +297,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-Operators RecurrentOperators() { return kOperators; }
+Operators RecurrentOperators() { return kRecurrentOperators; }
 
 }  // namespace onnxopt::cpu

@@ -53,10 +53,10 @@ absl::Status RunFullMatch(Call& call) {
   return absl::OkStatus();
 }
 
-constexpr Operator kOperators[] = {{"RegexFullMatch", RunFullMatch, kStrings, 1, PreparePattern}};
+constexpr Operator kRegexOperators[] = {{"RegexFullMatch", RunFullMatch, kStrings, 1, PreparePattern}};
 
 }  // namespace
 
-Operators RegexOperators() { return kOperators; }
+Operators RegexOperators() { return kRegexOperators; }
 
 }  // namespace onnxopt::cpu

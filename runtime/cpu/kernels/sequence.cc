@@ -21,7 +21,7 @@ absl::Status SetSequence(const Call& call, std::vector<Datum> items) {
 }
 
 // From 0 to `last`, which is also the default. A negative one counts from the end.
-absl::StatusOr<int64_t> Position(Call& call, int slot, int64_t length, int64_t last) {
+absl::StatusOr<int64_t> ItemPosition(Call& call, int slot, int64_t length, int64_t last) {
   const int64_t given = call.Scalar<int64_t>(slot, last);
   if (given < -length || given > last) {
     return Invalid("position ", given, " is outside a sequence of ", length, " items");
@@ -29,7 +29,7 @@ absl::StatusOr<int64_t> Position(Call& call, int slot, int64_t length, int64_t l
   return given < 0 ? given + length : given;
 }
 
-void CopyElements(const Tensor& from, int64_t source, Tensor& to, int64_t target, int64_t count) {
+void CopyRun(const Tensor& from, int64_t source, Tensor& to, int64_t target, int64_t count) {
   const int width = BitWidth(from.dtype());
   if (count == 0) return;
   if (from.dtype() == DType::kString) {
@@ -44,17 +44,17 @@ void CopyElements(const Tensor& from, int64_t source, Tensor& to, int64_t target
   }
 }
 
-absl::Status RunConstruct(Call& call) {
+absl::Status RunSequenceConstruct(Call& call) {
   std::vector<Datum> items;
   items.reserve(call.node().num_inputs());
   for (int slot = 0; slot < call.node().num_inputs(); ++slot) items.emplace_back(call.input(slot));
   return SetSequence(call, std::move(items));
 }
 
-absl::Status RunInsert(Call& call) {
+absl::Status RunSequenceInsert(Call& call) {
   ASSIGN_OR_RETURN(const std::vector<Datum>* given, Items(call));
   std::vector<Datum> items = *given;
-  ASSIGN_OR_RETURN(const int64_t at, Position(call, 2, std::ssize(items), std::ssize(items)));
+  ASSIGN_OR_RETURN(const int64_t at, ItemPosition(call, 2, std::ssize(items), std::ssize(items)));
   if (!items.empty() && items[0].tensor.dtype() != call.input(1).dtype()) {
     return Invalid("a sequence of ", DTypeName(items[0].tensor.dtype()), " cannot take ",
                    DTypeName(call.input(1).dtype()));
@@ -63,27 +63,27 @@ absl::Status RunInsert(Call& call) {
   return SetSequence(call, std::move(items));
 }
 
-absl::Status RunErase(Call& call) {
+absl::Status RunSequenceErase(Call& call) {
   ASSIGN_OR_RETURN(const std::vector<Datum>* given, Items(call));
   std::vector<Datum> items = *given;
-  ASSIGN_OR_RETURN(const int64_t at, Position(call, 1, std::ssize(items), std::ssize(items) - 1));
+  ASSIGN_OR_RETURN(const int64_t at, ItemPosition(call, 1, std::ssize(items), std::ssize(items) - 1));
   items.erase(items.begin() + at);
   return SetSequence(call, std::move(items));
 }
 
-absl::Status RunAt(Call& call) {
+absl::Status RunSequenceAt(Call& call) {
   ASSIGN_OR_RETURN(const std::vector<Datum>* items, Items(call));
-  ASSIGN_OR_RETURN(const int64_t at, Position(call, 1, std::ssize(*items), std::ssize(*items) - 1));
+  ASSIGN_OR_RETURN(const int64_t at, ItemPosition(call, 1, std::ssize(*items), std::ssize(*items) - 1));
   return call.context().SetOutput(0, (*items)[at]);
 }
 
-absl::Status RunLength(Call& call) {
+absl::Status RunSequenceLength(Call& call) {
   ASSIGN_OR_RETURN(const std::vector<Datum>* items, Items(call));
   *call.Write<int64_t>() = std::ssize(*items);
   return absl::OkStatus();
 }
 
-absl::Status RunConcat(Call& call) {
+absl::Status RunSequenceConcat(Call& call) {
   ASSIGN_OR_RETURN(const std::vector<Datum>* items, Items(call));
   if (items->empty()) return Invalid("the sequence is empty");
   if (!call.has_output(0)) return absl::OkStatus();
@@ -109,7 +109,7 @@ absl::Status RunConcat(Call& call) {
   for (int64_t row = 0; row < rows; ++row) {
     for (const Datum& item : *items) {
       const int64_t width = item.tensor.size() / rows;
-      CopyElements(item.tensor, row * width, call.output(), written, width);
+      CopyRun(item.tensor, row * width, call.output(), written, width);
       written += width;
     }
   }
@@ -131,7 +131,7 @@ absl::StatusOr<std::vector<int64_t>> PartSizes(Call& call, int64_t whole) {
   return sizes;
 }
 
-absl::Status RunSplit(Call& call) {
+absl::Status RunSequenceSplit(Call& call) {
   const Tensor& input = call.input(0);
   ASSIGN_OR_RETURN(const int axis, ReadAxis(call.node(), input.rank(), 0));
   const AxisSplit split = SplitAround(input.dims(), axis);
@@ -144,7 +144,7 @@ absl::Status RunSplit(Call& call) {
     if (!call.has_input(1) && call.node().GetInt("keepdims", 1) == 0) dims.erase(dims.begin() + axis);
     ASSIGN_OR_RETURN(Tensor part, Tensor::Allocate(input.dtype(), dims));
     for (int64_t row = 0; part.size() > 0 && row < split.outer; ++row) {
-      CopyElements(input, (row * split.extent + start) * split.inner, part, row * size * split.inner,
+      CopyRun(input, (row * split.extent + start) * split.inner, part, row * size * split.inner,
                    size * split.inner);
     }
     items.emplace_back(std::move(part));
@@ -179,22 +179,22 @@ absl::Status RunGetElement(Call& call) {
 }
 
 constexpr unsigned kAnything = kTensors | kContainers;
-constexpr Operator kOperators[] = {
-    {"ConcatFromSequence", RunConcat, kContainers | kOwnOutputs},
+constexpr Operator kSequenceOperators[] = {
+    {"ConcatFromSequence", RunSequenceConcat, kContainers | kOwnOutputs},
     {"Optional", RunOptional, kAnything | kOwnOutputs, 0},
     {"OptionalGetElement", RunGetElement, kAnything | kOwnOutputs},
     {"OptionalHasElement", RunHasElement, kAnything, 0},
-    {"SequenceAt", RunAt, kContainers | kOwnOutputs, 2},
-    {"SequenceConstruct", RunConstruct, kTensors | kOwnOutputs | kVariadic},
-    {"SequenceEmpty", RunConstruct, kOwnOutputs | kVariadic, 0},
-    {"SequenceErase", RunErase, kContainers | kOwnOutputs},
-    {"SequenceInsert", RunInsert, kAnything | kOwnOutputs, 2},
-    {"SequenceLength", RunLength, kContainers},
-    {"SplitToSequence", RunSplit, kTensors | kOwnOutputs},
+    {"SequenceAt", RunSequenceAt, kContainers | kOwnOutputs, 2},
+    {"SequenceConstruct", RunSequenceConstruct, kTensors | kOwnOutputs | kVariadic},
+    {"SequenceEmpty", RunSequenceConstruct, kOwnOutputs | kVariadic, 0},
+    {"SequenceErase", RunSequenceErase, kContainers | kOwnOutputs},
+    {"SequenceInsert", RunSequenceInsert, kAnything | kOwnOutputs, 2},
+    {"SequenceLength", RunSequenceLength, kContainers},
+    {"SplitToSequence", RunSequenceSplit, kTensors | kOwnOutputs},
 };
 
 }  // namespace
 
-Operators SequenceOperators() { return kOperators; }
+Operators SequenceOperators() { return kSequenceOperators; }
 
 }  // namespace onnxopt::cpu

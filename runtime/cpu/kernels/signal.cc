@@ -17,16 +17,16 @@ using Complex = std::complex<double>;
 using Signal = std::vector<Complex>;
 
 // Without the checks for infinities that operator* makes.
-Complex Times(Complex a, Complex b) {
+Complex ComplexProduct(Complex a, Complex b) {
   return {a.real() * b.real() - a.imag() * b.imag(), a.real() * b.imag() + a.imag() * b.real()};
 }
 
 // The forward transform of one length. A power of two takes Cooley and Tukey's radix-2 algorithm.
 // Any other length takes Bluestein's, which turns it into a convolution with a chirp, padded to a
 // power of two.
-class Transform {
+class Fourier {
  public:
-  explicit Transform(size_t length)
+  explicit Fourier(size_t length)
       : length_(length),
         padded_(std::has_single_bit(length) ? length : std::bit_ceil(2 * length - 1)) {
     for (size_t i = 0; i < padded_ / 2; ++i) roots_.push_back(Turn(i, padded_));
@@ -41,14 +41,14 @@ class Transform {
 
   void Apply(Signal& x) const {
     if (padded_ == length_) return Radix2(x);
-    for (size_t i = 0; i < length_; ++i) x[i] = Times(x[i], chirp_[i]);
+    for (size_t i = 0; i < length_; ++i) x[i] = ComplexProduct(x[i], chirp_[i]);
     x.resize(padded_);
     Radix2(x);
-    for (size_t i = 0; i < padded_; ++i) x[i] = std::conj(Times(x[i], filter_[i]));
+    for (size_t i = 0; i < padded_; ++i) x[i] = std::conj(ComplexProduct(x[i], filter_[i]));
     Radix2(x);
     x.resize(length_);
     for (size_t i = 0; i < length_; ++i) {
-      x[i] = Times(std::conj(x[i]), chirp_[i]) / static_cast<double>(padded_);
+      x[i] = ComplexProduct(std::conj(x[i]), chirp_[i]) / static_cast<double>(padded_);
     }
   }
 
@@ -68,7 +68,7 @@ class Transform {
       const size_t stride = padded_ / (2 * half);
       for (size_t start = 0; start < padded_; start += 2 * half) {
         for (size_t i = 0; i < half; ++i) {
-          const Complex odd = Times(x[start + half + i], roots_[i * stride]);
+          const Complex odd = ComplexProduct(x[start + half + i], roots_[i * stride]);
           x[start + half + i] = x[start + i] - odd;
           x[start + i] += odd;
         }
@@ -104,7 +104,7 @@ absl::Status RunDft(Call& call) {
   const int64_t bins = call.output().dims()[axis];
   const int64_t length = call.Scalar<int64_t>(1, mirrored ? bins : split.extent);
   const int64_t taken = std::min(split.extent, mirrored ? length / 2 + 1 : length);
-  const Transform transform(length);
+  const Fourier transform(length);
   const double* x = call.Read<double>(0);
   double* y = call.Write<double>();
   ParallelFor(split.outer * split.inner, 16 * length, [&](int64_t begin, int64_t end) {
@@ -137,7 +137,7 @@ absl::Status RunStft(Call& call) {
   const int64_t bins = call.output().dims()[2];
   const int64_t step = call.Scalar<int64_t>(1, 1);
   const int64_t length = call.has_input(2) ? call.input(2).size() : call.Scalar<int64_t>(3, dims[1]);
-  const Transform transform(length);
+  const Fourier transform(length);
   const double* x = call.Read<double>(0);
   const double* window = call.Read<double>(2);
   double* y = call.Write<double>();
@@ -186,7 +186,7 @@ absl::Status RunMelWeightMatrix(Call& call) {
   return absl::OkStatus();
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kSignalOperators[] = {
     {"DFT", RunDft, kFloats},
     {"MelWeightMatrix", RunMelWeightMatrix, kIntegers, 5},
     {"STFT", RunStft, kFloats, 2},
@@ -194,6 +194,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-Operators SignalOperators() { return kOperators; }
+Operators SignalOperators() { return kSignalOperators; }
 
 }  // namespace onnxopt::cpu

@@ -18,7 +18,7 @@ absl::Span<const std::string> Strings(const Tensor& tensor) {
   return {tensor.data<std::string>(), static_cast<size_t>(tensor.size())};
 }
 
-absl::Status RunConcat(Call& call) {
+absl::Status RunStringConcat(Call& call) {
   const Dims& dims = call.output().dims();
   for (int slot = 0; slot < 2; ++slot) {
     const Dims strides = BroadcastStrides(call.input(slot).dims(), dims);
@@ -36,7 +36,7 @@ absl::Status RunConcat(Call& call) {
 }
 
 // An empty delimiter stands for any run of white space, which then gives no empty parts.
-std::vector<std::string_view> Split(std::string_view text, std::string_view delimiter, int64_t most) {
+std::vector<std::string_view> SplitText(std::string_view text, std::string_view delimiter, int64_t most) {
   std::vector<std::string_view> parts;
   if (delimiter.empty()) text = absl::StripAsciiWhitespace(text);
   while (!text.empty()) {
@@ -51,11 +51,11 @@ std::vector<std::string_view> Split(std::string_view text, std::string_view deli
   return parts;
 }
 
-absl::Status RunSplit(Call& call) {
+absl::Status RunStringSplit(Call& call) {
   std::vector<std::vector<std::string_view>> rows;
   int64_t width = 0;
   for (const std::string& text : Strings(call.input(0))) {
-    rows.push_back(Split(text, call.node().GetString("delimiter", ""), call.node().GetInt("maxsplit", -1)));
+    rows.push_back(SplitText(text, call.node().GetString("delimiter", ""), call.node().GetInt("maxsplit", -1)));
     width = std::max(width, std::ssize(rows.back()));
   }
   Dims dims = call.input(0).dims();
@@ -79,7 +79,7 @@ struct StopWords final : KernelState {
   }
 };
 
-Prepared PrepareNormalizer(const Node& node, const Shapes& /*shapes*/) {
+Prepared PrepareStopWords(const Node& node, const Shapes& /*shapes*/) {
   RETURN_IF_ERROR(CheckChoice(node, "case_change_action", {"NONE", "LOWER", "UPPER"}));
   auto stop = std::make_unique<StopWords>();
   stop->case_sensitive = node.GetInt("is_case_sensitive", 0) != 0;
@@ -89,7 +89,7 @@ Prepared PrepareNormalizer(const Node& node, const Shapes& /*shapes*/) {
   return stop;
 }
 
-absl::Status RunNormalizer(Call& call) {
+absl::Status RunStringNormalizer(Call& call) {
   const StopWords& stop = *call.prepared<StopWords>();
   const std::string_view action = call.node().GetString("case_change_action", "NONE");
   Dims dims = call.input(0).dims();
@@ -188,15 +188,15 @@ absl::Status RunTfIdf(Call& call) {
   return absl::OkStatus();
 }
 
-constexpr Operator kOperators[] = {
-    {"StringConcat", RunConcat, kStrings, 2},
-    {"StringNormalizer", RunNormalizer, kStrings | kOwnOutputs, 1, PrepareNormalizer},
-    {"StringSplit", RunSplit, kStrings | kOwnOutputs},
+constexpr Operator kTextOperators[] = {
+    {"StringConcat", RunStringConcat, kStrings, 2},
+    {"StringNormalizer", RunStringNormalizer, kStrings | kOwnOutputs, 1, PrepareStopWords},
+    {"StringSplit", RunStringSplit, kStrings | kOwnOutputs},
     {"TfIdfVectorizer", RunTfIdf, kStrings | kIntegers, 1, PrepareNgrams},
 };
 
 }  // namespace
 
-Operators TextOperators() { return kOperators; }
+Operators TextOperators() { return kTextOperators; }
 
 }  // namespace onnxopt::cpu

@@ -78,12 +78,12 @@ absl::Status RunUnique(Call& call) {
   return absl::OkStatus();
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kUniqueOperators[] = {
     {"Unique", RunUnique, kNumbers | kBooleans | kStrings | kOwnOutputs},
 };
 
 }  // namespace
 
-Operators UniqueOperators() { return kOperators; }
+Operators UniqueOperators() { return kUniqueOperators; }
 
 }  // namespace onnxopt::cpu
