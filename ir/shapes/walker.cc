@@ -11,6 +11,7 @@
 namespace onnxopt {
 namespace {
 
+constexpr size_t kMaxRank = 256;  // Gather can double a rank at every node.
 constexpr int kMaxCallDepth = 128;
 constexpr int64_t kMaxCalledNodes = 20'000'000;
 
@@ -72,6 +73,7 @@ absl::Status CheckInputs(const Rule& rule, const Site& site) {
 // Refuses sizes that no tensor can have, and notes that the others are not negative.
 absl::Status CheckSizes(Fact& fact) {
   if (!fact.shape) return absl::OkStatus();
+  if (fact.shape->size() > kMaxRank) return Invalid("a tensor has more than ", kMaxRank, " axes");
   // Constant sizes count even beside a zero, so that no stride overflows.
   int64_t bits = std::max(BitWidth(fact.dtype), 8);
   for (Dim& size : *fact.shape) {

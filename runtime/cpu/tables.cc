@@ -15,7 +15,8 @@ Tensor FromAttribute(const Node& node, std::string_view name) {
   return list != nullptr ? Tensor::Of<T>(kDTypeOf<T>, {std::ssize(*list)}, *list) : Tensor();
 }
 
-// Winitzki's approximation of the inverse error function, with which these models are run elsewhere.
+// Winitzki's approximation of the inverse error function, with which these models are run
+// elsewhere.
 double Probit(double p) {
   constexpr double kA = 0.147;
   const double x = 2 * p - 1;
@@ -29,9 +30,9 @@ double Probit(double p) {
 Tensor ReadTable(const Node& node, std::initializer_list<std::string_view> names) {
   for (const std::string_view name : names) {
     const Tensor* whole = node.Get<Tensor>(name);
-    for (const Tensor& table : {whole != nullptr ? *whole : Tensor(), FromAttribute<float>(node, name),
-                                FromAttribute<int64_t>(node, name),
-                                FromAttribute<std::string>(node, name)}) {
+    for (const Tensor& table :
+         {whole != nullptr ? *whole : Tensor(), FromAttribute<float>(node, name),
+          FromAttribute<int64_t>(node, name), FromAttribute<std::string>(node, name)}) {
       if (table.size() > 0 && table.has_data()) return table;
     }
   }
@@ -48,7 +49,8 @@ absl::Status CopyElement(const Tensor& from, int64_t source, Tensor& to, int64_t
   } else if (!IsNumeric(from.dtype()) || !IsNumeric(to.dtype())) {
     return Invalid("a table of ", DTypeName(from.dtype()), " cannot give ", DTypeName(to.dtype()));
   } else if (IsFloat(from.dtype())) {
-    StoreDouble(to.dtype(), to.mutable_data(), target, LoadDouble(from.dtype(), from.data(), source));
+    StoreDouble(to.dtype(), to.mutable_data(), target,
+                LoadDouble(from.dtype(), from.data(), source));
   } else {
     StoreInt64(to.dtype(), to.mutable_data(), target, LoadInt64(from.dtype(), from.data(), source));
   }
@@ -78,14 +80,16 @@ absl::Status KeyIndex::Check(const Tensor& tensor) const {
   if (positions_.empty() || (tensor.dtype() == DType::kString) == (dtype_ == DType::kString)) {
     return absl::OkStatus();
   }
-  return Invalid("its keys are ", DTypeName(dtype_), ", but its input is ", DTypeName(tensor.dtype()));
+  return Invalid("its keys are ", DTypeName(dtype_), ", but its input is ",
+                 DTypeName(tensor.dtype()));
 }
 
 absl::StatusOr<PostTransform> ReadPostTransform(const Node& node) {
   constexpr std::string_view kNames[] = {"NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT"};
   const std::string_view name = node.GetString("post_transform", "NONE");
   const int64_t number = node.GetInt("post_transform", std::ranges::find(kNames, name) - kNames);
-  if (number < 0 || number >= std::ssize(kNames)) return Unsupported("its post_transform is unknown");
+  if (number < 0 || number >= std::ssize(kNames))
+    return Unsupported("its post_transform is unknown");
   return static_cast<PostTransform>(number);
 }
 

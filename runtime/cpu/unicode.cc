@@ -19,7 +19,8 @@ void AppendUtf8(uint32_t code, std::string& text) {
   }
   const int following = code < 0x800 ? 1 : (code < 0x10000 ? 2 : 3);
   text += static_cast<char>((0xff80U >> following) | (code >> (6 * following)));
-  for (int i = following - 1; i >= 0; --i) text += static_cast<char>(0x80 | ((code >> (6 * i)) & 0x3f));
+  for (int i = following - 1; i >= 0; --i)
+    text += static_cast<char>(0x80 | ((code >> (6 * i)) & 0x3f));
 }
 
 }  // namespace

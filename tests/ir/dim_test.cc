@@ -44,18 +44,17 @@ TEST(Dim, GrowthAndOverflowAreCaught) {
 TEST(Dim, SimplificationKeepsValuesAndBounds) {
   std::mt19937 random(1);
   for (int trial = 0; trial < 1500; ++trial) {
-    const int64_t values[] = {static_cast<int64_t>(random() % 4), static_cast<int64_t>(random() % 9)};
-    std::vector<std::pair<Dim, int64_t>> pool = {
-        {kA, values[0]}, {kB, values[1]}, {1, 1}, {2, 2}, {6, 6}, {-3, -3}};
+    const int64_t values[] = {static_cast<int64_t>(random() % 4),
+                              static_cast<int64_t>(random() % 9)};
+    std::vector<std::pair<Dim, int64_t>> pool = {{kA, values[0]}, {kB, values[1]}, {1, 1},
+                                                 {2, 2},          {6, 6},          {-3, -3}};
     for (int step = 0; step < 10; ++step) {
       const auto [a, x] = pool[random() % pool.size()];
       const auto [b, y] = pool[random() % pool.size()];
       const double ratio = static_cast<double>(x) / static_cast<double>(y);
       const bool sizes = a.lower_bound() >= 0 && b.lower_bound() >= 0;
-      std::vector<std::pair<Dim, int64_t>> made = {{a + b, x + y},
-                                                   {a - b, x - y},
-                                                   {Min(a, b), std::min(x, y)},
-                                                   {Max(a, b), std::max(x, y)}};
+      std::vector<std::pair<Dim, int64_t>> made = {
+          {a + b, x + y}, {a - b, x - y}, {Min(a, b), std::min(x, y)}, {Max(a, b), std::max(x, y)}};
       if (std::abs(x * y) < 1000) made.emplace_back(a * b, x * y);
       if (y != 0) {
         made.emplace_back(FloorDiv(a, b), std::floor(ratio));
@@ -95,8 +94,9 @@ TEST(Elements, HalvesRoundTripAndRoundToEven) {
 
 TEST(Elements, SmallFloatsRoundTripAndSaturate) {
   const std::pair<DType, float> largest[] = {
-      {DType::kFloat8E4M3FN, 448}, {DType::kFloat8E4M3FNUZ, 240}, {DType::kFloat8E5M2, 57344},
-      {DType::kFloat8E5M2FNUZ, 57344}, {DType::kFloat4E2M1, 6}, {DType::kFloat8E8M0, 0x1p127F}};
+      {DType::kFloat8E4M3FN, 448}, {DType::kFloat8E4M3FNUZ, 240},
+      {DType::kFloat8E5M2, 57344}, {DType::kFloat8E5M2FNUZ, 57344},
+      {DType::kFloat4E2M1, 6},     {DType::kFloat8E8M0, 0x1p127F}};
   for (const auto& [dtype, most] : largest) {
     EXPECT_EQ(DecodeSmallFloat(dtype, EncodeSmallFloat(dtype, INFINITY)), most);
     for (int bits = 0; bits < 1 << BitWidth(dtype); ++bits) {

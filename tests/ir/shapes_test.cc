@@ -118,7 +118,8 @@ TEST(Shapes, ErrorsNameTheNodeAndTheCause) {
   for (const auto& [call, cause] : cases) {
     const auto model = ModelFromGraph(absl::StrCat(
         "g (float[2,3] a, float[4,5] b) => (float[?] y) <int64[2] huge = {4611686018427387904, 4}> "
-        "{ [bad] y = ", call, " }"));
+        "{ [bad] y = ",
+        call, " }"));
     EXPECT_ERROR(InferShapes(*model), "node 'bad'");
     EXPECT_ERROR(InferShapes(*model), cause);
   }
@@ -134,7 +135,8 @@ class RandomNode {
       inputs.push_back(Below(12) == 0 ? nullptr : AddOperand(integers));
     }
     node_ = &model_.graph().AddNode(std::string(rule.op), inputs);
-    for (int count = 1 + Below(5) / 3; count > 0; --count) node_->AddOutput(absl::StrCat("y", count));
+    for (int count = 1 + Below(5) / 3; count > 0; --count)
+      node_->AddOutput(absl::StrCat("y", count));
     for (const char* name : {"axis", "keepdims", "group", "blocksize", "to", "ceil_mode", "k",
                              "batch_dims", "start", "allowzero", "onesided", "hidden_size"}) {
       if (Below(3) == 0) node_->SetAttribute({name, Number()});
@@ -156,11 +158,12 @@ class RandomNode {
     for (size_t axis = 0; said && dims && axis < dims->size(); ++axis) {
       const Dim& size = said->at(axis);
       const int64_t actual = (*dims)[axis];
-      const std::optional<int64_t> value = size.Evaluate([&](const Dim& leaf) -> std::optional<int64_t> {
-        const std::optional<InputAxis> symbol = leaf.input_axis();
-        if (!symbol) return std::nullopt;
-        return sizes_.at(model_.graph().inputs()[symbol->input]->name)[symbol->axis];
-      });
+      const std::optional<int64_t> value =
+          size.Evaluate([&](const Dim& leaf) -> std::optional<int64_t> {
+            const std::optional<InputAxis> symbol = leaf.input_axis();
+            if (!symbol) return std::nullopt;
+            return sizes_.at(model_.graph().inputs()[symbol->input]->name)[symbol->axis];
+          });
       EXPECT_TRUE(value.value_or(actual) == actual && size.lower_bound() <= actual &&
                   actual <= size.upper_bound())
           << size.ToString() << " is not " << actual << " in " << Describe();
@@ -183,7 +186,8 @@ class RandomNode {
     const std::string name = absl::StrCat("x", model_.value_id_limit());
     if (integers) {
       const int count = Below(2) == 0 ? 1 : Below(5);
-      return &model_.graph().AddInitializer(name, Tensor::Of(DType::kInt64, {count}, Numbers(count)));
+      return &model_.graph().AddInitializer(name,
+                                            Tensor::Of(DType::kInt64, {count}, Numbers(count)));
     }
     Dims& dims = sizes_[name];
     dims.resize(Below(5));

@@ -266,7 +266,9 @@ class CpuKernelsTest(unittest.TestCase):
         for x, w, attributes in convolutions:
             batch.add("Conv", real(*x), Weight(real(*w)), real(w[0]), **attributes)
             batch.add("Conv", real(*x), real(*w), **attributes)
-        batch.add("ConvTranspose", real(2, 8, 99), real(8, 4, 16), real(4), strides=[8], pads=[4, 4])
+        batch.add(
+            "ConvTranspose", real(2, 8, 99), real(8, 4, 16), real(4), strides=[8], pads=[4, 4]
+        )
         batch.add(
             "ConvTranspose",
             real(2, 6, 9, 8),
@@ -319,7 +321,9 @@ class CpuKernelsTest(unittest.TestCase):
         batch.add("DynamicQuantizeLinear", real(9, 99), outputs=3)
         batch.add("DynamicQuantizeLinear", np.zeros(4, np.float32), outputs=3)
         batch.add("MatMulInteger", levels(2, 9, 700), levels(700, 33), levels(), levels(33))
-        batch.add("MatMulInteger", np.full((2, 999), 255, np.uint8), np.full((999, 3), 255, np.uint8))
+        batch.add(
+            "MatMulInteger", np.full((2, 999), 255, np.uint8), np.full((999, 3), 255, np.uint8)
+        )
         batch.add("ConvInteger", levels(2, 6, 9, 9), levels(4, 3, 3, 3), levels(), group=2)
         x = [levels(2, 6, 9, 9), scales(), levels()]
         w = [levels(4, 6, 3, 3), scales(4), np.full(4, 120, np.uint8)]
@@ -415,7 +419,9 @@ class CpuKernelsTest(unittest.TestCase):
                 variants[-1]["activation_beta"] = [0.4] * ways
             for more in variants:
                 outputs = 3 if op == "LSTM" else 2
-                batch.add(op, *operands, outputs=outputs, hidden_size=20, direction=direction, **more)
+                batch.add(
+                    op, *operands, outputs=outputs, hidden_size=20, direction=direction, **more
+                )
         self.check(batch, atol=1e-4)
 
     def test_fourier_transforms(self) -> None:
@@ -432,15 +438,28 @@ class CpuKernelsTest(unittest.TestCase):
     def test_text_and_sets(self) -> None:
         batch = Batch(20)
         texts = words("a,b", "", ",c,", " d  e ", "Grüße")
-        for more in [{}, {"delimiter": ","}, {"delimiter": ",", "maxsplit": 1}, {"maxsplit": 1}]:
+        splits: list[Any] = [
+            {},
+            {"delimiter": ","},
+            {"delimiter": ",", "maxsplit": 1},
+            {"maxsplit": 1},
+        ]
+        for more in splits:
             batch.add("StringSplit", texts, outputs=2, **more)
         batch.add("StringConcat", texts, words(["x"], ["y"]))
         batch.add("RegexFullMatch", texts, pattern="(?i)gr..e|[^ ]*,")
         batch.add("RegexFullMatch", words("ab" * 50000), pattern="(a|b)*")
         for mode in ["TF", "IDF", "TFIDF"]:
-            grams = {"ngram_counts": [0, 2], "ngram_indexes": [3, 1, 0, 2], "mode": mode}
+            grams: dict[str, Any] = {
+                "ngram_counts": [0, 2],
+                "ngram_indexes": [3, 1, 0, 2],
+                "mode": mode,
+            }
             grams |= {"min_gram_length": 1, "max_gram_length": 2, "max_skip_count": 2}
-            pool = {"pool_int64s": [0, 1, 1, 2, 2, 2], "weights": [0.5, 2.0, 3.0, 4.0]}
+            pool: dict[str, Any] = {
+                "pool_int64s": [0, 1, 1, 2, 2, 2],
+                "weights": [0.5, 2.0, 3.0, 4.0],
+            }
             batch.add("TfIdfVectorizer", whole(0, 4, 3, 9), **grams, **pool)
         batch.add("Unique", words("b", "a", "b", ""), outputs=4, sorted=0)
         batch.add("Unique", whole(0, 2, 2, 30, 2), outputs=4, axis=1)
@@ -452,11 +471,15 @@ class CpuKernelsTest(unittest.TestCase):
         x = real(40, 3)
         holes = np.where(x > 1, np.float32("nan"), x)
         batch.add("Scaler", x, domain=ML, offset=real(3), scale=real(3))
-        batch.add("Imputer", holes, domain=ML, replaced_value_float=np.nan, imputed_value_floats=real(3))
+        batch.add(
+            "Imputer", holes, domain=ML, replaced_value_float=np.nan, imputed_value_floats=real(3)
+        )
         batch.add("FeatureVectorizer", x, x, domain=ML, inputdimensions=[2, 4])
         batch.add("OneHotEncoder", whole(0, 4, 5), domain=ML, cats_int64s=[3, 1])
         for keys in [words("a", "c"), ints(7, 1)]:
-            batch.add("CategoryMapper", keys, domain=ML, cats_strings=["b", "a"], cats_int64s=[7, 8])
+            batch.add(
+                "CategoryMapper", keys, domain=ML, cats_strings=["b", "a"], cats_int64s=[7, 8]
+            )
         for norm in ["MAX", "L1", "L2"]:
             batch.add("Normalizer", x, domain=ML, norm=norm)
         for aggregate in ["SUM", "AVERAGE", "MIN", "MAX"]:
@@ -464,13 +487,19 @@ class CpuKernelsTest(unittest.TestCase):
             trees |= {"n_targets": 2, "base_values": real(2), "aggregate_function": aggregate}
             batch.add("TreeEnsembleRegressor", holes, **trees)
         for transform in ["NONE", "SOFTMAX", "LOGISTIC"]:
-            common = {"post_transform": transform, "outputs": 2}
+            common: dict[str, Any] = {"post_transform": transform, "outputs": 2}
             for scores, labels in [(3, [5, 6, 7]), (2, [0, 1]), (1, [0, 1])]:
-                linear = {"domain": ML, "coefficients": real(scores * 3), "intercepts": real(scores)}
+                linear: dict[str, Any] = {
+                    "domain": ML,
+                    "coefficients": real(scores * 3),
+                    "intercepts": real(scores),
+                }
                 batch.add("LinearClassifier", x, classlabels_ints=labels, **linear, **common)
                 batch.add("LinearRegressor", x, targets=scores, **linear)
             trees = stumps("class", [0, 1, 2, 0, 1, 2], np.abs(real(6)))
-            batch.add("TreeEnsembleClassifier", x, classlabels_strings=list("abc"), **trees, **common)
+            batch.add(
+                "TreeEnsembleClassifier", x, classlabels_strings=list("abc"), **trees, **common
+            )
             if transform != "SOFTMAX":
                 trees = stumps("class", [0] * 6, floats(1, -2, 0.5, -1, 0.3, 2))
                 trees |= {"base_values": [0.02], "classlabels_int64s": [0, 1]}

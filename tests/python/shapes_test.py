@@ -7,6 +7,7 @@ import subprocess
 import tempfile
 import unittest
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -55,9 +56,11 @@ CORNERS = [
     "e = Equal(s, t)  l = Less(s, t)  o = Or(e, l)  z = Where(o, s, two)  w = Xor(e, l)",
     "e = Sub(a, c)  z = Cast<to=9>(e)  f = Cast<to=1>(e)  g = Div(f, f)  w = Min(a, b, two)",
     "f = Unsqueeze(x, zero)  z = MaxPool<kernel_shape=[3], strides=[2]>(f)",
-    "f = Unsqueeze(x, zero)  z = MaxPool<kernel_shape=[2], strides=[2], pads=[1,1], ceil_mode=1>(f)",
+    """f = Unsqueeze(x, zero)
+       z = MaxPool<kernel_shape=[2], strides=[2], pads=[1,1], ceil_mode=1>(f)""",
     """f = Unsqueeze(x, one)  k = Constant<value=float[1,1,3] {1,2,3}>()
-       z = Conv<strides=[2], pads=[1,0]>(f, k)  w = Conv<strides=[3], auto_pad="SAME_LOWER">(z, k)""",
+       z = Conv<strides=[2], pads=[1,0]>(f, k)
+       w = Conv<strides=[3], auto_pad="SAME_LOWER">(z, k)""",
     "e = Add(x, y)  n = Shape(e)  f = Flatten<axis=0>(e)  r = Reshape(f, n)  z = Add(r, x)",
     "k = Constant<value_floats=[1.5, 0.7]>()  z = Resize(x, , k)",
     """e = Equal(a, one)  z = If(e) <then_branch = p () => (float[] u) { u = Squeeze(x, zero) },
@@ -68,7 +71,7 @@ CORNERS = [
 ]
 
 
-def read_tensors(folder, prefix, declared):
+def read_tensors(folder: Path, prefix: str, declared: Any) -> dict[str, onnx.TensorProto]:
     """The tensors of a data set by name. Sequences and optionals are left out."""
     return {
         value.name: onnx.load_tensor(path)
@@ -77,12 +80,12 @@ def read_tensors(folder, prefix, declared):
     }
 
 
-def fed_inputs(model):
+def fed_inputs(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
     weights = {weight.name for weight in model.graph.initializer}
     return [value for value in model.graph.input if value.name not in weights]
 
 
-def session_with_every_value(model):
+def session_with_every_value(model: onnx.ModelProto) -> onnxruntime.InferenceSession:
     """A session that returns each value that a node of the main graph writes."""
     returned = {value.name for value in model.graph.output}
     for node in model.graph.node:
@@ -97,20 +100,23 @@ def session_with_every_value(model):
     return onnxruntime.InferenceSession(model.SerializeToString(), options)
 
 
-def is_exact(ranges):
+def is_exact(ranges: Any) -> bool:
     return ranges is not None and all(low == high for low, high, _ in ranges)
 
 
 class ShapesTest(unittest.TestCase):
-    def setUp(self):
+    def setUp(self) -> None:
         self.scratch = Path(self.enterContext(tempfile.TemporaryDirectory())) / "model.onnx"
         self.printer = self.enterContext(
             subprocess.Popen(
-                [PROGRAMS / "print-shapes"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+                [PROGRAMS / "print-shapes"],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                text=True,
             )
         )
 
-    def infer(self, path, shapes):
+    def infer(self, path: Path, shapes: dict[str, Any]) -> Any:
         assert self.printer.stdin and self.printer.stdout
         sizes = [f"{name}\t{' '.join(map(str, dims))}" for name, dims in shapes.items()]
         print(path, *sizes, sep="\t", file=self.printer.stdin, flush=True)
@@ -118,7 +124,7 @@ class ShapesTest(unittest.TestCase):
         self.assertNotIsInstance(facts.get("error"), str, facts.get("error"))
         return facts
 
-    def check(self, name, facts, array):
+    def check(self, name: str, facts: Any, array: np.ndarray) -> None:
         """Neither fact is wrong, and what is said to follow from sizes is known once they are."""
         for fact in facts:
             where = f"{name}: {fact} against {array.dtype}{array.shape}"
@@ -132,20 +138,20 @@ class ShapesTest(unittest.TestCase):
         if symbolic["shape"] is not None and not any(data for _, _, data in symbolic["shape"]):
             self.assertTrue(is_exact(bound["shape"]), f"{name}: {facts}")
 
-    def check_run(self, path, session, feeds, results):
+    def check_run(self, path: Path, session: Any, feeds: dict[str, Any], results: Any) -> None:
         facts = self.infer(path, {name: array.shape for name, array in feeds.items()})
         for output, result in zip(session.get_outputs(), results, strict=True):
             if output.name in facts and isinstance(result, np.ndarray):
                 self.check(output.name, facts[output.name], result)
 
-    def test_operator_cases(self):
+    def test_operator_cases(self) -> None:
         folders = sorted(CASES.iterdir())
         self.assertGreater(len(folders), 1000)
         for folder in folders:
             with self.subTest(folder.name):
                 self.check_operator_case(folder)
 
-    def check_operator_case(self, folder):
+    def check_operator_case(self, folder: Path) -> None:
         """Once with every axis dynamic, and once with every input a constant."""
         model = onnx.load(folder / "model.onnx")
         graph = model.graph
@@ -171,7 +177,7 @@ class ShapesTest(unittest.TestCase):
             self.check(name, facts[name], array)
             self.assertTrue(not decided or is_exact(facts[name][1]["shape"]), facts[name])
 
-    def test_symbolic_facts_hold_at_small_sizes(self):
+    def test_symbolic_facts_hold_at_small_sizes(self) -> None:
         for body in CORNERS:
             with self.subTest(body):
                 model = onnx.parser.parse_model(
@@ -182,7 +188,10 @@ class ShapesTest(unittest.TestCase):
                 session = session_with_every_value(model)
                 runs = 0
                 for a, b, c, d in itertools.product((0, 1, 2, 5), repeat=4):
-                    feeds = {"x": np.ones((a, b), np.float32), "y": np.ones((c, d), np.float32)}
+                    feeds: dict[str, Any] = {
+                        "x": np.ones((a, b), np.float32),
+                        "y": np.ones((c, d), np.float32),
+                    }
                     try:
                         results = session.run(None, feeds)
                     except Exception:  # ONNX Runtime's errors share no other base class.
@@ -192,9 +201,11 @@ class ShapesTest(unittest.TestCase):
                 self.assertGreater(runs, 4)
 
     @unittest.skipUnless(MODELS, "ONNXOPT_MODELS is not set")
-    def test_every_value_of_real_models(self):
+    def test_every_value_of_real_models(self) -> None:
         assert MODELS
-        for path in sorted([*MODELS.glob("models/*/model.onnx"), *MODELS.glob("public/*/model.onnx")]):
+        for path in sorted(
+            [*MODELS.glob("models/*/model.onnx"), *MODELS.glob("public/*/model.onnx")]
+        ):
             data_sets = sorted(path.parent.glob("test_data_set_*"))
             with self.subTest(path.parent.name):
                 self.infer(path, {})
@@ -208,7 +219,7 @@ class ShapesTest(unittest.TestCase):
                     self.check_run(path, session, feeds, session.run(None, feeds))
 
     @unittest.skipUnless(MODELS, "ONNXOPT_MODELS is not set")
-    def test_full_size_graphs_are_sized_unless_data_decides(self):
+    def test_full_size_graphs_are_sized_unless_data_decides(self) -> None:
         assert MODELS
         manifest = (MODELS / "graphs" / "MANIFEST.tsv").read_text().splitlines()
         for row in csv.DictReader(manifest, delimiter="\t"):

@@ -14,7 +14,8 @@ namespace {
 int64_t Features(const Tensor& tensor) { return tensor.rank() > 0 ? tensor.dims().back() : 1; }
 
 // One number for all features, or one for each.
-absl::StatusOr<std::vector<double>> PerFeature(const Call& call, std::string_view name, double fallback) {
+absl::StatusOr<std::vector<double>> PerFeature(const Call& call, std::string_view name,
+                                               double fallback) {
   std::vector<double> numbers = ReadNumbers(call.node(), {name});
   const int64_t features = Features(call.input(0));
   if (numbers.size() <= 1) numbers.resize(features, numbers.empty() ? fallback : numbers[0]);
@@ -55,8 +56,9 @@ absl::Status RunImputer(Call& call) {
       floats ? Tensor::Of<float>(DType::kFloat32, {1}, {node.GetFloat("replaced_value_float", 0)})
              : Tensor::Of<int64_t>(DType::kInt64, {1}, {node.GetInt("replaced_value_int64", 0)}));
   for (int64_t i = 0; i < call.output().size(); ++i) {
-    RETURN_IF_ERROR(missing.Find(call.input(0), i) ? CopyElement(fills, i % fills.size(), call.output(), i)
-                                                   : CopyElement(call.input(0), i, call.output(), i));
+    RETURN_IF_ERROR(missing.Find(call.input(0), i)
+                        ? CopyElement(fills, i % fills.size(), call.output(), i)
+                        : CopyElement(call.input(0), i, call.output(), i));
   }
   return absl::OkStatus();
 }
@@ -128,8 +130,8 @@ struct Encoder final : KernelState {
 Prepared PrepareEncoder(const Node& node, const Shapes& /*shapes*/) {
   const Tensor keys = ReadTable(node, {"keys_strings", "keys_int64s", "keys_floats", "keys_tensor",
                                        "cats_strings", "classes_strings", "cats_int64s"});
-  Tensor values =
-      ReadTable(node, {"values_strings", "values_int64s", "values_floats", "values_tensor", "cats_int64s"});
+  Tensor values = ReadTable(
+      node, {"values_strings", "values_int64s", "values_floats", "values_tensor", "cats_int64s"});
   if (node.FindAttribute("classes_strings") != nullptr || node.op == "OneHotEncoder") {
     std::vector<int64_t> positions(keys.size());
     for (int64_t i = 0; i < keys.size(); ++i) positions[i] = i;
@@ -154,10 +156,12 @@ const Mapping& MappingOf(const Call& call) {
 Tensor DefaultLabel(const Node& node, DType dtype) {
   if (Tensor given = ReadTable(node, {"default_tensor"}); given.size() > 0) return given;
   if (dtype == DType::kString) {
-    return Tensor::Of<std::string>(dtype, {}, {std::string(node.GetString("default_string", "_Unused"))});
+    return Tensor::Of<std::string>(dtype, {},
+                                   {std::string(node.GetString("default_string", "_Unused"))});
   }
-  return IsFloat(dtype) ? Tensor::Of<float>(DType::kFloat32, {}, {node.GetFloat("default_float", -0.0F)})
-                        : Tensor::Of<int64_t>(DType::kInt64, {}, {node.GetInt("default_int64", -1)});
+  return IsFloat(dtype)
+             ? Tensor::Of<float>(DType::kFloat32, {}, {node.GetFloat("default_float", -0.0F)})
+             : Tensor::Of<int64_t>(DType::kInt64, {}, {node.GetInt("default_int64", -1)});
 }
 
 absl::Status RunLabelEncoder(Call& call) {
@@ -166,7 +170,8 @@ absl::Status RunLabelEncoder(Call& call) {
   const Tensor fallback = DefaultLabel(call.node(), call.output().dtype());
   for (int64_t i = 0; i < call.output().size(); ++i) {
     const std::optional<int64_t> found = mapping.keys.Find(call.input(0), i);
-    RETURN_IF_ERROR(CopyElement(found ? mapping.values : fallback, found.value_or(0), call.output(), i));
+    RETURN_IF_ERROR(
+        CopyElement(found ? mapping.values : fallback, found.value_or(0), call.output(), i));
   }
   return absl::OkStatus();
 }
@@ -241,7 +246,8 @@ absl::Status RunLinearRegressor(Call& call) {
   const Dims& dims = call.output().dims();
   ASSIGN_OR_RETURN(double* scores, LinearScores(call, dims[0], dims[1]));
   for (int64_t row = 0; row < dims[0]; ++row) {
-    PostProcess(call.prepared<LinearModel>()->transform, absl::MakeSpan(scores + row * dims[1], dims[1]));
+    PostProcess(call.prepared<LinearModel>()->transform,
+                absl::MakeSpan(scores + row * dims[1], dims[1]));
   }
   std::copy_n(scores, call.output().size(), call.Write<double>());
   return absl::OkStatus();

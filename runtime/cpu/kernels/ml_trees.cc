@@ -76,7 +76,8 @@ absl::Status ReadNamedNodes(const Node& node, Forest& forest) {
   const auto features = node.GetInts("nodes_featureids");
   const absl::Span<const int64_t> children[] = {node.GetInts("nodes_falsenodeids"),
                                                 node.GetInts("nodes_truenodeids")};
-  const std::vector<double> thresholds = ReadNumbers(node, {"nodes_values", "nodes_values_as_tensor"});
+  const std::vector<double> thresholds =
+      ReadNumbers(node, {"nodes_values", "nodes_values_as_tensor"});
   RETURN_IF_ERROR(CheckLengths(tests != nullptr ? tests->size() : 0,
                                {trees.size(), ids.size(), features.size(), children[0].size(),
                                 children[1].size(), thresholds.size()}));
@@ -105,7 +106,8 @@ absl::Status ReadNamedNodes(const Node& node, Forest& forest) {
   const auto leaf_trees = node.GetInts(prefix + "treeids");
   const auto leaves = node.GetInts(prefix + "nodeids");
   const auto targets = node.GetInts(prefix + "ids");
-  const std::vector<double> weights = ReadNumbers(node, {prefix + "weights", prefix + "weights_as_tensor"});
+  const std::vector<double> weights =
+      ReadNumbers(node, {prefix + "weights", prefix + "weights_as_tensor"});
   RETURN_IF_ERROR(CheckLengths(leaves.size(), {leaf_trees.size(), targets.size(), weights.size()}));
   forest.shared_score = forest.labels.size() == 2 && !targets.empty() &&
                         std::ranges::count(targets, targets[0]) == std::ssize(targets);
@@ -146,8 +148,10 @@ absl::Status ReadListedNodes(const Node& node, Forest& forest) {
     const auto is_leaf = node.GetInts(side == 0 ? "nodes_falseleafs" : "nodes_trueleafs");
     RETURN_IF_ERROR(CheckLengths(tests.size(), {children.size(), is_leaf.size()}));
     for (size_t i = 0; i < tests.size(); ++i) {
-      const bool valid = children[i] >= 0 && children[i] < std::ssize(is_leaf[i] != 0 ? weights : tests);
-      forest.nodes[i].children[side] = valid ? children[i] + (is_leaf[i] != 0 ? std::ssize(tests) : 0) : -1;
+      const bool valid =
+          children[i] >= 0 && children[i] < std::ssize(is_leaf[i] != 0 ? weights : tests);
+      forest.nodes[i].children[side] =
+          valid ? children[i] + (is_leaf[i] != 0 ? std::ssize(tests) : 0) : -1;
     }
   }
   for (size_t i = 0; i < weights.size(); ++i) {
@@ -162,9 +166,11 @@ absl::Status ReadListedNodes(const Node& node, Forest& forest) {
 absl::Status Validate(Forest& forest) {
   const int64_t size = std::ssize(forest.nodes);
   std::vector<int64_t> parents(size);
-  bool valid = std::ranges::all_of(forest.roots, [&](int64_t root) { return root >= 0 && root < size; });
+  bool valid =
+      std::ranges::all_of(forest.roots, [&](int64_t root) { return root >= 0 && root < size; });
   for (const TreeNode& node : forest.nodes) {
-    for (const auto& [target, weight] : node.votes) valid = valid && target >= 0 && target < forest.targets;
+    for (const auto& [target, weight] : node.votes)
+      valid = valid && target >= 0 && target < forest.targets;
     if (node.test == Test::kLeaf) continue;
     valid = valid && node.feature >= 0 && node.feature < INT32_MAX && node.children[0] >= 0 &&
             node.children[1] >= 0;
@@ -196,16 +202,21 @@ Prepared PrepareForest(const Node& node, const Shapes& /*shapes*/) {
   forest->aggregate = static_cast<Aggregate>(aggregate);
   ASSIGN_OR_RETURN(forest->transform, ReadPostTransform(node));
   forest->labels = ReadTable(node, {"classlabels_strings", "classlabels_int64s"});
-  forest->targets = node.op == "TreeEnsembleClassifier" ? forest->labels.size() : node.GetInt("n_targets", 1);
-  RETURN_IF_ERROR(node.op == "TreeEnsemble" ? ReadListedNodes(node, *forest) : ReadNamedNodes(node, *forest));
+  forest->targets =
+      node.op == "TreeEnsembleClassifier" ? forest->labels.size() : node.GetInt("n_targets", 1);
+  RETURN_IF_ERROR(node.op == "TreeEnsemble" ? ReadListedNodes(node, *forest)
+                                            : ReadNamedNodes(node, *forest));
   const auto missing = node.GetInts("nodes_missing_value_tracks_true");
   for (size_t i = 0; i < std::min(missing.size(), forest->nodes.size()); ++i) {
     forest->nodes[i].missing_is_true = missing[i] != 0;
   }
   forest->base = ReadNumbers(node, {"base_values", "base_values_as_tensor"});
-  if (forest->shared_score && forest->base.size() == 1) forest->base.insert(forest->base.begin(), 0);
-  if (forest->targets < 1 || (!forest->base.empty() && std::ssize(forest->base) != forest->targets)) {
-    return Invalid("it has ", forest->base.size(), " base values for ", forest->targets, " targets");
+  if (forest->shared_score && forest->base.size() == 1)
+    forest->base.insert(forest->base.begin(), 0);
+  if (forest->targets < 1 ||
+      (!forest->base.empty() && std::ssize(forest->base) != forest->targets)) {
+    return Invalid("it has ", forest->base.size(), " base values for ", forest->targets,
+                   " targets");
   }
   RETURN_IF_ERROR(Validate(*forest));
   return forest;
@@ -222,12 +233,14 @@ void Score(const Forest& forest, const double* x, absl::Span<double> scores) {
     for (const auto& [target, weight] : node->votes) {
       double& score = scores[target];
       score = adds ? score + weight
-                   : (forest.aggregate == Aggregate::kMin ? std::fmin(score, weight) : std::fmax(score, weight));
+                   : (forest.aggregate == Aggregate::kMin ? std::fmin(score, weight)
+                                                          : std::fmax(score, weight));
     }
   }
   for (size_t i = 0; i < scores.size(); ++i) {
     if (!adds && std::isnan(scores[i])) scores[i] = 0;
-    if (forest.aggregate == Aggregate::kAverage) scores[i] /= static_cast<double>(forest.roots.size());
+    if (forest.aggregate == Aggregate::kAverage)
+      scores[i] /= static_cast<double>(forest.roots.size());
     if (!forest.base.empty()) scores[i] += forest.base[i];
   }
 }
@@ -249,7 +262,8 @@ absl::Status RunForest(Call& call) {
   const Dims& dims = call.input(0).dims();
   const int64_t rows = dims.size() == 2 ? dims[0] : 1;
   if (dims.back() < forest.features) {
-    return Invalid("its trees need ", forest.features, " features, but the input has ", dims.back());
+    return Invalid("its trees need ", forest.features, " features, but the input has ",
+                   dims.back());
   }
   const bool classifies = call.node().op == "TreeEnsembleClassifier";
   const double* x = call.Read<double>(0);

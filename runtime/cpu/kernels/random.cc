@@ -84,7 +84,8 @@ absl::Status RunMultinomial(Call& call) {
     for (int64_t i = 0; i < classes; ++i) sums[i] = sum += std::exp(logits[i] - most);
     if (std::isnan(sum)) return Invalid("row ", row, " gives no probabilities");
     for (int64_t i = 0; i < samples; ++i) {
-      *y++ = std::upper_bound(sums.begin(), sums.end() - 1, generator.Uniform() * sum) - sums.begin();
+      *y++ =
+          std::upper_bound(sums.begin(), sums.end() - 1, generator.Uniform() * sum) - sums.begin();
     }
   }
   return absl::OkStatus();

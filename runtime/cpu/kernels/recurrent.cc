@@ -1,5 +1,5 @@
-// RNN, GRU and LSTM. The input's share of every gate is one matrix product over all time steps; only
-// the state's share is computed step by step.
+// RNN, GRU and LSTM. The input's share of every gate is one matrix product over all time steps;
+// only the state's share is computed step by step.
 #include <algorithm>
 #include <cmath>
 #include <limits>
@@ -36,8 +36,8 @@ constexpr Activation kActivations[] = {
      0.2, 0.5},
     {"Elu", [](double x, double a, double) { return x >= 0 ? x : a * std::expm1(x); }, 1, 1},
     {"Softsign", [](double x, double, double) { return x / (1 + std::fabs(x)); }},
-    {"Softplus",
-     [](double x, double, double) { return std::max(x, 0.0) + std::log1p(std::exp(-std::fabs(x))); }},
+    {"Softplus", [](double x, double,
+                    double) { return std::max(x, 0.0) + std::log1p(std::exp(-std::fabs(x))); }},
 };
 
 enum class Cell : uint8_t { kRnn, kGru, kLstm };
@@ -50,7 +50,7 @@ struct Layer final : KernelState {
   bool batch_first = false;
   bool linear_before_reset = false;
   bool input_forget = false;
-  float clip = 0;  // None unless positive.
+  float clip = 0;                       // None unless positive.
   std::vector<Activation> activations;  // Of one direction, then of the other.
 };
 
@@ -72,7 +72,8 @@ Prepared PrepareLayer(const Node& node, const Shapes& /*shapes*/) {
   layer->clip = node.GetFloat("clip", 0);
 
   const size_t count = names.size() * layer->directions;
-  if (const auto* given = node.Get<std::vector<std::string>>("activations"); given && !given->empty()) {
+  if (const auto* given = node.Get<std::vector<std::string>>("activations");
+      given && !given->empty()) {
     if (given->size() < count) return Invalid("it needs ", count, " activations");
     names = *given;
   }
@@ -86,8 +87,10 @@ Prepared PrepareLayer(const Node& node, const Shapes& /*shapes*/) {
         kActivations, [&](const Activation& a) { return absl::EqualsIgnoreCase(a.name, name); });
     if (found == std::end(kActivations)) return Unsupported("activation '", name, "' is unknown");
     Activation& made = layer->activations.emplace_back(*found);
-    if (made.parameters > 0 && alphas && next_alpha < alphas->size()) made.alpha = (*alphas)[next_alpha++];
-    if (made.parameters > 1 && betas && next_beta < betas->size()) made.beta = (*betas)[next_beta++];
+    if (made.parameters > 0 && alphas && next_alpha < alphas->size())
+      made.alpha = (*alphas)[next_alpha++];
+    if (made.parameters > 1 && betas && next_beta < betas->size())
+      made.beta = (*betas)[next_beta++];
   }
   return layer;
 }
@@ -123,7 +126,8 @@ class Sweep {
         batch_(call.input(0).dims()[layer_.batch_first ? 0 : 1]),
         hidden_(call.input(2).dims()[2]),
         width_(hidden_ * layer_.gates),
-        activations_(&layer_.activations[direction * layer_.activations.size() / layer_.directions]),
+        activations_(
+            &layer_.activations[direction * layer_.activations.size() / layer_.directions]),
         recurrence_(call.Read<T>(2) + direction * width_ * hidden_),
         lengths_(call.Read<int64_t>(4)),
         bias_(Part(call.Read<T>(3), 2 * width_)),
@@ -178,10 +182,12 @@ class Sweep {
     return layer_.reverse || direction_ == 1 ? Length(b) - 1 - step : step;
   }
   int64_t StateOffset(int64_t b) const {
-    return hidden_ * (layer_.batch_first ? b * layer_.directions + direction_ : direction_ * batch_ + b);
+    return hidden_ *
+           (layer_.batch_first ? b * layer_.directions + direction_ : direction_ * batch_ + b);
   }
 
-  // Sums the shares of the input, the state and the biases, but for the state's in a GRU's candidate.
+  // Sums the shares of the input, the state and the biases, but for the state's in a GRU's
+  // candidate.
   void StartGates(int64_t step) {
     const int64_t direct = layer_.cell == Cell::kGru ? 2 * hidden_ : width_;
     for (int64_t b = 0; b < batch_; ++b) {
@@ -191,7 +197,11 @@ class Sweep {
       for (int64_t i = 0; i < width_; ++i) row[i] = from[i] + bias_[i];
       for (int64_t i = 0; i < direct; ++i) row[i] += bias_[width_ + i];
     }
-    Gemm({.m = batch_, .n = direct, .k = hidden_, .transpose_b = true, .accumulate = true,
+    Gemm({.m = batch_,
+          .n = direct,
+          .k = hidden_,
+          .transpose_b = true,
+          .accumulate = true,
           .c_pitch = width_},
          h_.data(), recurrence_, gates_.data());
   }
@@ -241,7 +251,8 @@ class Sweep {
     Activate(activations_[0], layer_.clip, input, n);
     Activate(activations_[0], layer_.clip, forget, n);
     for (int64_t i = 0; i < n; ++i) {
-      h[i] = c[i] = (layer_.input_forget ? 1 - input[i] : forget[i]) * c[i] + input[i] * candidate[i];
+      h[i] = c[i] =
+          (layer_.input_forget ? 1 - input[i] : forget[i]) * c[i] + input[i] * candidate[i];
       output[i] += peepholes_[n + i] * c[i];
     }
     Activate(activations_[0], layer_.clip, output, n);

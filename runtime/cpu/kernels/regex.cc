@@ -30,7 +30,8 @@ Prepared PreparePattern(const Node& node, const Shapes& /*shapes*/) {
     flags |= std::regex::icase;
   }
   // The standard library would read these as plain letters.
-  for (size_t at = text.find('\\'); at < text.size() - 1 && at != text.npos; at = text.find('\\', at + 2)) {
+  for (size_t at = text.find('\\'); at < text.size() - 1 && at != text.npos;
+       at = text.find('\\', at + 2)) {
     if (std::string_view("aACEpPQz").find(text[at + 1]) != text.npos) {
       return refuse(absl::StrCat("it uses ", text.substr(at, 2)));
     }
@@ -48,12 +49,14 @@ absl::Status RunFullMatch(Call& call) {
   const Tensor& texts = call.input(0);
   bool* y = call.Write<bool>();
   for (int64_t i = 0; i < texts.size(); ++i) {
-    y[i] = std::regex_match(DecodeUtf8(texts.data<std::string>()[i]), call.prepared<Pattern>()->expression);
+    y[i] = std::regex_match(DecodeUtf8(texts.data<std::string>()[i]),
+                            call.prepared<Pattern>()->expression);
   }
   return absl::OkStatus();
 }
 
-constexpr Operator kRegexOperators[] = {{"RegexFullMatch", RunFullMatch, kStrings, 1, PreparePattern}};
+constexpr Operator kRegexOperators[] = {
+    {"RegexFullMatch", RunFullMatch, kStrings, 1, PreparePattern}};
 
 }  // namespace
 

@@ -66,14 +66,16 @@ absl::Status RunSequenceInsert(Call& call) {
 absl::Status RunSequenceErase(Call& call) {
   ASSIGN_OR_RETURN(const std::vector<Datum>* given, Items(call));
   std::vector<Datum> items = *given;
-  ASSIGN_OR_RETURN(const int64_t at, ItemPosition(call, 1, std::ssize(items), std::ssize(items) - 1));
+  ASSIGN_OR_RETURN(const int64_t at,
+                   ItemPosition(call, 1, std::ssize(items), std::ssize(items) - 1));
   items.erase(items.begin() + at);
   return SetSequence(call, std::move(items));
 }
 
 absl::Status RunSequenceAt(Call& call) {
   ASSIGN_OR_RETURN(const std::vector<Datum>* items, Items(call));
-  ASSIGN_OR_RETURN(const int64_t at, ItemPosition(call, 1, std::ssize(*items), std::ssize(*items) - 1));
+  ASSIGN_OR_RETURN(const int64_t at,
+                   ItemPosition(call, 1, std::ssize(*items), std::ssize(*items) - 1));
   return call.context().SetOutput(0, (*items)[at]);
 }
 
@@ -141,11 +143,12 @@ absl::Status RunSequenceSplit(Call& call) {
   for (const int64_t size : sizes) {
     Dims dims = input.dims();
     dims[axis] = size;
-    if (!call.has_input(1) && call.node().GetInt("keepdims", 1) == 0) dims.erase(dims.begin() + axis);
+    if (!call.has_input(1) && call.node().GetInt("keepdims", 1) == 0)
+      dims.erase(dims.begin() + axis);
     ASSIGN_OR_RETURN(Tensor part, Tensor::Allocate(input.dtype(), dims));
     for (int64_t row = 0; part.size() > 0 && row < split.outer; ++row) {
       CopyRun(input, (row * split.extent + start) * split.inner, part, row * size * split.inner,
-                   size * split.inner);
+              size * split.inner);
     }
     items.emplace_back(std::move(part));
     start += size;

@@ -54,7 +54,8 @@ class Fourier {
 
  private:
   static Complex Turn(size_t part, size_t whole) {
-    return std::polar(1.0, -2 * std::numbers::pi * static_cast<double>(part) / static_cast<double>(whole));
+    return std::polar(
+        1.0, -2 * std::numbers::pi * static_cast<double>(part) / static_cast<double>(whole));
   }
 
   void Radix2(Signal& x) const {
@@ -136,7 +137,8 @@ absl::Status RunStft(Call& call) {
   const int64_t frames = call.output().dims()[1];
   const int64_t bins = call.output().dims()[2];
   const int64_t step = call.Scalar<int64_t>(1, 1);
-  const int64_t length = call.has_input(2) ? call.input(2).size() : call.Scalar<int64_t>(3, dims[1]);
+  const int64_t length =
+      call.has_input(2) ? call.input(2).size() : call.Scalar<int64_t>(3, dims[1]);
   const Fourier transform(length);
   const double* x = call.Read<double>(0);
   const double* window = call.Read<double>(2);
@@ -159,7 +161,9 @@ absl::Status RunStft(Call& call) {
 absl::Status RunMelWeightMatrix(Call& call) {
   const int64_t bins = call.output().dims()[0];
   const int64_t bands = call.output().dims()[1];
-  const auto mel = [&](int slot) { return 2595 * std::log10(1 + call.Scalar<double>(slot, 0) / 700); };
+  const auto mel = [&](int slot) {
+    return 2595 * std::log10(1 + call.Scalar<double>(slot, 0) / 700);
+  };
   const double low = mel(3);
   const double spacing = (mel(4) - low) / static_cast<double>(bands + 2);
   const double points = call.Scalar<double>(1, 0) + 1;

@@ -36,7 +36,8 @@ absl::Status RunStringConcat(Call& call) {
 }
 
 // An empty delimiter stands for any run of white space, which then gives no empty parts.
-std::vector<std::string_view> SplitText(std::string_view text, std::string_view delimiter, int64_t most) {
+std::vector<std::string_view> SplitText(std::string_view text, std::string_view delimiter,
+                                        int64_t most) {
   std::vector<std::string_view> parts;
   if (delimiter.empty()) text = absl::StripAsciiWhitespace(text);
   while (!text.empty()) {
@@ -55,7 +56,8 @@ absl::Status RunStringSplit(Call& call) {
   std::vector<std::vector<std::string_view>> rows;
   int64_t width = 0;
   for (const std::string& text : Strings(call.input(0))) {
-    rows.push_back(SplitText(text, call.node().GetString("delimiter", ""), call.node().GetInt("maxsplit", -1)));
+    rows.push_back(SplitText(text, call.node().GetString("delimiter", ""),
+                             call.node().GetInt("maxsplit", -1)));
     width = std::max(width, std::ssize(rows.back()));
   }
   Dims dims = call.input(0).dims();
@@ -93,7 +95,8 @@ absl::Status RunStringNormalizer(Call& call) {
   const StopWords& stop = *call.prepared<StopWords>();
   const std::string_view action = call.node().GetString("case_change_action", "NONE");
   Dims dims = call.input(0).dims();
-  if (dims.size() != 1 && (dims.size() != 2 || dims[0] != 1)) return Invalid("it takes one row of words");
+  if (dims.size() != 1 && (dims.size() != 2 || dims[0] != 1))
+    return Invalid("it takes one row of words");
   std::vector<std::string> kept;
   for (const std::string& word : Strings(call.input(0))) {
     if (stop.words.contains(stop.KeyOf(word))) continue;
@@ -129,7 +132,8 @@ Prepared PrepareNgrams(const Node& node, const Shapes& /*shapes*/) {
   size_t next = 0;
   for (int64_t n = 1; n <= std::ssize(starts); ++n) {
     const int64_t end = n < std::ssize(starts) ? starts[n] : pool.size();
-    if (starts[n - 1] < 0 || starts[n - 1] > end || end > pool.size() || (end - starts[n - 1]) % n != 0) {
+    if (starts[n - 1] < 0 || starts[n - 1] > end || end > pool.size() ||
+        (end - starts[n - 1]) % n != 0) {
       return Invalid("ngram_counts does not divide the pool into whole n-grams");
     }
     for (int64_t first = starts[n - 1]; first < end; first += n, ++next) {
