@@ -69,6 +69,11 @@ absl::Status PrepareModel(Model& model, const DeviceInfo& device, const SessionO
     lowering.dims.clear();
   }
   if (lowering.targets.empty()) lowering.targets = {device.target};
+  // A fused node would bypass a user's kernel for a built-in operator, and a layout would mislead
+  // it.
+  for (const CustomKernel& kernel : options.kernels) {
+    if (kernel.domain.empty() && kernel.side == Side::kGpu) lowering.optimize = false;
+  }
   PassContext context(lowering);
   // Folding would use the built-in kernel where the user has replaced one.
   const auto replaces = [](const CustomKernel& kernel) { return kernel.domain.empty(); };

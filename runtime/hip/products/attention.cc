@@ -168,7 +168,7 @@ class AttentionKernel final : public Kernel {
     params.group = MakeSmallDivisor(sizes.query_heads / std::max<int64_t>(sizes.kv_heads, 1));
     params.scale = node.GetFloat("scale", 1 / std::sqrt(static_cast<float>(sizes.head_size)));
     params.softcap = node.GetFloat("softcap", 0);
-    params.zeroes_nan = true;
+    params.averages_hidden = true;  // As on the CPU.
     if (node.GetInt("is_causal", 0) != 0) params.lookahead = params.past;
 
     ASSIGN_OR_RETURN(const Tensor* y, context.Output(kY));
@@ -217,10 +217,8 @@ class AttentionKernel final : public Kernel {
     const Tensor* mask = context.optional_input(kMask);
     if (mask == nullptr) return absl::OkStatus();
     const HeadsView view = mask->rank() <= 4 ? ViewOf(*mask) : HeadsView();
-    // From opset 24 on, a short mask hides the keys beyond it.
-    if (view.sizes[3] < params.keys && (view.sizes[3] != 1 || context.node().opset() >= 24)) {
-      params.visible_keys = static_cast<int>(view.sizes[3]);
-    }
+    // A short mask hides the keys beyond it.
+    params.visible_keys = static_cast<int>(std::min<int64_t>(view.sizes[3], params.keys));
     if (mask->rank() > 4 ||
         !Broadcasts(view, {sizes.batch, sizes.query_heads, params.queries, params.visible_keys})) {
       return Invalid("the mask ", FormatTensorType(mask->dtype(), mask->dims()),

@@ -40,7 +40,9 @@ struct AttentionParams {
   const Index* lengths = nullptr;
   float fill = 0;  // The score where `condition` differs from `keeps`.
   bool keeps = true;
+  // A row whose keys are all hidden gives NaN, unless it gives zeros or the mean of all values.
   bool zeroes_nan = false;
+  bool averages_hidden = false;
 
   Heads q;
   History k;
@@ -109,6 +111,21 @@ struct AttentionBlock {
     }
     if (p.bias.data != nullptr) score += Widen(QueryRow<T>(p.bias, query)[key * p.bias.column]);
     return score;
+  }
+
+  // Overwrites `count` columns of a query's result, `stride` apart, if its keys were all hidden.
+  template <typename T>
+  ONNXOPT_DEVICE void MendHidden(const AttentionParams& p, float total, int query, int first,
+                                 int count, int stride = 1) const {
+    if (!p.averages_hidden || total != 0 || p.keys == 0 || query >= p.queries) return;
+#pragma unroll 1
+    for (int column = first; column < Least(p.width, first + count * stride); column += stride) {
+      float sum = 0;
+#pragma unroll 1
+      for (int key = 0; key < p.keys; ++key) sum += KeyAt<T>(p.v, p.past, key, column);
+      QueryRow<T>(p.out, query)[column * p.out.column] =
+          Narrow<T>(sum * QuickInverse(float(p.keys)));
+    }
   }
 
   int batch;
@@ -229,6 +246,7 @@ ONNXOPT_DEVICE void ScalarAttention(const AttentionParams& p) {
           Narrow<T>(Normaliser(p, total)(sums.at[i]));
     }
   }
+  block.MendHidden<T>(p, total, block.top + row, blockIdx.y * kTile + member * kEach, kEach);
 }
 
 // One query a block of kLanes threads.
@@ -258,8 +276,8 @@ ONNXOPT_DEVICE void AttentionScores(const ScoresParams& params) {
   }
   for (int key = threadIdx.x; key < p.keys; key += kLanes) {
     const float score = score_of(key);
-    block.QueryRow<T>(params.scores, block.top)[key] =
-        Narrow<T>(params.mode == 3 ? Normaliser(p, total)(Weight(score, maximum)) : score);
+    const float weight = total == 0 ? 1.0f / p.keys : Weight(score, maximum) / total;
+    block.QueryRow<T>(params.scores, block.top)[key] = Narrow<T>(params.mode == 3 ? weight : score);
   }
 }
 

@@ -231,6 +231,10 @@ class TensorAttentionBlock {
         const float pair[2] = {normalise(sums_[n][2 * half]), normalise(sums_[n][2 * half + 1])};
         if (Column(n, 0) < p_.width) StoreSums<2>(row + Column(n, 0), pair);
       }
+#pragma unroll 1
+      for (int i = 0; i < 2 && p_.averages_hidden; ++i) {
+        block_.MendHidden<T>(p_, totals_[half], Query(half), Column(0, i), kSumFragments, 8);
+      }
     }
   }
 
@@ -275,6 +279,7 @@ class TensorAttentionBlock {
 #pragma unroll
       for (float& sum : sums) sum = normalise(sum);
       StoreSums<kWidth>(block_.QueryRow<T>(p_.out, block_.top + query) + column, sums);
+      block_.MendHidden<T>(p_, total, block_.top + query, column, kWidth);
     }
   }
 
