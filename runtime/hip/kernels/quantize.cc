@@ -26,13 +26,19 @@ absl::Status Convert(KernelContext& context, const DeviceFunction& function) {
   return function.Launch(GridFor(params.count), params, context.stream());
 }
 
+absl::StatusOr<std::string> StoredType(DType dtype) {
+  if (dtype == DType::kInt4) return "Nibble<true>";
+  if (dtype == DType::kUint4) return "Nibble<false>";
+  return DeviceType(dtype);
+}
+
 KernelOr CreateConvert(const KernelRequest& request) {
   if (request.node.GetInt("precision", 0) != 0) {
     return Unsupported("the GPU divides in the scale's own precision");
   }
-  ASSIGN_OR_RETURN(const std::string from, DeviceType(request.input_type(0)));
+  ASSIGN_OR_RETURN(const std::string from, StoredType(request.input_type(0)));
   ASSIGN_OR_RETURN(const std::string scale, DeviceFloatType(request.input_type(1)));
-  ASSIGN_OR_RETURN(const std::string to, DeviceType(request.output_type()));
+  ASSIGN_OR_RETURN(const std::string to, StoredType(request.output_type()));
   const char* name = request.node.Is("QuantizeLinear") ? "Quantize" : "Dequantize";
   return MakeKernel(request.gpu, {kFile, Instance(name, {from, scale, to}), "QuantizeParams"},
                     Convert);

@@ -1,4 +1,4 @@
-// Linear quantisation to and from integers of eight bits and more, and their matrix product.
+// Linear quantisation to and from integers, and the matrix product of 8-bit ones.
 #include "runtime/hip/kernels/nest.hip"
 #include "runtime/hip/kernels/numbers.hip"
 
@@ -48,20 +48,52 @@ ONNXOPT_DEVICE Index ScalePosition(const QuantizeParams& p, Index i) {
   return i * p.outer_stride + block * p.extent_stride + inner * p.inner_stride;
 }
 
+// How the integers of a quantised tensor are stored: one to a Word, or two.
+template <typename Q>
+struct Levels {
+  using Word = Q;
+  static constexpr int kPerWord = 1;
+  static ONNXOPT_DEVICE float Least() { return Lowest<Q>(); }
+  static ONNXOPT_DEVICE float Most() { return Highest<Q>(); }
+  static ONNXOPT_DEVICE int At(const void* data, Index i) { return static_cast<const Q*>(data)[i]; }
+};
+
+template <bool kSigned>
+struct Nibble;
+
+template <bool kSigned>
+struct Levels<Nibble<kSigned>> {
+  using Word = U8;
+  static constexpr int kPerWord = 2;
+  static ONNXOPT_DEVICE float Least() { return kSigned ? -8 : 0; }
+  static ONNXOPT_DEVICE float Most() { return kSigned ? 7 : 15; }
+  static ONNXOPT_DEVICE int At(const void* data, Index i) {
+    const int bits = static_cast<const U8*>(data)[i >> 1] >> (i & 1) * 4 & 15;
+    return kSigned ? (bits ^ 8) - 8 : bits;
+  }
+};
+
 template <typename Q>
 ONNXOPT_DEVICE int ZeroPoint(const void* zero_point, Index at) {
-  return zero_point != nullptr ? static_cast<const Q*>(zero_point)[at] : 0;
+  return zero_point != nullptr ? Levels<Q>::At(zero_point, at) : 0;
 }
 
 // The quotient is rounded to the scale's type S first, as ONNX says.
 template <typename T, typename S, typename Q>
 ONNXOPT_DEVICE void Quantize(const QuantizeParams& p) {
-  ONNXOPT_FOR_EACH(i, p.count) {
-    const Index at = ScalePosition(p, i);
-    const float x = Widen(static_cast<const T*>(p.input)[i]);
-    const float steps = Widen(Narrow<S>(x / Widen(static_cast<const S*>(p.scale)[at])));
-    const float level = rint(steps) + ZeroPoint<Q>(p.zero_point, at);
-    static_cast<Q*>(p.output)[i] = Q(fmin(fmax(level, float(Lowest<Q>())), float(Highest<Q>())));
+  using L = Levels<Q>;
+  ONNXOPT_FOR_EACH(word, (p.count + L::kPerWord - 1) / L::kPerWord) {
+    int bits = 0;
+    for (int part = 0; part < L::kPerWord && word * L::kPerWord + part < p.count; ++part) {
+      const Index i = word * L::kPerWord + part;
+      const Index at = ScalePosition(p, i);
+      const float x = Widen(static_cast<const T*>(p.input)[i]);
+      const float steps = Widen(Narrow<S>(x / Widen(static_cast<const S*>(p.scale)[at])));
+      const int level =
+          fmin(fmax(rint(steps) + ZeroPoint<Q>(p.zero_point, at), L::Least()), L::Most());
+      bits |= L::kPerWord == 1 ? level : (level & 15) << 4 * part;
+    }
+    static_cast<typename L::Word*>(p.output)[word] = bits;
   }
 }
 
@@ -69,7 +101,7 @@ template <typename Q, typename S, typename T>
 ONNXOPT_DEVICE void Dequantize(const QuantizeParams& p) {
   ONNXOPT_FOR_EACH(i, p.count) {
     const Index at = ScalePosition(p, i);
-    const float steps = static_cast<const Q*>(p.input)[i] - ZeroPoint<Q>(p.zero_point, at);
+    const float steps = Levels<Q>::At(p.input, i) - ZeroPoint<Q>(p.zero_point, at);
     static_cast<T*>(p.output)[i] = Narrow<T>(steps * Widen(static_cast<const S*>(p.scale)[at]));
   }
 }
