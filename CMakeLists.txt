@@ -11,6 +11,7 @@ option(ONNXOPT_RUNTIME "Build the runtime, which needs oneDNN" ${runtime_default
 option(ONNXOPT_GPU "Build a GPU plug-in for each toolkit that is found" ON)
 option(ONNXOPT_TESTS "Build the tests, which need GoogleTest" OFF)
 option(ONNXOPT_WERROR "Treat warnings as errors" OFF)
+option(ONNXOPT_UNITY "Compile the files of a folder in batches, which halves a cold build" ON)
 set(ONNXOPT_SANITIZE "" CACHE STRING "Sanitizers, as -fsanitize takes them")
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)

@@ -12,7 +12,7 @@ namespace {
 // has the element type i + 1 and stands in field i + 3.
 constexpr TypeKind kItemKinds[] = {TypeKind::kTensor, TypeKind::kSparseTensor, TypeKind::kSequence,
                                    TypeKind::kMap, TypeKind::kOptional};
-enum ContainerField : uint8_t { kName = 1, kElementType = 2, kFirstItemField = 3 };
+enum ContainerField : uint8_t { kContainerName = 1, kElementType = 2, kFirstItemField = 3 };
 enum MapField : uint8_t { kKeyType = 2, kKeys = 3, kStringKeys = 4, kValues = 5 };
 
 using Source = std::shared_ptr<TensorSource>;
@@ -65,7 +65,7 @@ absl::StatusOr<Datum> Decode(std::string_view message, TypeKind kind, const Sour
     if (index < std::size(kItemKinds) && field.tag == BytesTag(field.number())) {
       ASSIGN_OR_RETURN(container.items.emplace_back(),
                        Decode(field.bytes, kItemKinds[index], source, depth + 1));
-    } else if (field.tag != BytesTag(kName) && field.tag != VarintTag(kElementType)) {
+    } else if (field.tag != BytesTag(kContainerName) && field.tag != VarintTag(kElementType)) {
       return Invalid("it holds no ", kind == TypeKind::kSequence ? "sequence" : "optional");
     }
   }
@@ -96,7 +96,7 @@ absl::Status Encode(const Datum& datum, std::string_view name, WireWriter& out) 
   // Without its origin, since the bytes of a tensor that was read may have been written since.
   if (datum.is_tensor())
     return EncodeTensor(datum.tensor.Reshaped(datum.tensor.dims()), name, nullptr, out);
-  out.BytesUnlessEmpty(kName, name);
+  out.BytesUnlessEmpty(kContainerName, name);
   if (datum.kind == TypeKind::kSequence) return EncodeItems(datum.items, TypeKind::kTensor, out);
   if (datum.kind == TypeKind::kOptional) return EncodeItems(datum.items, TypeKind::kUnknown, out);
   const Tensor& keys = datum.tensor;

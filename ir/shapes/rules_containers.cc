@@ -138,7 +138,7 @@ absl::Status OptionalGetElement(Site& site) {
 
 absl::Status OptionalHasElement(Site& site) { return site.Set(0, DType::kBool, Shape()); }
 
-constexpr Rule kRules[] = {
+constexpr Rule kContainersRules[] = {
     {"ConcatFromSequence", ConcatFromSequence, 1, 0, 0, true},
     {"Optional", Optional, 0, 0, 0, true},
     {"OptionalGetElement", OptionalGetElement, 1, 0, 0, true},
@@ -154,6 +154,6 @@ constexpr Rule kRules[] = {
 
 }  // namespace
 
-absl::Span<const Rule> ContainerRules() { return kRules; }
+absl::Span<const Rule> ContainerRules() { return kContainersRules; }
 
 }  // namespace onnxopt

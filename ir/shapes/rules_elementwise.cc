@@ -128,7 +128,7 @@ constexpr Rule Binary(std::string_view op, absl::Status (*infer)(Site&) = Arithm
 constexpr Rule Unary(std::string_view op) { return {op, InferSame}; }
 
 // clang-format off
-constexpr Rule kRules[] = {
+constexpr Rule kElementwiseRules[] = {
     Unary("Abs"), Unary("Acos"), Unary("Acosh"), Unary("Asin"), Unary("Asinh"), Unary("Atan"),
     Unary("Atanh"), Unary("BitwiseNot"), Unary("Ceil"), Unary("Celu"), Unary("Cos"), Unary("Cosh"),
     Unary("Elu"), Unary("Erf"), Unary("Exp"), Unary("Floor"), Unary("Gelu"), Unary("HardSigmoid"),
@@ -159,6 +159,6 @@ constexpr Rule kRules[] = {
 
 }  // namespace
 
-absl::Span<const Rule> ElementwiseRules() { return kRules; }
+absl::Span<const Rule> ElementwiseRules() { return kElementwiseRules; }
 
 }  // namespace onnxopt

@@ -205,18 +205,18 @@ absl::Status InferTopK(Site& site) {
   return site.Set(std::move(shape));
 }
 
-constexpr Slots kSecond = SlotsOf(1);
-constexpr Rule Reducer(std::string_view op) { return {op, Reduce, 1, 0, kSecond}; }
+constexpr Slots kSecondSlot = SlotsOf(1);
+constexpr Rule Reducer(std::string_view op) { return {op, Reduce, 1, 0, kSecondSlot}; }
 
-constexpr Rule kRules[] = {
+constexpr Rule kIndexingRules[] = {
     {"ArgMax", Reduce},
     {"ArgMin", Reduce},
     {"Compress", Compress, 2},
-    {"CumProd", Cumulate, 2, 0, kSecond},
-    {"CumSum", Cumulate, 2, 0, kSecond},
-    {"Gather", Gather, 2, 0, kSecond},
-    {"GatherElements", GatherElements, 2, 0, kSecond},
-    {"GatherND", GatherNd, 2, 0, kSecond},
+    {"CumProd", Cumulate, 2, 0, kSecondSlot},
+    {"CumSum", Cumulate, 2, 0, kSecondSlot},
+    {"Gather", Gather, 2, 0, kSecondSlot},
+    {"GatherElements", GatherElements, 2, 0, kSecondSlot},
+    {"GatherND", GatherNd, 2, 0, kSecondSlot},
     {"Hardmax", Softmax},
     {"LogSoftmax", Softmax},
     {"NonZero", NonZero},
@@ -231,18 +231,18 @@ constexpr Rule kRules[] = {
     Reducer("ReduceProd"),
     Reducer("ReduceSum"),
     Reducer("ReduceSumSquare"),
-    {"ReverseSequence", ReverseSequence, 2, 0, kSecond},
-    {"Scatter", ScatterElements, 3, SlotsOf(0, 2), kSecond},
-    {"ScatterElements", ScatterElements, 3, SlotsOf(0, 2), kSecond},
-    {"ScatterND", ScatterNd, 3, SlotsOf(0, 2), kSecond},
+    {"ReverseSequence", ReverseSequence, 2, 0, kSecondSlot},
+    {"Scatter", ScatterElements, 3, SlotsOf(0, 2), kSecondSlot},
+    {"ScatterElements", ScatterElements, 3, SlotsOf(0, 2), kSecondSlot},
+    {"ScatterND", ScatterNd, 3, SlotsOf(0, 2), kSecondSlot},
     {"Softmax", Softmax},
     {"TensorScatter", TensorScatter, 2, SlotsOf(0, 1), SlotsOf(2)},
-    {"TopK", InferTopK, 1, 0, kSecond},
+    {"TopK", InferTopK, 1, 0, kSecondSlot},
     {"Unique", Unique},
 };
 
 }  // namespace
 
-absl::Span<const Rule> IndexingRules() { return kRules; }
+absl::Span<const Rule> IndexingRules() { return kIndexingRules; }
 
 }  // namespace onnxopt

@@ -172,7 +172,7 @@ absl::Status TfIdfVectorizer(Site& site) {
   return site.Set(0, DType::kFloat32, std::move(shape));
 }
 
-constexpr Rule kRules[] = {
+constexpr Rule kMediaRules[] = {
     {"AffineGrid", AffineGrid, 2, 0, SlotsOf(1)},
     {"BlackmanWindow", WindowFunction, 1, 0, SlotsOf(0)},
     {"Col2Im", Col2Im, 3, 0, SlotsOf(1, 2)},
@@ -195,6 +195,6 @@ constexpr Rule kRules[] = {
 
 }  // namespace
 
-absl::Span<const Rule> MediaRules() { return kRules; }
+absl::Span<const Rule> MediaRules() { return kMediaRules; }
 
 }  // namespace onnxopt

@@ -79,7 +79,7 @@ absl::Status ZipMap(Site& site) {
   return absl::OkStatus();
 }
 
-constexpr Rule kRules[] = {
+constexpr Rule kMlRules[] = {
     {"ArrayFeatureExtractor", ArrayFeatureExtractor, 2, 0, SlotsOf(1)},
     {"Binarizer", InferSame},
     {"CategoryMapper", LabelEncoder},
@@ -101,6 +101,6 @@ constexpr Rule kRules[] = {
 
 }  // namespace
 
-absl::Span<const Rule> MlRules() { return kRules; }
+absl::Span<const Rule> MlRules() { return kMlRules; }
 
 }  // namespace onnxopt

@@ -270,7 +270,7 @@ absl::Status Loss(Site& site) {
 }
 
 constexpr Slots kStates = SlotsOf(0, 1, 2, 3, 5, 6, 7);
-constexpr Rule kRules[] = {
+constexpr Rule kNetworkRules[] = {
     {"Attention", Attention, 3, SlotsOf(0, 1, 4), SlotsOf(6)},
     {"AveragePool", Pool},
     {"BatchNormalization", PerChannelNormalization, 5, SlotsOf(3, 4)},
@@ -311,7 +311,7 @@ constexpr Rule kPreviewRules[] = {{"FlexAttention", FlexAttention, 3, kEverySlot
 
 }  // namespace
 
-absl::Span<const Rule> NetworkRules() { return kRules; }
+absl::Span<const Rule> NetworkRules() { return kNetworkRules; }
 absl::Span<const Rule> PreviewRules() { return kPreviewRules; }
 
 }  // namespace onnxopt

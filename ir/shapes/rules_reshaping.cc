@@ -299,7 +299,7 @@ absl::Status Trilu(Site& site) {
 }
 
 constexpr Slots kSecond = SlotsOf(1);
-constexpr Rule kRules[] = {
+constexpr Rule kReshapingRules[] = {
     {"CenterCropPad", CenterCropPad, 2, 0, kSecond},
     {"Concat", Concat, -1, kEverySlot},
     {"Constant", Constant, 0},
@@ -325,6 +325,6 @@ constexpr Rule kRules[] = {
 
 }  // namespace
 
-absl::Span<const Rule> ReshapingRules() { return kRules; }
+absl::Span<const Rule> ReshapingRules() { return kReshapingRules; }
 
 }  // namespace onnxopt

@@ -182,7 +182,7 @@ void Clip(Site& site) {
   Result(site).elements = std::move(elements);
 }
 
-constexpr NamedEvaluator kEvaluators[] = {
+constexpr NamedEvaluator kArithmeticEvaluators[] = {
     {"Abs", Map<kAbs>},
     {"Add", Map<kAdd>},
     {"And", Map<kMin>},
@@ -220,6 +220,6 @@ constexpr NamedEvaluator kEvaluators[] = {
 
 }  // namespace
 
-absl::Span<const NamedEvaluator> ArithmeticEvaluators() { return kEvaluators; }
+absl::Span<const NamedEvaluator> ArithmeticEvaluators() { return kArithmeticEvaluators; }
 
 }  // namespace onnxopt::tracking

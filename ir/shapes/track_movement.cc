@@ -160,7 +160,7 @@ void OneHot(Site& site) {
   Result(site).elements = std::move(elements);
 }
 
-constexpr NamedEvaluator kEvaluators[] = {
+constexpr NamedEvaluator kMovementEvaluators[] = {
     {"Concat", Concat},
     {"Constant", Constant},
     {"ConstantOfShape", ConstantOfShape},
@@ -186,6 +186,6 @@ constexpr NamedEvaluator kEvaluators[] = {
 
 }  // namespace
 
-absl::Span<const NamedEvaluator> MovementEvaluators() { return kEvaluators; }
+absl::Span<const NamedEvaluator> MovementEvaluators() { return kMovementEvaluators; }
 
 }  // namespace onnxopt::tracking

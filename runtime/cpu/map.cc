@@ -18,7 +18,7 @@ struct alignas(64) Buffer {
 };
 
 // Hands out one operand a block at a time.
-class Source {
+class OperandStream {
  public:
   void Open(const Operand& operand, const Tensor& result) {
     tensor_ = operand.tensor;
@@ -78,7 +78,7 @@ void Map(Loop loop, std::initializer_list<Operand> operands, Tensor& result, DTy
   const int width = Width(result);
   const bool converts = result.dtype() != result_as;
   ParallelFor((size + kBlock - 1) / kBlock, kBlock, [&](int64_t first, int64_t last) {
-    std::array<Source, kMaxOperands> sources;
+    std::array<OperandStream, kMaxOperands> sources;
     Buffer spare;
     for (size_t i = 0; i < operands.size(); ++i) sources[i].Open(operands.begin()[i], result);
     Block block{.parameters = parameters};

@@ -13,7 +13,7 @@ namespace onnxopt {
 namespace {
 
 // Those of ONNX's own runner.
-constexpr Tolerance kTolerance = {.relative = 1e-3, .absolute = 1e-7};
+constexpr Tolerance kCaseTolerance = {.relative = 1e-3, .absolute = 1e-7};
 // Every case of ONNX 1.22 that does not train, decode an image or use Scan of opset 8.
 constexpr int kLeastPassedOnCpu = 1740;
 
@@ -31,13 +31,13 @@ bool AnyNode(const Model& model, const std::function<bool(const Node&)>& holds) 
 // A case holds the numbers that one generator drew, which no other need repeat.
 bool DrawsNumbers(const Node& node) { return IsRandom(node) && !node.Is("Dropout"); }
 
-struct Tally {
+struct CaseTally {
   int passed = 0;
   int refused = 0;
   int skipped = 0;
 };
 
-void RunCase(const std::filesystem::path& folder, const SessionOptions& options, Tally& tally) {
+void RunCase(const std::filesystem::path& folder, const SessionOptions& options, CaseTally& tally) {
   const std::string name = folder.filename();
   const std::unique_ptr<Model> model = Must(LoadModel(folder / "model.onnx"));
   const absl::StatusOr<std::unique_ptr<Session>> session = Session::Create(model->Clone(), options);
@@ -58,7 +58,7 @@ void RunCase(const std::filesystem::path& folder, const SessionOptions& options,
     ++tally.skipped;
     return;
   }
-  const Tolerance tolerance = AnyNode(*model, DrawsNumbers) ? Tolerance{0, 1} : kTolerance;
+  const Tolerance tolerance = AnyNode(*model, DrawsNumbers) ? Tolerance{0, 1} : kCaseTolerance;
   for (const DataSet& data : LoadDataSets(folder, *model)) {
     ASSERT_OK(RunAndCompare(**session, data, tolerance)) << name;
   }
@@ -74,7 +74,7 @@ TEST(OperatorCasesTest, EachPassesOrIsRefusedByName) {
     options.lowering.optimize = false;
     options.lowering.placement = Placement::kGpuFirst;
   }
-  Tally tally;
+  CaseTally tally;
   for (const std::filesystem::path& folder : FoldersIn(cases)) {
     if (GlobMatches(glob, folder.filename().string())) RunCase(folder, options, tally);
   }

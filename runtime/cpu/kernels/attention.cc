@@ -236,13 +236,13 @@ absl::Status RunRotaryEmbedding(Call& call) {
   return absl::OkStatus();
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kAttentionOperators[] = {
     {"Attention", RunAttention, kFloats, 3},
     {"RotaryEmbedding", RunRotaryEmbedding, kFloats, 3},
 };
 
 }  // namespace
 
-Operators AttentionOperators() { return kOperators; }
+Operators AttentionOperators() { return kAttentionOperators; }
 
 }  // namespace onnxopt::cpu

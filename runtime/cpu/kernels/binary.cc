@@ -261,7 +261,7 @@ constexpr auto kAnd = [](uint8_t a, uint8_t b) -> bool { return (a != 0) & (b !=
 constexpr auto kGreater = [](auto a, auto b) { return a > b; };
 constexpr auto kGreaterOrEqual = [](auto a, auto b) { return a >= b; };
 
-constexpr Operator kOperators[] = {
+constexpr Operator kBinaryOperators[] = {
     Binary("Add", RunNumber<kAdd>, kNumbers),
     Binary("And", RunLogic<kAnd>, kBooleans),
     {"BitShift", RunBitShift, kIntegers, 2, PrepareBitShift},
@@ -291,6 +291,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-Operators BinaryOperators() { return kOperators; }
+Operators BinaryOperators() { return kBinaryOperators; }
 
 }  // namespace onnxopt::cpu

@@ -99,7 +99,7 @@ absl::Status RunBitCast(Call& call) {
   return absl::OkStatus();
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kCastOperators[] = {
     {"BitCast", RunBitCast, kTensors & ~kStrings},
     {"Cast", RunCast, kTensors & ~kComplex, 1, PrepareCast},
     {"CastLike", RunCast, kTensors & ~kComplex, 2, PrepareCast},
@@ -107,6 +107,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-Operators CastOperators() { return kOperators; }
+Operators CastOperators() { return kCastOperators; }
 
 }  // namespace onnxopt::cpu

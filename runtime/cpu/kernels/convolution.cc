@@ -85,7 +85,7 @@ absl::Status RunCol2Im(Call& call) {
   return absl::OkStatus();
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kConvolutionOperators[] = {
     {"Col2Im", RunCol2Im, kNumbers, 3},
     {"Conv", RunConv, kFloats, 2, PrepareWeights},
     {"ConvTranspose", RunConvTranspose, kFloats, 2},
@@ -93,6 +93,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-Operators ConvolutionOperators() { return kOperators; }
+Operators ConvolutionOperators() { return kConvolutionOperators; }
 
 }  // namespace onnxopt::cpu

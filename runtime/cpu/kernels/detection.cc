@@ -122,13 +122,13 @@ absl::Status RunMaxRoiPool(Call& call) {
   return absl::OkStatus();
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kDetectionOperators[] = {
     {"MaxRoiPool", RunMaxRoiPool, kFloats, 2},
     {"NonMaxSuppression", RunNonMaxSuppression, kFloats | kOwnOutputs, 2},
 };
 
 }  // namespace
 
-Operators DetectionOperators() { return kOperators; }
+Operators DetectionOperators() { return kDetectionOperators; }
 
 }  // namespace onnxopt::cpu

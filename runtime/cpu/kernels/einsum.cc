@@ -95,10 +95,10 @@ absl::Status RunEinsum(Call& call) {
   return absl::OkStatus();
 }
 
-constexpr Operator kOperators[] = {{"Einsum", RunEinsum, kNumbers | kVariadic}};
+constexpr Operator kEinsumOperators[] = {{"Einsum", RunEinsum, kNumbers | kVariadic}};
 
 }  // namespace
 
-Operators EinsumOperators() { return kOperators; }
+Operators EinsumOperators() { return kEinsumOperators; }
 
 }  // namespace onnxopt::cpu

@@ -246,7 +246,7 @@ absl::Status RunReverseSequence(Call& call) {
   return absl::OkStatus();
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kGatherOperators[] = {
     {"Gather", RunGather, kTensors, 2},
     {"GatherElements", [](Call& call) { return GatherFrom(call, ElementPlaces); }, kTensors, 2},
     {"GatherND", [](Call& call) { return GatherFrom(call, TuplePlaces); }, kTensors, 2},
@@ -263,6 +263,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-Operators GatherOperators() { return kOperators; }
+Operators GatherOperators() { return kGatherOperators; }
 
 }  // namespace onnxopt::cpu

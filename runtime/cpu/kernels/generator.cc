@@ -116,7 +116,7 @@ absl::Status RunDropout(Call& call) {
   return absl::OkStatus();
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kGeneratorOperators[] = {
     {"Constant", RunConstant, kOwnOutputs, 0, PrepareConstant},
     {"ConstantOfShape", RunConstantOfShape, kIntegers},
     {"Dropout", RunDropout, kFloats},
@@ -126,6 +126,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-Operators GeneratorOperators() { return kOperators; }
+Operators GeneratorOperators() { return kGeneratorOperators; }
 
 }  // namespace onnxopt::cpu

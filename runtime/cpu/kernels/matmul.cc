@@ -51,13 +51,13 @@ absl::Status RunGemm(Call& call) {
   return absl::OkStatus();
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kMatmulOperators[] = {
     {"Gemm", RunGemm, kNumbers, 2, PrepareWeights},
     {"MatMul", RunMatMul, kNumbers, 2, PrepareWeights},
 };
 
 }  // namespace
 
-Operators MatMulOperators() { return kOperators; }
+Operators MatMulOperators() { return kMatmulOperators; }
 
 }  // namespace onnxopt::cpu

@@ -61,7 +61,7 @@ struct Forest final : KernelState {
   bool negative_weights = false;
 };
 
-absl::Status CheckLengths(size_t length, std::initializer_list<size_t> others) {
+absl::Status CheckTreeLengths(size_t length, std::initializer_list<size_t> others) {
   if (std::ranges::count(others, length) == std::ssize(others)) return absl::OkStatus();
   return Invalid("the lists that describe its nodes or its leaves differ in length");
 }
@@ -78,9 +78,9 @@ absl::Status ReadNamedNodes(const Node& node, Forest& forest) {
                                                 node.GetInts("nodes_truenodeids")};
   const std::vector<double> thresholds =
       ReadNumbers(node, {"nodes_values", "nodes_values_as_tensor"});
-  RETURN_IF_ERROR(CheckLengths(tests != nullptr ? tests->size() : 0,
-                               {trees.size(), ids.size(), features.size(), children[0].size(),
-                                children[1].size(), thresholds.size()}));
+  RETURN_IF_ERROR(CheckTreeLengths(tests != nullptr ? tests->size() : 0,
+                                   {trees.size(), ids.size(), features.size(), children[0].size(),
+                                    children[1].size(), thresholds.size()}));
   absl::flat_hash_map<std::pair<int64_t, int64_t>, int64_t> positions;
   for (int64_t i = 0; i < std::ssize(ids); ++i) {
     positions.try_emplace({trees[i], ids[i]}, i);
@@ -108,7 +108,8 @@ absl::Status ReadNamedNodes(const Node& node, Forest& forest) {
   const auto targets = node.GetInts(prefix + "ids");
   const std::vector<double> weights =
       ReadNumbers(node, {prefix + "weights", prefix + "weights_as_tensor"});
-  RETURN_IF_ERROR(CheckLengths(leaves.size(), {leaf_trees.size(), targets.size(), weights.size()}));
+  RETURN_IF_ERROR(
+      CheckTreeLengths(leaves.size(), {leaf_trees.size(), targets.size(), weights.size()}));
   forest.shared_score = forest.labels.size() == 2 && !targets.empty() &&
                         std::ranges::count(targets, targets[0]) == std::ssize(targets);
   for (size_t i = 0; i < leaves.size(); ++i) {
@@ -128,8 +129,8 @@ absl::Status ReadListedNodes(const Node& node, Forest& forest) {
   const std::vector<double> weights = ReadNumbers(node, {"leaf_weights"});
   const auto features = node.GetInts("nodes_featureids");
   const auto targets = node.GetInts("leaf_targetids");
-  RETURN_IF_ERROR(CheckLengths(tests.size(), {thresholds.size(), features.size()}));
-  RETURN_IF_ERROR(CheckLengths(weights.size(), {targets.size()}));
+  RETURN_IF_ERROR(CheckTreeLengths(tests.size(), {thresholds.size(), features.size()}));
+  RETURN_IF_ERROR(CheckTreeLengths(weights.size(), {targets.size()}));
   forest.nodes.resize(tests.size() + weights.size());
   auto member = members.begin();
   for (size_t i = 0; i < tests.size(); ++i) {
@@ -146,7 +147,7 @@ absl::Status ReadListedNodes(const Node& node, Forest& forest) {
   for (int side = 0; side < 2; ++side) {
     const auto children = node.GetInts(side == 0 ? "nodes_falsenodeids" : "nodes_truenodeids");
     const auto is_leaf = node.GetInts(side == 0 ? "nodes_falseleafs" : "nodes_trueleafs");
-    RETURN_IF_ERROR(CheckLengths(tests.size(), {children.size(), is_leaf.size()}));
+    RETURN_IF_ERROR(CheckTreeLengths(tests.size(), {children.size(), is_leaf.size()}));
     for (size_t i = 0; i < tests.size(); ++i) {
       const bool valid =
           children[i] >= 0 && children[i] < std::ssize(is_leaf[i] != 0 ? weights : tests);

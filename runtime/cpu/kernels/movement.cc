@@ -189,7 +189,7 @@ absl::Status RunTrilu(Call& call) {
   return absl::OkStatus();
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kMovementOperators[] = {
     {"Concat", RunConcat, kTensors | kVariadic},
     {"DepthToSpace", RunDepthToSpace, kTensors, 1, PrepareDepthToSpace},
     {"Expand", RunExpand, kTensors, 2},
@@ -204,6 +204,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-Operators MovementOperators() { return kOperators; }
+Operators MovementOperators() { return kMovementOperators; }
 
 }  // namespace onnxopt::cpu

@@ -270,7 +270,7 @@ absl::Status RunLrn(Call& call) {
   return absl::OkStatus();
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kNormalizationOperators[] = {
     {"BatchNormalization", RunBatchNormalization, kFloats, 5, PrepareBatchNormalization},
     {"GroupNormalization", RunGroupNormalization, kFloats, 3},
     {"InstanceNormalization", RunGroupNormalization, kFloats, 3},
@@ -284,6 +284,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-Operators NormalizationOperators() { return kOperators; }
+Operators NormalizationOperators() { return kNormalizationOperators; }
 
 }  // namespace onnxopt::cpu

@@ -137,7 +137,7 @@ absl::Status RunLpPool(Call& call) {
   return absl::OkStatus();
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kPoolOperators[] = {
     {"AveragePool", RunAveragePool, kFloats},
     {"LpPool", RunLpPool, kFloats},
     {"MaxPool", RunMaxPool, kNumbers},
@@ -145,6 +145,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-Operators PoolOperators() { return kOperators; }
+Operators PoolOperators() { return kPoolOperators; }
 
 }  // namespace onnxopt::cpu

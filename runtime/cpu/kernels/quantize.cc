@@ -244,7 +244,7 @@ absl::Status RunConvInteger(Call& call) {
   return ConvolveIntegers(call, kIntegerSlots, call.Write<int32_t>());
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kQuantizeOperators[] = {
     {"ConvInteger", RunConvInteger, kIntegers, 2},
     {"DequantizeLinear", RunDequantizeLinear, kNumbers, 2},
     {"DynamicQuantizeLinear", RunDynamicQuantizeLinear, kFloats},
@@ -256,6 +256,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-Operators QuantizeOperators() { return kOperators; }
+Operators QuantizeOperators() { return kQuantizeOperators; }
 
 }  // namespace onnxopt::cpu

@@ -210,7 +210,7 @@ absl::Status RunCumulative(Call& call) {
   return absl::OkStatus();
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kReduceOperators[] = {
     {"CumProd", RunCumulative, kNumbers, 2},
     {"CumSum", RunCumulative, kNumbers, 2},
     {"GlobalAveragePool", RunGlobalPool<Kind::kMean>, kFloats},
@@ -230,6 +230,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-Operators ReduceOperators() { return kOperators; }
+Operators ReduceOperators() { return kReduceOperators; }
 
 }  // namespace onnxopt::cpu

@@ -176,13 +176,13 @@ Prepared PrepareResize(const Node& node, const Shapes& shapes) {
   return nullptr;
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kResizeOperators[] = {
     {"Resize", RunResize, kTensors & ~kComplex, 1, PrepareResize},
     {"Upsample", RunResize, kTensors & ~kComplex, 1, PrepareResize},
 };
 
 }  // namespace
 
-Operators ResizeOperators() { return kOperators; }
+Operators ResizeOperators() { return kResizeOperators; }
 
 }  // namespace onnxopt::cpu

@@ -307,7 +307,7 @@ absl::Status RunDeformConv(Call& call) {
   return absl::OkStatus();
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kSamplingOperators[] = {
     {"DeformConv", RunDeformConv, kFloats, 3},
     {"GridSample", RunGridSample, kFloats, 2, PrepareGridSample},
     {"RoiAlign", RunRoiAlign, kFloats, 3, PrepareRoiAlign},
@@ -315,6 +315,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-Operators SamplingOperators() { return kOperators; }
+Operators SamplingOperators() { return kSamplingOperators; }
 
 }  // namespace onnxopt::cpu

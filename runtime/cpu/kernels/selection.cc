@@ -133,7 +133,7 @@ absl::Status RunCompress(Call& call) {
   return absl::OkStatus();
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kSelectionOperators[] = {
     {"ArgMax", RunArgExtreme, kNumbers},
     {"ArgMin", RunArgExtreme, kNumbers},
     {"Compress", RunCompress, kTensors | kOwnOutputs, 2},
@@ -144,6 +144,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-Operators SelectionOperators() { return kOperators; }
+Operators SelectionOperators() { return kSelectionOperators; }
 
 }  // namespace onnxopt::cpu

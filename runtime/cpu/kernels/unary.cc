@@ -63,7 +63,7 @@ absl::Status RunScalar(Call& call) {
 }
 
 template <auto kOp>
-absl::Status RunNumber(Call& call) {
+absl::Status RunUnaryNumber(Call& call) {
   return WithNumber(call.input(0).dtype(), [&]<typename T>(T) {
     return Apply(call, UnaryLoop<T, kOp, std::is_same_v<T, float>>, kDTypeOf<T>);
   });
@@ -161,8 +161,8 @@ absl::Status RunBitwiseNot(Call& call) {
   return Apply(call, UnaryLoop<int64_t, [](int64_t x) { return ~x; }, false>, DType::kInt64);
 }
 
-constexpr Operator kOperators[] = {
-    {"Abs", RunNumber<[](auto x) { return Magnitude(x); }>, kNumbers},
+constexpr Operator kUnaryOperators[] = {
+    {"Abs", RunUnaryNumber<[](auto x) { return Magnitude(x); }>, kNumbers},
     {"Acos", RunScalar<[](auto x) { return std::acos(x); }>, kFloats},
     {"Acosh", RunScalar<[](auto x) { return std::acosh(x); }>, kFloats},
     {"Asin", RunScalar<[](auto x) { return std::asin(x); }>, kFloats},
@@ -186,15 +186,15 @@ constexpr Operator kOperators[] = {
     {"LeakyRelu", RunWithAlpha<kLeakyRelu, 0.01f>, kFloats},
     {"Log", RunScalar<[](auto x) { return std::log(x); }>, kFloats},
     {"Mish", RunReal<kMish>, kFloats},
-    {"Neg", RunNumber<kNeg>, kNumbers},
+    {"Neg", RunUnaryNumber<kNeg>, kNumbers},
     {"Not", RunNot, kBooleans},
     {"Reciprocal", RunReal<[](auto x) { return 1 / x; }>, kFloats},
-    {"Relu", RunNumber<kRelu>, kNumbers},
+    {"Relu", RunUnaryNumber<kRelu>, kNumbers},
     {"Round", RunScalar<[](auto x) { return std::nearbyint(x); }>, kFloats},
     {"Selu", RunSelu, kFloats},
     {"Shrink", RunShrink, kNumbers},
     {"Sigmoid", RunReal<[](auto x) { return Sigmoid(x); }>, kFloats},
-    {"Sign", RunNumber<kSign>, kNumbers},
+    {"Sign", RunUnaryNumber<kSign>, kNumbers},
     {"Sin", RunScalar<[](auto x) { return std::sin(x); }>, kFloats},
     {"Sinh", RunScalar<[](auto x) { return std::sinh(x); }>, kFloats},
     {"Softplus", RunScalar<kSoftplus>, kFloats},
@@ -208,6 +208,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-Operators UnaryOperators() { return kOperators; }
+Operators UnaryOperators() { return kUnaryOperators; }
 
 }  // namespace onnxopt::cpu

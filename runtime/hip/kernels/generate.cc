@@ -7,7 +7,7 @@
 namespace onnxopt::hip {
 namespace {
 
-constexpr char kFile[] = "kernels/generate.hip";
+constexpr char kGenerateFile[] = "kernels/generate.hip";
 
 absl::Status Fill(KernelContext& context, const DeviceFunction& function) {
   ASSIGN_OR_RETURN(Tensor * output, context.Output(0));
@@ -24,7 +24,7 @@ absl::Status Fill(KernelContext& context, const DeviceFunction& function) {
 
 KernelOr CreateFill(const KernelRequest& request) {
   RETURN_IF_ERROR(DeviceBitsType(request.output_type()).status());
-  return MakeKernel(request.gpu, {kFile, "Fill", "FillParams"}, Fill);
+  return MakeKernel(request.gpu, {kGenerateFile, "Fill", "FillParams"}, Fill);
 }
 
 absl::Status Range(KernelContext& context, const DeviceFunction& function) {
@@ -37,7 +37,7 @@ absl::Status Range(KernelContext& context, const DeviceFunction& function) {
 
 KernelOr CreateRange(const KernelRequest& request) {
   ASSIGN_OR_RETURN(const std::string type, DeviceType(request.output_type()));
-  return MakeKernel(request.gpu, {kFile, Instance("Range", {type}), "RangeParams"}, Range);
+  return MakeKernel(request.gpu, {kGenerateFile, Instance("Range", {type}), "RangeParams"}, Range);
 }
 
 absl::Status OneHot(KernelContext& context, const DeviceFunction& function) {
@@ -54,8 +54,8 @@ absl::Status OneHot(KernelContext& context, const DeviceFunction& function) {
 KernelOr CreateOneHot(const KernelRequest& request) {
   ASSIGN_OR_RETURN(const std::string indices, DeviceType(request.input_type(0)));
   ASSIGN_OR_RETURN(const std::string type, DeviceBitsType(request.output_type()));
-  return MakeKernel(request.gpu, {kFile, Instance("OneHot", {type, indices}), "OneHotParams"},
-                    OneHot);
+  return MakeKernel(request.gpu,
+                    {kGenerateFile, Instance("OneHot", {type, indices}), "OneHotParams"}, OneHot);
 }
 
 absl::Status Triangle(KernelContext& context, const DeviceFunction& function) {
@@ -75,7 +75,8 @@ absl::Status Triangle(KernelContext& context, const DeviceFunction& function) {
 
 KernelOr CreateTriangle(const KernelRequest& request) {
   ASSIGN_OR_RETURN(const std::string type, DeviceBitsType(request.input_type(0)));
-  return MakeKernel(request.gpu, {kFile, Instance("Triangle", {type}), "TriangleParams"}, Triangle);
+  return MakeKernel(request.gpu, {kGenerateFile, Instance("Triangle", {type}), "TriangleParams"},
+                    Triangle);
 }
 
 }  // namespace

@@ -7,7 +7,7 @@
 namespace onnxopt::hip {
 namespace {
 
-constexpr char kFile[] = "kernels/indexing.hip";
+constexpr char kIndexingFile[] = "kernels/indexing.hip";
 
 // IndexingParams in elements, outermost axis first.
 struct Indexing {
@@ -117,7 +117,7 @@ absl::Status CheckTypes(const KernelRequest& request) {
 template <IndexingReader kRead>
 KernelOr CreateGather(const KernelRequest& request) {
   RETURN_IF_ERROR(CheckTypes(request));
-  return MakeKernel(request.gpu, {kFile, "Gather", "IndexingParams"},
+  return MakeKernel(request.gpu, {kIndexingFile, "Gather", "IndexingParams"},
                     [](KernelContext& context, const DeviceFunction& function) -> absl::Status {
                       ASSIGN_OR_RETURN(Tensor * output, context.Output(0));
                       return Launch(function, context, kRead, *output, output->mutable_data(),
@@ -141,7 +141,7 @@ KernelOr CreateScatter(const KernelRequest& request) {
   RETURN_IF_ERROR(CheckTypes(request));
   const std::string_view reduction = request.node.GetString("reduction", "none");
   ASSIGN_OR_RETURN(const std::string name, ScatterFunction(reduction, request.input_type(0)));
-  const DeviceFunction* function = request.gpu.Require({kFile, name, "IndexingParams"});
+  const DeviceFunction* function = request.gpu.Require({kIndexingFile, name, "IndexingParams"});
   const Copier copier(request.gpu, ElementBytes(request.input_type(0)), false);
   return MakeKernel([=, assigns = reduction == "none"](KernelContext& context) -> absl::Status {
     ASSIGN_OR_RETURN(void* output, OutputData(context));

@@ -9,7 +9,7 @@
 namespace onnxopt::hip {
 namespace {
 
-constexpr char kFile[] = "kernels/movement.hip";
+constexpr char kMovementFile[] = "kernels/movement.hip";
 
 using ViewOr = absl::StatusOr<StridedView>;
 
@@ -150,7 +150,7 @@ absl::Status Split(KernelContext& context, PartQueue& queue) {
 template <absl::Status (*Run)(KernelContext&, PartQueue&)>
 KernelOr CreateParts(const KernelRequest& request) {
   RETURN_IF_ERROR(DeviceBitsType(request.input_type(0)).status());
-  const DeviceFunction* function = request.gpu.Require({kFile, "CopyParts", "PartsParams"});
+  const DeviceFunction* function = request.gpu.Require({kMovementFile, "CopyParts", "PartsParams"});
   return MakeKernel([function](KernelContext& context) {
     PartQueue queue(*function, context.stream());
     return Run(context, queue);
@@ -205,16 +205,17 @@ absl::Status Pad(KernelContext& context, const DeviceFunction& function) {
 
 KernelOr CreatePad(const KernelRequest& request) {
   ASSIGN_OR_RETURN(const std::string type, DeviceBitsType(request.input_type(0)));
-  return MakeKernel(request.gpu, {kFile, Instance("Pad", {type}), "PadParams"}, Pad);
+  return MakeKernel(request.gpu, {kMovementFile, Instance("Pad", {type}), "PadParams"}, Pad);
 }
 
 }  // namespace
 
 Copier::Copier(Gpu& gpu, int element_bytes, bool transposes)
-    : element_bytes_(element_bytes), strided_(gpu.Require({kFile, "StridedCopy", "CopyParams"})) {
+    : element_bytes_(element_bytes),
+      strided_(gpu.Require({kMovementFile, "StridedCopy", "CopyParams"})) {
   if (transposes) {
-    tiled_ = gpu.Require(
-        {kFile, absl::StrCat("TiledTranspose<U", element_bytes * 8, ">"), "TransposeParams"});
+    tiled_ = gpu.Require({kMovementFile, absl::StrCat("TiledTranspose<U", element_bytes * 8, ">"),
+                          "TransposeParams"});
   }
 }
 

@@ -18,8 +18,8 @@ class RowFunction {
   RowFunction(Gpu& gpu, const std::string& prefix, const std::string& params, DType dtype)
       : length_(16 / ElementBytes(dtype)),
         few_rows_(gpu.properties().multiprocessors * 4),
-        scalar_(gpu.Require({kFile, prefix + ", 1>", params})),
-        vector_(gpu.Require({kFile, absl::StrCat(prefix, ", ", length_, ">"), params})) {}
+        scalar_(gpu.Require({kNormalizeFile, prefix + ", 1>", params})),
+        vector_(gpu.Require({kNormalizeFile, absl::StrCat(prefix, ", ", length_, ">"), params})) {}
 
   // Fills in `params.rows`. Without `teams`, each thread has a row of its own.
   template <typename Params>
@@ -39,7 +39,7 @@ class RowFunction {
   }
 
  private:
-  static constexpr char kFile[] = "kernels/normalize.hip";
+  static constexpr char kNormalizeFile[] = "kernels/normalize.hip";
 
   int length_;
   int few_rows_;

@@ -8,7 +8,7 @@
 namespace onnxopt::hip {
 namespace {
 
-constexpr char kFile[] = "kernels/quantize.hip";
+constexpr char kQuantizeFile[] = "kernels/quantize.hip";
 
 absl::Status Convert(KernelContext& context, const DeviceFunction& function) {
   ASSIGN_OR_RETURN(Tensor * output, context.Output(0));
@@ -40,17 +40,17 @@ KernelOr CreateConvert(const KernelRequest& request) {
   ASSIGN_OR_RETURN(const std::string scale, DeviceFloatType(request.input_type(1)));
   ASSIGN_OR_RETURN(const std::string to, StoredType(request.output_type()));
   const char* name = request.node.Is("QuantizeLinear") ? "Quantize" : "Dequantize";
-  return MakeKernel(request.gpu, {kFile, Instance(name, {from, scale, to}), "QuantizeParams"},
-                    Convert);
+  return MakeKernel(request.gpu,
+                    {kQuantizeFile, Instance(name, {from, scale, to}), "QuantizeParams"}, Convert);
 }
 
 KernelOr CreateDynamic(const KernelRequest& request) {
   constexpr int kThreads = 1024;
   if (request.input_type(0) != DType::kFloat32) return Unsupported("the input must be float");
   const DeviceFunction* choose =
-      request.gpu.Require({kFile, "ChooseScale", "ChooseScaleParams", "", kThreads});
+      request.gpu.Require({kQuantizeFile, "ChooseScale", "ChooseScaleParams", "", kThreads});
   const DeviceFunction* quantize =
-      request.gpu.Require({kFile, "Quantize<float, float, U8>", "QuantizeParams"});
+      request.gpu.Require({kQuantizeFile, "Quantize<float, float, U8>", "QuantizeParams"});
   return MakeKernel([=](KernelContext& context) -> absl::Status {
     const Tensor& input = context.input(0);
     ASSIGN_OR_RETURN(void* output, OutputData(context, 0));
@@ -119,7 +119,7 @@ KernelOr CreateIntegerProduct(const KernelRequest& request) {
   ASSIGN_OR_RETURN(const std::string a, DeviceType(request.input_type(0)));
   ASSIGN_OR_RETURN(const std::string b, DeviceType(request.input_type(1)));
   return MakeKernel(request.gpu,
-                    {kFile, Instance("IntegerProduct", {a, b}), "IntegerProductParams"},
+                    {kQuantizeFile, Instance("IntegerProduct", {a, b}), "IntegerProductParams"},
                     IntegerProduct);
 }
 

@@ -11,7 +11,7 @@
 namespace onnxopt::hip {
 namespace {
 
-constexpr char kFile[] = "kernels/reduce.hip";
+constexpr char kReduceFile[] = "kernels/reduce.hip";
 
 absl::StatusOr<Axes> ReducedAxes(const KernelContext& context) {
   if (context.node().op.starts_with("Global")) {
@@ -97,7 +97,8 @@ KernelOr CreateReduce(const KernelRequest& request) {
                                       node.GetInt("select_last_index", 0) != 0 ? "true" : "false"});
   }
   return MakeKernel(request.gpu,
-                    {kFile, Instance("Reduce", {type, output, reducer}), "ReduceParams"}, Reduce);
+                    {kReduceFile, Instance("Reduce", {type, output, reducer}), "ReduceParams"},
+                    Reduce);
 }
 
 absl::Status Cumulate(KernelContext& context, const DeviceFunction& function) {
@@ -116,7 +117,8 @@ KernelOr CreateCumulate(const KernelRequest& request) {
   ASSIGN_OR_RETURN(const std::string type, DeviceType(request.input_type(0)));
   const std::string reducer =
       Instance(request.node.Is("CumSum") ? "ReduceSum" : "ReduceProd", {Instance("Wide", {type})});
-  return MakeKernel(request.gpu, {kFile, Instance("Cumulate", {type, reducer}), "CumulateParams"},
+  return MakeKernel(request.gpu,
+                    {kReduceFile, Instance("Cumulate", {type, reducer}), "CumulateParams"},
                     Cumulate);
 }
 
