@@ -19,7 +19,7 @@ enum TensorField : uint8_t {
   kInt32Data = 5,
   kStringData = 6,
   kInt64Data = 7,
-  kName = 8,
+  kTensorName = 8,
   kRawData = 9,
   kDoubleData = 10,
   kUint64Data = 11,
@@ -244,7 +244,7 @@ const TensorOrigin* TensorOrigin::OfUnchanged(const Tensor& tensor) {
 }
 
 std::string_view NameOfTensor(std::string_view message) {
-  return FindField(message, BytesTag(kName)).bytes;
+  return FindField(message, BytesTag(kTensorName)).bytes;
 }
 
 absl::StatusOr<Tensor> DecodeTensor(std::string_view message,
@@ -264,7 +264,7 @@ absl::StatusOr<Tensor> DecodeTensor(std::string_view message,
       case VarintTag(kDataType):
         dtype = static_cast<DType>(field.value);
         break;
-      case BytesTag(kName):
+      case BytesTag(kTensorName):
         origin->name = field.bytes;
         break;
       case VarintTag(kDataLocation):
@@ -363,7 +363,7 @@ absl::Status EncodeTensor(const Tensor& tensor, std::optional<std::string_view> 
 
   for (const int64_t size : tensor.dims()) out.Int(kDims, size);
   out.Int(kDataType, static_cast<int64_t>(tensor.dtype()));
-  if (name) out.Bytes(kName, *name);
+  if (name) out.Bytes(kTensorName, *name);
   if (place.kind == Kind::kAsRead && unchanged != nullptr) {
     for (const std::string_view run : unchanged->data_fields) {
       out.Borrow(run, unchanged->source->file.get());
