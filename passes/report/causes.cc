@@ -95,6 +95,8 @@ std::string RemedyFor(const PlanView& view, const Node& node) {
   return FallbackRemedy(view, node);
 }
 
+bool IsCounter(const Value& value) { return value.is_input() && value.graph().inputs()[0] == &value; }
+
 class CauseFinder {
  public:
   explicit CauseFinder(const PlanView& view)
@@ -211,13 +213,16 @@ class CauseFinder {
       } else if (decides) {
         text = absl::StrCat(node->op, " is decided on the host, by a value that the GPU computes");
         remedy = "derive it from shapes and constants, or select with Where instead";
+      } else if (!download && node->Is("Loop") && IsCounter(*copy.node->input(0))) {
+        text = "the GPU reads the counter of a Loop";
+        remedy = "carry the index as a value of the loop, or use Scan";
       } else if (node->plan.reason.starts_with(reason::kPinnedPrefix)) {
         text = node->plan.reason;
         remedy = RemedyFor(view_, *node);
       } else if (const int across = CauseAcrossTie(copy); across != kNoCause) {
         return across;
       } else {
-        text = absl::StrCat("a counter, condition or result of ", node->op, " lives on the host");
+        text = absl::StrCat("a condition or result of ", node->op, " lives on the host");
         remedy =
             absl::StrCat("--pin op:", Printable(node->op), "=gpu keeps its results on the GPU");
       }

@@ -80,6 +80,7 @@ class ReportWriter {
     json_.Key("estimated_us").Number(cause.estimated_us);
     json_.Key("copies").Integer(cause.copies.count);
     json_.Key("bytes").Integer(cause.copies.bytes);
+    json_.Key("unsized").Integer(cause.copies.unsized);
     json_.Key("loop_depth").Integer(cause.copies.loop_depth);
     json_.Key("remedy").String(cause.remedy);
     Names("nodes", cause.nodes);

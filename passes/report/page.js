@@ -78,19 +78,23 @@ function showSubset(label, subset) {
 
 const BOX = { width: 156, height: 66, upper: 12, lower: 158, margin: 46 };
 
+const roots = new Set(report.causes.flatMap((cause) => cause.nodes));
+
 function drawRegion(svg, box) {
   const group = add(svg, "g", { class: box.nodes ? `region ${box.y === BOX.upper ? "gpu" : "cpu"}` : "" });
   add(group, "rect", { x: box.x - BOX.width / 2, y: box.y, width: BOX.width, height: BOX.height, rx: 6 });
   const line = (row, text, style) =>
     add(group, "text", { x: box.x, y: box.y + 20 + 17 * row, class: style }, text);
   if (!box.nodes) return line(1, box.title, "muted");
-  // A fused operator ends in a number of its own.
+  // The operators that put a region on the CPU come first. A fused one ends in a number of its own.
+  const weight = ([, nodes]) =>
+    nodes.length + (box.y === BOX.lower && nodes.some((node) => roots.has(node.name)) ? 1e9 : 0);
   const ops = [...groupBy(box.nodes, (node) => node.op.replace(/^(Fused\w+)_\d+$/, "$1"))]
-    .sort((a, b) => b[1].length - a[1].length)
+    .sort((a, b) => weight(b) - weight(a))
     .map(([op, nodes]) => (nodes.length > 1 ? `${nodes.length} ${op}` : op));
   line(0, counted(box.nodes.length, "node"), "strong");
   line(1, clip(ops[0], 22), "");
-  line(2, clip(ops.slice(1).join(", "), 22), "muted");
+  line(2, clip(ops.slice(1).join(", "), 21), "muted");
   add(group, "title", {}, ops.join(", "));
   group.onclick = () => showSubset(`region ${box.region}`, (node) => node.region === box.region);
 }
@@ -161,7 +165,9 @@ function drawCauses(limit) {
     const row = add(byId("causes"), "tr");
     add(add(row, "td", {}, cause.cause), "div", { class: "muted" }, cause.remedy);
     const names = new Set([...cause.nodes, ...cause.followers]);
-    const cells = [formatTime(cause.estimated_us), names.size, cause.copies, formatBytes(cause.bytes), cause.loop_depth];
+    const known = `${cause.unsized > 0 ? "over " : ""}${formatBytes(cause.bytes)}`;
+    const bytes = cause.unsized > 0 && cause.bytes === 0 ? "unknown" : known;
+    const cells = [formatTime(cause.estimated_us), names.size, cause.copies, bytes, cause.loop_depth];
     for (const cell of cells) add(row, "td", { class: "number" }, cell);
     row.onclick = () => showSubset(cause.cause, (node) => names.has(node.name));
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/edit.h"
+#include "ir/traits.h"
 
 namespace onnxopt {
 namespace {
@@ -20,7 +21,7 @@ void AssignRegions(const Graph& graph, int lowest, std::vector<int>& levels,
   for (const Node& node : graph.nodes()) {
     int level = std::max(lowest, Highest(node.inputs(), levels));
     const Standing standing = StandingOf(node);
-    if (standing != Standing::kAdded && standing != Standing::kShapeArithmetic &&
+    if (!IsCopy(node) && !IsHostWait(node) && standing != Standing::kShapeArithmetic &&
         standing != Standing::kUnassigned) {
       level += static_cast<int>((level % 2 == 1) != (node.plan.side == Side::kGpu));
       regions[node.id()] = level;
