@@ -15,6 +15,8 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+import onnx
+
 ROOT = Path(__file__).resolve().parents[1]
 TARGETS = ("cuda", "webgpu")
 BEFORE = ["--placement=gpu-first", "--passes=normalize,simplify,assign-devices,insert-copies"]
@@ -27,7 +29,16 @@ def models(collection: Path) -> Iterator[tuple[str, Path, list[str]]]:
             sizes = [f"--dim={size}" for size in row["dims"].split(",")]
             yield row["name"], collection / "graphs" / f"{row['name']}.onnx", sizes
     for path in sorted(collection.glob("public/*/model.onnx")):
-        yield path.parent.name, path, []
+        graph = onnx.load(path, load_external_data=False).graph
+        weights = {weight.name for weight in graph.initializer}
+        names = [value.name for value in graph.input if value.name not in weights]
+        samples = [path.with_name("test_data_set_0") / f"input_{i}.pb" for i in range(len(names))]
+        shapes = [
+            f"--shape={name}={'x'.join(map(str, onnx.load_tensor(sample).dims))}"
+            for name, sample in zip(names, samples, strict=True)
+            if sample.exists()
+        ]
+        yield path.parent.name, path, shapes
 
 
 def describe(programs: Path, model: Path, flags: list[str]) -> str:
@@ -38,7 +49,9 @@ def describe(programs: Path, model: Path, flags: list[str]) -> str:
     sizes = [copy["bytes"] for copy in report["copies"] if copy["kind"] == "inner"]
     known = sum(size or 0 for size in sizes)
     amount = f"{known / 1024:,.0f} KiB" if known >= 1024 else f"{known} B"
-    copies = f"{len(sizes)} ({amount}{'+' if None in sizes else ''})" if sizes else "0"
+    if None in sizes:
+        amount = f"over {amount}" if known else "size unknown"
+    copies = f"{len(sizes)} ({amount})" if sizes else "0"
     on_cpu = all(node["target"] == "cpu" for node in report["nodes"])
     return f"{copies}, {report['estimated_us']:,.0f} us{', all CPU' if on_cpu else ''}"
 

@@ -95,7 +95,9 @@ std::string RemedyFor(const PlanView& view, const Node& node) {
   return FallbackRemedy(view, node);
 }
 
-bool IsCounter(const Value& value) { return value.is_input() && value.graph().inputs()[0] == &value; }
+bool IsCounter(const Value& value) {
+  return value.is_input() && value.graph().inputs()[0] == &value;
+}
 
 class CauseFinder {
  public:
