@@ -30,6 +30,9 @@ bool AliasRules::AreAlike(const Node& node, int slot) const {
 }
 
 bool AliasRules::MayOverwrite(const Node& node, int slot) const {
+  // Each slot is held against all others, which would be quadratic in a Sum of thousands.
+  constexpr int kSlotsTried = 16;
+  if (slot >= kSlotsTried) return false;
   if (!MayWorkInPlace(node, slot) || IsView(node) || !AreAlike(node, slot)) return false;
   const Value& input = *node.input(slot);
   const Value& root = ViewRoot(input);

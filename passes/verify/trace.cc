@@ -15,7 +15,7 @@ int QueueOf(const Node& node) { return *node.plan.stream + 1; }
 // What all graphs share.
 struct Tables {
   struct OfValue {
-    int written_at = -1;  // A step of its own graph's trace; none for a weight.
+    int written_at = -1;  // A step of its own graph's trace.
     int tenant = -1;      // Of an owner, likewise.
     // The node that wrote in place last: for an owner so far, and when this value was made.
     const Node* overwritten_by = nullptr;
@@ -98,9 +98,10 @@ class Player {
     Record(value, step, trace_.steps[step].queue, true);
   }
 
-  // `value` must have been written when `step` starts.
+  // `value` must have been written when `step` starts. The fork sees to that for an input's bytes,
+  // and the host knows its size before it issues the graph.
   absl::Status CheckWritten(const Value& value, int step, std::string_view what = "") {
-    if (&value.graph() != &graph_ || State(value).written_at < 0) return absl::OkStatus();
+    if (&value.graph() != &graph_ || value.producer() == nullptr) return absl::OkStatus();
     const int writer = State(value).written_at;
     const Trace::Touch write = {writer, trace_.steps[writer].queue};
     if (trace_.IsOver(write, step)) return absl::OkStatus();
@@ -178,8 +179,7 @@ class Player {
       const Value* value = node.input(slot);
       if (value == nullptr) continue;
       if (node.plan.reads[slot] == Access::kShape) {
-        // The host knows the size of a body's input before it issues the body.
-        if (value->is_input() || !tables_.shapes[*value].size_depends_on_data()) continue;
+        if (!tables_.shapes[*value].size_depends_on_data()) continue;
         RETURN_IF_ERROR(CheckWritten(*value, step, "the size of "));
         continue;
       }

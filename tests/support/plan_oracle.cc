@@ -99,7 +99,7 @@ class Oracle {
   void Read(const Value& value, int start, std::optional<int> finish) {
     if (!current_.contains(&value)) return;
     Life& life = lives_[current_[&value]];
-    safe_ = safe_ && Precedes(life.uses.front(), start);
+    safe_ = safe_ && (value.is_input() || Precedes(life.uses.front(), start));
     if (finish.has_value()) life.uses.push_back(*finish);
   }
 
@@ -109,14 +109,16 @@ class Oracle {
     const bool on_host = node.plan.stream == kHostStream;
     const int issue = Event(kHostStream, on_host ? waits : std::vector<int>());
     const int run = events_[&node] = on_host ? issue : Event(*node.plan.stream, waits);
+    // The host is still issuing an If, Loop or Scan when the node's first GPU work starts.
+    const int issued = IsControlFlow(node) && !on_host ? Event(kHostStream) : issue;
     auto start = [&](Side side) { return side == Side::kHost ? issue : run; };
     for (int slot = 0; slot < node.num_inputs(); ++slot) {
       const Value* value = node.input(slot);
       if (value == nullptr) continue;
       if (node.plan.reads[slot] != Access::kShape) {
         const int at = IsUpload(node) ? run : start(value->plan.side);
-        Read(*value, at, at);
-      } else if (!value->is_input() && symbolic_[*value].size_depends_on_data()) {
+        Read(*value, at, at == issue ? issued : at);
+      } else if (symbolic_[*value].size_depends_on_data()) {
         Read(*value, run, std::nullopt);
       }
     }
