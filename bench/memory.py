@@ -33,7 +33,7 @@ def plan(program: Path, model: Path, flags: list[str]) -> Report:
 def baselines(report: Report) -> tuple[int, int]:
     """The bytes with no reuse, and when only a dead buffer of the same type and shape is reused.
 
-    Both keep the plan's order and its views, and leave out the workspace. The second keeps its
+    Both keep the plan's order and its views. The second keeps its
     in-place operators too, which is at least as much as ONNX Runtime's static planner does.
     """
     buffers = {b["value"]: b for b in report["input_buffers"] + report["buffers"]}
@@ -73,7 +73,7 @@ def main() -> int:
     parser.add_argument("--program", type=Path, default=default_program)
     arguments, flags = parser.parse_known_args()
 
-    print("| model | no reuse | same shape | arena | lower bound | gap | of which workspace |")
+    print("| model | no reuse | same shape | arena | lower bound | gap | workspace |")
     print("|---|--:|--:|--:|--:|--:|--:|")
     worst = 0.0
     with open(arguments.folder / "MANIFEST.tsv", newline="") as manifest:
@@ -83,14 +83,8 @@ def main() -> int:
         report = plan(arguments.program, arguments.folder / f"{row['name']}.onnx", dims + flags)
         memory = report["memory"]["gpu"]
         arena, bound = memory["arena_bytes"], memory["lower_bound_bytes"]
-        everything = report["input_buffers"] + report["buffers"]
-        tops = [
-            b["offset"] + b["bytes"]
-            for b in everything
-            if b["space"] == "gpu" and b["bytes"] and b["offset"] is not None
-        ]
-        workspace = arena - aligned(max(tops, default=0))
-        sizes = [size + workspace for size in baselines(report)] + [arena, bound]
+        workspace = memory["workspace_bytes"]
+        sizes = [*baselines(report), arena, bound]
         gap = arena / bound - 1 if bound else 0.0
         worst = max(worst, gap)
         cells = [f"{size / 2**20:.2f}" for size in sizes]

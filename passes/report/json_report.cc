@@ -159,15 +159,20 @@ class ReportWriter {
   void WriteMemory() {
     json_.Key("memory").Open('{');
     for (const Space space : {Space::kGpu, Space::kHost, Space::kPinned}) {
-      const auto field = [&](std::string_view key, int64_t MemoryUse::* member) {
-        view_.binding ? json_.Key(key).Integer((*view_.binding)[space].*member)
-                      : json_.Key(key).Null();
+      const auto field = [&](std::string_view key, int64_t bytes) {
+        view_.binding ? json_.Key(key).Integer(bytes) : json_.Key(key).Null();
       };
+      // A binding counts the workspaces in its arena. Here they stand apart, so that the other
+      // figures follow from the listed buffers alone.
+      const MemoryUse use = view_.binding ? (*view_.binding)[space] : MemoryUse();
+      const bool has_workspace = space == Space::kGpu && view_.binding && !view_.binding->workspace_offsets.empty();
+      const int64_t workspace = has_workspace ? use.arena_bytes - view_.binding->workspace_offsets.front() : 0;
       json_.Key(kSpaceNames[static_cast<int>(space)]).Open('{');
-      field("arena_bytes", &MemoryUse::arena_bytes);
-      field("lower_bound_bytes", &MemoryUse::lower_bound_bytes);
-      field("unshared_bytes", &MemoryUse::unshared_bytes);
-      field("weight_bytes", &MemoryUse::weight_bytes);
+      field("arena_bytes", use.arena_bytes - workspace);
+      field("lower_bound_bytes", use.lower_bound_bytes - workspace);
+      field("unshared_bytes", use.unshared_bytes - workspace);
+      field("weight_bytes", use.weight_bytes);
+      field("workspace_bytes", workspace);
       json_.Close('}');
     }
     json_.Close('}');

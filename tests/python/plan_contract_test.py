@@ -78,6 +78,24 @@ def problems(report: Report) -> Iterator[str]:
                     yield f"{b['value']} may overwrite {a['value']}"
 
 
+def most_live_gpu_bytes(report: Report) -> int:
+    """The lower bound of a model with no control flow, whose outputs are on the host."""
+    buffers = {b["value"]: b for b in report["buffers"] if b["space"] == "gpu"}
+    spans: dict[str, list[int]] = {}
+    for i, node in enumerate(report["nodes"]):
+        for value in {*node["inputs"], *node["outputs"]} - set(node["shape_only"]):
+            if value not in buffers or buffers[value]["offset"] is None:
+                continue
+            while buffers[value]["alias_of"] is not None:
+                value = buffers[value]["alias_of"]
+            spans.setdefault(value, [i, i])[1] = i
+    live = [0] * len(report["nodes"])
+    for value, (first, last) in spans.items():
+        for i in range(first, last + 1):
+            live[i] += -(-buffers[value]["bytes"] // 256) * 256
+    return max(live)
+
+
 class PlanContractTest(unittest.TestCase):
     def check(self, model: Path, *flags: str) -> Report:
         with tempfile.TemporaryDirectory() as folder:
@@ -128,7 +146,10 @@ class PlanContractTest(unittest.TestCase):
         for row in rows:
             dims = [f"--dim={dim}" for dim in row["dims"].split(",")]
             with self.subTest(row["name"]):
-                gpu = self.check(MODELS / "graphs" / f"{row['name']}.onnx", *dims)["memory"]["gpu"]
+                report = self.check(MODELS / "graphs" / f"{row['name']}.onnx", *dims)
+                gpu = report["memory"]["gpu"]
+                if not any(node["graph"] for node in report["nodes"]):
+                    self.assertEqual(gpu["lower_bound_bytes"], most_live_gpu_bytes(report))
                 self.assertLessEqual(gpu["arena_bytes"], 1.01 * gpu["lower_bound_bytes"])
 
 

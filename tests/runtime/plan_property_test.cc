@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstdlib>
 #include <iostream>
+#include <map>
 #include <random>
 
 #include "ir/status.h"
@@ -11,6 +12,7 @@
 #include "onnxopt/io.h"
 #include "onnxopt/pass.h"
 #include "onnxopt/session.h"
+#include "onnxopt/target.h"
 #include "passes/memory/binding.h"
 #include "passes/verify/plan_verifier.h"
 #include "tests/support/plan_oracle.h"
@@ -25,6 +27,13 @@ using Results = std::vector<Datum>;
 uint64_t Setting(const char* name, uint64_t fallback) {
   const char* text = std::getenv(name);
   return text != nullptr ? std::strtoull(text, nullptr, 10) : fallback;
+}
+
+// Reading a target's table would be a fifth of a case's time.
+std::shared_ptr<const Target> LoadOnce(const std::string& name) {
+  static std::map<std::string, std::shared_ptr<const Target>> targets;
+  if (!targets.contains(name)) targets[name] = Must(Target::Load(name));
+  return targets[name];
 }
 
 std::string Describe(uint64_t seed, const RandomCase& random) {
@@ -93,6 +102,7 @@ struct Prepared {
     }
     PassContext context(random.options);
     context.set_evaluator(MakeCpuEvaluator());
+    context.AddTarget(LoadOnce(random.options.targets.front()));
     RETURN_IF_ERROR(Lower(*prepared.lowered, context));
     return prepared;
   }
