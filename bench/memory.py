@@ -23,7 +23,7 @@ Report = dict[str, Any]
 def plan(program: Path, model: Path, flags: list[str]) -> Report:
     with tempfile.TemporaryDirectory() as folder:
         report = Path(folder) / "report.json"
-        command = [program, model, "--quiet", "--streams=1", f"--report={report}", *flags]
+        command = [str(program), str(model), "--quiet", "--streams=1", f"--report={report}", *flags]
         result = subprocess.run(command, capture_output=True, text=True, check=False)
         if result.returncode != 0:
             sys.exit(result.stderr)

@@ -165,8 +165,10 @@ class ReportWriter {
       // A binding counts the workspaces in its arena. Here they stand apart, so that the other
       // figures follow from the listed buffers alone.
       const MemoryUse use = view_.binding ? (*view_.binding)[space] : MemoryUse();
-      const bool has_workspace = space == Space::kGpu && view_.binding && !view_.binding->workspace_offsets.empty();
-      const int64_t workspace = has_workspace ? use.arena_bytes - view_.binding->workspace_offsets.front() : 0;
+      const bool has_workspace =
+          space == Space::kGpu && view_.binding && !view_.binding->workspace_offsets.empty();
+      const int64_t workspace =
+          has_workspace ? use.arena_bytes - view_.binding->workspace_offsets.front() : 0;
       json_.Key(kSpaceNames[static_cast<int>(space)]).Open('{');
       field("arena_bytes", use.arena_bytes - workspace);
       field("lower_bound_bytes", use.lower_bound_bytes - workspace);

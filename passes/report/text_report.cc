@@ -118,7 +118,8 @@ void AppendMemory(const PlanView& view, std::string& text) {
     const int64_t workspace = space == Space::kGpu ? std::min(gpu_workspace, use.arena_bytes) : 0;
     row(name, FormatBytes(use.weight_bytes), FormatBytes(use.arena_bytes - workspace),
         FormatBytes(workspace), FormatBytes(use.weight_bytes + use.arena_bytes),
-        FormatBytes(use.lower_bound_bytes - workspace), FormatBytes(use.unshared_bytes - workspace));
+        FormatBytes(use.lower_bound_bytes - workspace),
+        FormatBytes(use.unshared_bytes - workspace));
   }
   if (const int unsized = CountUnsized(view)) {
     absl::StrAppend(&text, "  Left out: ", Counted(unsized, "buffer"),

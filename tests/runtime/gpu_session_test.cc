@@ -71,7 +71,8 @@ TEST_F(GpuSessionTest, AStaticModelAllocatesWhatItsReportSays) {
   const auto memory = nlohmann::json::parse(Must(JsonReport(gpu->model(), context)))["memory"];
   const SessionStats stats = gpu->stats();
   EXPECT_GT(stats.gpu_arena_bytes, 0);
-  EXPECT_EQ(stats.gpu_arena_bytes, memory["gpu"]["arena_bytes"].get<int64_t>() + memory["gpu"]["workspace_bytes"].get<int64_t>());
+  EXPECT_EQ(stats.gpu_arena_bytes, memory["gpu"]["arena_bytes"].get<int64_t>() +
+                                       memory["gpu"]["workspace_bytes"].get<int64_t>());
   // The report counts a weight's own bytes, and the runtime pads each weight to the alignment.
   EXPECT_EQ(memory["gpu"]["weight_bytes"].get<int64_t>(), 8);
   EXPECT_EQ(stats.gpu_weight_bytes, kArenaAlignment);
