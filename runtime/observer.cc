@@ -75,6 +75,9 @@ absl::Status Observer::Show(const Step& step, const Value& value) {
     if (datum.is_tensor()) {
       ASSIGN_OR_RETURN(datum.tensor, source.Clone());
     }
+    if (value.plan.layout == Layout::kChannelsLast) {
+      ASSIGN_OR_RETURN(datum.tensor, ToRowMajor(datum.tensor));
+    }
     options_.observe(value, datum);
     return absl::OkStatus();
   }

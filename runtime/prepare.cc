@@ -3,6 +3,7 @@
 #include "absl/strings/str_join.h"
 #include "ir/status.h"
 #include "onnxopt/target.h"
+#include "runtime/cpu/fuse_convolutions.h"
 
 namespace onnxopt {
 namespace {
@@ -38,14 +39,21 @@ absl::StatusOr<std::shared_ptr<const Target>> TargetWith(absl::Span<const Custom
                                     R"(", "ops": {)", absl::StrJoin(on_gpu, ",", format), "}}"));
 }
 
+// Folding and fusion would use the built-in kernel where the user has replaced one.
+bool ReplacesBuiltIn(const SessionOptions& options) {
+  return std::ranges::any_of(options.kernels,
+                             [](const CustomKernel& kernel) { return kernel.domain.empty(); });
+}
+
 absl::Status Transform(Model& model, const DeviceInfo& device, const SessionOptions& options,
                        PassContext& context) {
   if (!RunsPlans(device)) {
     if (model.plan.stage != Stage::kPlain) {
       RETURN_IF_ERROR(RunPasses("strip-lowering", model, context));
     }
-    return RunPasses(options.lowering.optimize ? "normalize,simplify" : "normalize", model,
-                     context);
+    if (!options.lowering.optimize) return RunPasses("normalize", model, context);
+    RETURN_IF_ERROR(RunPasses("normalize,simplify", model, context));
+    return ReplacesBuiltIn(options) ? absl::OkStatus() : FuseCpuConvolutions(model);
   }
   if (model.plan.stage != Stage::kPlanned) {
     if (!options.kernels.empty()) {
@@ -75,9 +83,7 @@ absl::Status PrepareModel(Model& model, const DeviceInfo& device, const SessionO
     if (kernel.domain.empty() && kernel.side == Side::kGpu) lowering.optimize = false;
   }
   PassContext context(lowering);
-  // Folding would use the built-in kernel where the user has replaced one.
-  const auto replaces = [](const CustomKernel& kernel) { return kernel.domain.empty(); };
-  if (std::ranges::none_of(options.kernels, replaces)) context.set_evaluator(MakeCpuEvaluator());
+  if (!ReplacesBuiltIn(options)) context.set_evaluator(MakeCpuEvaluator());
   RETURN_IF_ERROR(Transform(model, device, options, context));
   notes.insert(notes.end(), context.warnings().begin(), context.warnings().end());
   return absl::OkStatus();

@@ -7,9 +7,9 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
-#include "ir/edit.h"
 #include "ir/status.h"
 #include "passes/analyses.h"
+#include "passes/fusion/outline.h"
 #include "passes/fusion/own_kernels.h"
 #include "passes/fusion/patterns.h"
 
@@ -20,11 +20,7 @@ namespace {
 constexpr size_t kMaxChainNodes = 24;
 constexpr size_t kMaxChainOperands = 8;
 
-struct Group {
-  FusedKind kind;
-  std::vector<Node*> nodes;
-  std::vector<Value*> results;
-};
+using Group = FusedGroup;
 
 class GroupFinder {
  public:
@@ -138,47 +134,6 @@ class GroupFinder {
   std::vector<Group> groups_;
 };
 
-// Moves a group into `function`, and calls that in its place.
-void Outline(const Group& group, Function& function) {
-  Node& place = *(group.results.size() > 1 ? group.nodes.front() : group.nodes.back());
-  Graph& graph = place.graph();
-  Node& call = graph.AddNode(function.name, {}, {}, &place);
-  call.domain = kPlanDomain;
-  call.plan = place.plan;
-  call.plan.reads.clear();
-  // The name of the node that does most of the work, which is the one that a user looks for.
-  const auto main = std::find_if(group.nodes.begin(), group.nodes.end(), [](const Node* node) {
-    return !IsFusableElementwise(*node) && !node->Is("Transpose");
-  });
-  call.name = (main != group.nodes.end() ? *main : group.nodes.back())->name;
-
-  ValueMapping mapping;
-  for (const Node* node : group.nodes) {
-    for (int slot = 0; slot < node->num_inputs(); ++slot) {
-      Value* input = node->input(slot);
-      if (input == nullptr || mapping.contains(input)) continue;
-      mapping[input] = &function.body.AddInput(input->name);
-      call.AddInput(input);
-      call.plan.reads.push_back(node->plan.reads[slot]);
-    }
-    Node& copy = CloneNode(*node, function.body, nullptr, mapping);
-    copy.plan = {};
-    copy.output()->plan = {};
-    copy.output()->type = {};
-  }
-  for (Value* result : group.results) {
-    function.body.AddOutput(*mapping.at(result));
-    Value& output = call.AddOutput(result->name);
-    output.type = result->type;
-    output.annotations = result->annotations;
-    output.plan = result->plan;
-    result->ReplaceAllUsesWith(output);
-  }
-  for (auto node = group.nodes.rbegin(); node != group.nodes.rend(); ++node) {
-    graph.EraseNode(**node);
-  }
-}
-
 struct Fuse : Pass {
   Info info() const override {
     return {"fuse", "Makes one GPU kernel of each product, norm, attention and elementwise chain",
@@ -198,18 +153,8 @@ struct Fuse : Pass {
       for (Group& group : GroupFinder(graph, *shapes, targets).Run())
         groups.push_back(std::move(group));
     });
-    int number = 0;
-    for (const Group& group : groups) {
-      std::string name;
-      do {
-        name = absl::StrCat(FusedKindName(group.kind), "_", ++number);
-      } while (model.FindFunction(kPlanDomain, name) != nullptr);
-      Function& function = model.AddFunction(kPlanDomain, name);
-      function.opsets = {{"", model.opset()}};
-      Outline(group, function);
-      context.Count(FusedKindName(group.kind));
-    }
-    if (!groups.empty() && model.opset(kPlanDomain) == 0) model.SetOpset(kPlanDomain, 1);
+    for (const Group& group : groups) context.Count(FusedKindName(group.kind));
+    OutlineGroups(model, groups);
     return absl::OkStatus();
   }
 };

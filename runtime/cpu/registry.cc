@@ -7,6 +7,7 @@
 #include <stdexcept>
 
 #include "absl/strings/str_join.h"
+#include "passes/fusion/fused.h"
 #include "runtime/cpu/cpu_kernels.h"
 
 namespace onnxopt {
@@ -106,7 +107,9 @@ absl::Status CheckChoice(const Node& node, std::string_view key,
 }  // namespace cpu
 
 absl::StatusOr<std::unique_ptr<Kernel>> CreateCpuKernel(const Node& node, const Shapes& shapes) {
-  const std::string name = node.domain.empty() ? node.op : absl::StrCat(node.domain, "::", node.op);
+  const std::optional<FusedKind> fused = FusedKindOf(node);
+  const std::string name = absl::StrCat(node.domain, node.domain.empty() ? "" : "::",
+                                        fused ? FusedKindName(*fused) : node.op);
   const auto found = cpu::Table().find(name);
   if (found == cpu::Table().end()) return Unsupported("the CPU has no kernel for ", name);
   const cpu::Operator& entry = *found->second;

@@ -68,31 +68,38 @@ class Weight:
 
 
 class Batch:
-    """A model of unrelated nodes, with its inputs."""
+    """A model with its inputs. Whatever no node reads is an output."""
 
     def __init__(self, opset: int) -> None:
         self.opset = opset
         self.nodes: list[onnx.NodeProto] = []
         self.inputs: dict[str, np.ndarray] = {}
+        self.results: dict[str, onnx.NodeProto] = {}
         self.weights: list[TensorProto] = []
 
-    def add(self, op: str, *operands: Any, outputs: int = 1, **attributes: Any) -> None:
+    def add(self, op: str, *operands: Any, outputs: int = 1, **attributes: Any) -> str:
+        """Returns the node's first result, which may be an operand of a later one."""
         prefix = f"{op}{len(self.nodes)}"
         names = ["" if x is None else f"{prefix}_in{i}" for i, x in enumerate(operands)]
-        for name, operand in zip(names, operands, strict=True):
-            if isinstance(operand, Weight):
+        for i, (name, operand) in enumerate(zip(names, operands, strict=True)):
+            if isinstance(operand, str):
+                names[i] = operand
+                self.results.pop(operand, None)
+            elif isinstance(operand, Weight):
                 self.weights.append(numpy_helper.from_array(operand.array, name))
             elif operand is not None:
                 self.inputs[name] = np.asarray(operand)
         results = [f"{prefix}_out{i}" for i in range(outputs)]
         self.nodes.append(helper.make_node(op, names, results, prefix, **attributes))
+        self.results.update(dict.fromkeys(results, self.nodes[-1]))
+        return results[0]
 
     def model(self) -> onnx.ModelProto:
         inputs = [
             helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
             for name, x in self.inputs.items()
         ]
-        outputs = [helper.make_empty_tensor_value_info(y) for n in self.nodes for y in n.output]
+        outputs = [helper.make_empty_tensor_value_info(y) for y in self.results]
         graph = helper.make_graph(self.nodes, "batch", inputs, outputs, self.weights)
         opsets = [helper.make_opsetid("", self.opset), helper.make_opsetid(ML, 3)]
         return helper.make_model(graph, opset_imports=opsets, ir_version=10)
@@ -116,7 +123,7 @@ class CpuKernelsTest(unittest.TestCase):
         )
         with tempfile.TemporaryDirectory() as name:
             batch.run(Path(name))
-            writers = [node for node in batch.nodes for _ in node.output]
+            writers = batch.results.values()
             for i, (node, wanted) in enumerate(zip(writers, expected, strict=True)):
                 actual = numpy_helper.to_array(onnx.load_tensor(f"{name}/output_{i}.pb"))
                 with self.subTest(helper.printable_node(node)):
@@ -290,6 +297,26 @@ class CpuKernelsTest(unittest.TestCase):
         unpooled = Weight(ints(1, 1, 5, 5))
         batch.add("MaxUnpool", values, places, unpooled, kernel_shape=[2, 2], strides=[2, 2])
         batch.add("GlobalLpPool", real(2, 3, 4, 5), p=3)
+        self.check(batch, atol=1e-4)
+
+    def test_chains_of_convolutions(self) -> None:
+        batch = Batch(20)
+
+        def convolve(x: Any, kernel: list[int], groups: int) -> str:
+            weights = Weight(real(24, 24 // groups, *kernel) / 8)
+            pads = [size // 2 for size in kernel] * 2
+            return batch.add("Conv", x, weights, Weight(real(24)), group=groups, pads=pads)
+
+        activations = "Relu LeakyRelu Sigmoid Tanh HardSigmoid HardSwish Gelu Clip Softsign".split()
+        shapes = itertools.cycle([((19, 23), [3, 3]), ((501,), [3]), ((7, 8, 9), [1, 1, 3])])
+        for op, (image, kernel) in zip(activations, shapes, strict=False):
+            bounds = [Weight(np.float32(b)) for b in (-1, 2)] if op == "Clip" else []
+            x = batch.add(op, convolve(real(2, 24, *image), kernel, 1), *bounds)
+            y = batch.add("Add", convolve(x, kernel, 24), convolve(x, kernel, 2))
+            y = batch.add(op, y, *bounds)
+            y = batch.add("Add", y, batch.add(op, convolve(y, kernel, 1), *bounds))
+            batch.add("Add", convolve(y, kernel, 1), real(2, 24, *image))
+            batch.add("Add", convolve(x, kernel, 1), real(24, *image))
         self.check(batch, atol=1e-4)
 
     def test_half_precision(self) -> None:

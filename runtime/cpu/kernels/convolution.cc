@@ -89,6 +89,7 @@ constexpr Operator kConvolutionOperators[] = {
     {"Col2Im", RunCol2Im, kNumbers, 3},
     {"Conv", RunConv, kFloats, 2, PrepareWeights},
     {"ConvTranspose", RunConvTranspose, kFloats, 2},
+    {"onnxopt::FusedConv", RunFusedConv, kFloats, 2, PrepareFusedConv},
 };
 
 }  // namespace
