@@ -306,7 +306,8 @@ bool TryPackedProduct(Call& call, const GemmShape& shape, const float* bias) {
 bool TryConvolution(Call& call, const Window& window, const float* bias) {
   const double work = static_cast<double>(call.output().size()) *
                       static_cast<double>(Product(call.input(1).dims(), 1));
-  if (window.rank() < 1 || window.rank() > 3 || work < kLeastConvolutionWork || call.input(0).size() == 0) {
+  if (window.rank() < 1 || window.rank() > 3 || work < kLeastConvolutionWork ||
+      call.input(0).size() == 0) {
     return false;
   }
   std::unique_ptr<KernelState>& state = call.context().state();
@@ -323,8 +324,8 @@ Prepared PrepareFusedConv(const Node& node, const Shapes& shapes) {
   auto fused = std::make_unique<FusedConvolution>();
   fused->match = matches->front();
   const Node& conv = *fused->match.product;
-  if (!conv.Is("Conv") || call.InputSlot(conv.input(0)) != 0 || call.InputSlot(conv.input(1)) != 1 ||
-      node.input(1)->constant() == nullptr) {
+  if (!conv.Is("Conv") || call.InputSlot(conv.input(0)) != 0 ||
+      call.InputSlot(conv.input(1)) != 1 || node.input(1)->constant() == nullptr) {
     return Unsupported("it does not start with a convolution with constant weights");
   }
   fused->bias_slot = call.InputSlot(conv.input(2));

@@ -108,8 +108,8 @@ absl::Status CheckChoice(const Node& node, std::string_view key,
 
 absl::StatusOr<std::unique_ptr<Kernel>> CreateCpuKernel(const Node& node, const Shapes& shapes) {
   const std::optional<FusedKind> fused = FusedKindOf(node);
-  const std::string name = absl::StrCat(node.domain, node.domain.empty() ? "" : "::",
-                                        fused ? FusedKindName(*fused) : node.op);
+  const std::string name = absl::StrCat(
+      node.domain, node.domain.empty() ? "" : "::", fused ? FusedKindName(*fused) : node.op);
   const auto found = cpu::Table().find(name);
   if (found == cpu::Table().end()) return Unsupported("the CPU has no kernel for ", name);
   const cpu::Operator& entry = *found->second;

@@ -64,7 +64,7 @@ def stumps(prefix: str, targets: list[int], weights: Any) -> dict[str, Any]:
 class Weight:
     """An operand that is an initializer rather than an input."""
 
-    array: np.ndarray
+    array: Any
 
 
 class Batch:
@@ -259,7 +259,7 @@ class CpuKernelsTest(unittest.TestCase):
 
     def test_windows(self) -> None:
         batch = Batch(19)
-        convolutions = [
+        convolutions: list[Any] = [
             ((2, 16, 30, 31), (24, 16, 3, 3), {"pads": [1, 0, 2, 1], "strides": [2, 1]}),
             ((1, 3, 64, 64), (8, 3, 7, 7), {"auto_pad": "SAME_LOWER", "strides": [2, 2]}),
             ((2, 32, 28, 28), (32, 1, 3, 3), {"group": 32, "pads": [1] * 4}),
@@ -287,13 +287,13 @@ class CpuKernelsTest(unittest.TestCase):
             output_padding=[1, 2],
         )
         for stride, ceil in itertools.product([1, 2, 3], [0, 1]):
-            window = {"kernel_shape": [3, 4], "strides": [2, stride], "pads": [1, 2, 1, 0]}
+            window: Any = {"kernel_shape": [3, 4], "strides": [2, stride], "pads": [1, 2, 1, 0]}
             x = real(2, 9, 40, 71)
             batch.add("MaxPool", x, ceil_mode=ceil, **window)
             batch.add("MaxPool", x, storage_order=ceil, outputs=2, **window)
             batch.add("AveragePool", x, ceil_mode=ceil, count_include_pad=stride % 2, **window)
         batch.add("MaxPool", whole(0, 255, 1, 2, 9, 9, dtype=np.uint8), kernel_shape=[2, 2])
-        values, places = real(1, 1, 2, 2), ints([[[1, 8], [15, 13]]])[0]
+        values, places = real(1, 1, 2, 2), ints([[[1, 8], [15, 13]]])
         unpooled = Weight(ints(1, 1, 5, 5))
         batch.add("MaxUnpool", values, places, unpooled, kernel_shape=[2, 2], strides=[2, 2])
         batch.add("GlobalLpPool", real(2, 3, 4, 5), p=3)
@@ -364,7 +364,7 @@ class CpuKernelsTest(unittest.TestCase):
         x = real(2, 3, 14, 19)
         transforms = ["half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric"]
         for mode, transform in itertools.product(["nearest", "linear", "cubic"], transforms):
-            attributes = {"mode": mode, "coordinate_transformation_mode": transform}
+            attributes: Any = {"mode": mode, "coordinate_transformation_mode": transform}
             batch.add("Resize", x, None, Weight(floats(1, 1, 1.7, 0.6)), **attributes)
             batch.add("Resize", x, None, None, ints(2, 3, 1, 40), **attributes)
         batch.add("Resize", x, None, None, ints(2, 3, 5, 6), mode="linear", antialias=1)
