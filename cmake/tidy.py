@@ -62,7 +62,7 @@ def precompile(header: str, flags: list[str], build: Path) -> list[str]:
     output = build / f"{header}.clang.pch"
     shared = [flag for flag in flags if not flag.startswith("-D")]
     source = ROOT / "cmake" / header
-    subprocess.run(["clang-22", "-xc++-header", "-fpch-instantiate-templates", *shared, source, "-o", output], check=True)
+    subprocess.run(["clang-22", "-c", "-xc++-header", "-fpch-instantiate-templates", *shared, source, "-o", output], check=True)
     return ["-include-pch", str(output)]
 
 
