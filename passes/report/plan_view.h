@@ -73,6 +73,7 @@ struct PlanView {
   std::optional<Placement> placement;     // Empty for a plan that other options made.
   std::shared_ptr<const Shapes> shapes;   // At the plan's sizes.
   std::vector<const Node*> nodes;         // In issue order: a node, then its graphs.
+  bool legalized = false;  // This run has cured the model, so the plan is not that of its file.
   std::vector<CopyView> copies;
   std::optional<Binding> binding;  // From Stage::kPlanned on.
 };
