@@ -161,13 +161,13 @@ def measure(
     for placement in PLACEMENTS:
         report = folder / "report.json"
         flags = [f"--target={arguments.target}", f"--placement={placement}", f"--report={report}"]
-        flags += ["--pin", f"op:{HOST_OP}=cpu", "-o", folder / f"{placement}.onnx"]
+        flags += ["--pin", f"op:{HOST_OP}=cpu", "-o", f"{folder / placement}.onnx"]
         call(arguments.programs / "onnx-opt", plain, *flags)
         reports[placement] = json.loads(report.read_text())
     times: dict[str, list[float]] = {placement: [] for placement in PLACEMENTS}
     # In turns, so that a drift of the clocks reaches both alike.
     for placement in PLACEMENTS * arguments.rounds:
-        flags = [folder / f"{placement}.onnx", f"--device={arguments.device}", "--benchmark"]
+        flags = [f"{folder / placement}.onnx", f"--device={arguments.device}", "--benchmark"]
         output = call(arguments.programs / "onnx-run", *flags, f"--repeat={arguments.repeat}")
         times[placement].append(float(re.findall(r"median ([\d.]+) us", output)[0]))
     return [

@@ -147,8 +147,9 @@ std::vector<std::pair<std::string, std::string>> SummaryLines(const PlanView& vi
   const int inner = view.Total(CopyView::Kind::kInner).count;
   if (view.is_for(TargetRuntime::kOnnxRuntime) && view.placement == Placement::kGpuFirst &&
       plan.stage >= Stage::kCopied) {
-    lines.emplace_back("prediction",
-                       absl::StrCat("ONNX Runtime adds ", Counted(inner, "Memcpy node"), view.legalized ? " to the model that --emit=plain writes" : ""));
+    lines.emplace_back(
+        "prediction", absl::StrCat("ONNX Runtime adds ", Counted(inner, "Memcpy node"),
+                                   view.legalized ? " to the model that --emit=plain writes" : ""));
   }
   const auto cheaper = [](const Node* node) { return node->plan.reason == reason::kCheaper; };
   if (view.Count(Standing::kGpu) == 0 && std::ranges::any_of(view.nodes, cheaper)) {
