@@ -37,9 +37,8 @@ def problems(report: Report) -> Iterator[str]:
     buffers = {b["value"]: b for b in report["buffers"]}
 
     def reads(node: Report) -> set[str]:
-        sized = {
-            v for v in node["shape_only"] if v not in buffers or buffers[v]["bytes"] is not None
-        }
+        # A size that data decides is printed as a question mark.
+        sized = {v for v in node["shape_only"] if v not in buffers or "?" not in buffers[v]["type"]}
         inner = (n for name in node.get("graphs", []) for n in graphs[name])
         return (set(node["inputs"]) - sized).union(*map(reads, inner))
 
