@@ -17,9 +17,11 @@ import numpy as np
 import onnx
 import onnxruntime
 
-# ONNX Runtime folds constants before it places nodes, so the baseline is simplified too.
-BEFORE = ["--passes=normalize,simplify,assign-devices,insert-copies", "--placement=gpu-first"]
-LEGALIZED = ["--opset=auto", "--placement=gpu-first"]
+STAGES = [
+    ["-O0", "--placement=gpu-first"],
+    ["--passes=normalize,simplify,assign-devices,insert-copies", "--placement=gpu-first"],
+    ["--opset=auto", "--placement=gpu-first"],
+]
 CURED = ["--opset=auto", "--placement=min-cost"]
 
 
@@ -80,12 +82,12 @@ def main() -> None:
         report, cured = Path(folder) / "report.json", Path(folder) / "cured.onnx"
         for target in arguments.targets:
             print(f"\n### `{target}`\n")
-            print("| model | `gpu-first` | after `legalize` | and `min-cost` | results |")
-            print("|---|---|---|---|---|")
+            print("| model | as exported | + `simplify` | + `legalize` | + `min-cost` | results |")
+            print("|---|---|---|---|---|---|")
             for name, model, sizes, inputs in find_models(arguments.models):
                 command = [arguments.program, str(model), f"--target={target}", *sizes]
                 emit = ["--emit=ort", "-o", str(cured)] if inputs else []
-                cells = [summarize(command + run, report) for run in (BEFORE, LEGALIZED, CURED + emit)]
+                cells = [summarize(command + run, report) for run in [*STAGES, CURED + emit]]
                 if inputs:
                     check_equal(model, cured, inputs)
                 print(f"| {name} | {' | '.join(cells)} | {'equal' if inputs else 'not run'} |")

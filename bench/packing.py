@@ -15,7 +15,11 @@ Draw = Callable[[random.Random], int]
 LARGE: list[tuple[str, Draw, Draw]] = [
     ("up to 40 ticks, uniform sizes", lambda r: r.randint(1, 40), lambda r: r.randint(1, 4096)),
     ("up to 200 ticks, uniform sizes", lambda r: r.randint(1, 200), lambda r: r.randint(1, 4096)),
-    ("up to 2,000 ticks, powers of 2", lambda r: r.randint(1, 2000), lambda r: 1 << r.randrange(14)),
+    (
+        "up to 2,000 ticks, powers of 2",
+        lambda r: r.randint(1, 2000),
+        lambda r: 1 << r.randrange(14),
+    ),
     (
         "up to 20 ticks, 2% up to 50,000",
         lambda r: r.randint(1, 20 if r.random() < 0.98 else 50_000),
@@ -71,7 +75,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--problems", type=Path, help="a folder of NAME.CAPACITY.csv files")
     parser.add_argument("--minimalloc", help="a MiniMalloc binary to compare with")
-    parser.add_argument("--program", default=str(Path(__file__).parents[1] / "build/bin/pack-buffers"))
+    parser.add_argument(
+        "--program", default=str(Path(__file__).parents[1] / "build/bin/pack-buffers")
+    )
     parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:

@@ -79,6 +79,10 @@ class Formulas {
     return node_.op == "Mean" ? Op("Div", sum, static_cast<double>(in_.size())) : sum;
   }
 
+  Value* PRelu() {
+ Value* negative = Op("Less", x_, 0.0);
+ return Where(negative, Op("Mul", x_, draft_.input(1)), x_); }
+
   Value* Reciprocal() { return Op("Div", Number(1), x_); }
   Value* Neg() { return Op("Mul", x_, -1.0); }
   Value* Sigmoid() { return Op("Reciprocal", Op("Add", Op("Exp", Op("Neg", x_)), 1.0)); }
@@ -288,6 +292,7 @@ constexpr Formula kFormulas[] = {
     {"Sign", Over::kFloats, &Formulas::Sign},
     {"Round", Over::kFloats, &Formulas::Round},
     {"Reciprocal", Over::kFloats, &Formulas::Reciprocal},
+    {"PRelu", Over::kFloats, &Formulas::PRelu},
     {"Neg", Over::kFloats, &Formulas::Neg},
     {"GlobalAveragePool GlobalMaxPool", Over::kFloats, &Formulas::GlobalPool},
     {"Sum Mean", Over::kWideFloats, &Formulas::Sum},

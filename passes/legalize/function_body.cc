@@ -15,7 +15,7 @@ namespace {
 constexpr std::string_view kSoundBodies =
     "Attention CastLike Celu CenterCropPad Clip DynamicQuantizeLinear Elu Gelu GreaterOrEqual "
     "GroupNormalization HardSigmoid HardSwish LeakyRelu LessOrEqual LogSoftmax Mish "
-    "NegativeLogLikelihoodLoss PRelu RMSNormalization ReduceL1 ReduceL2 ReduceLogSum "
+    "NegativeLogLikelihoodLoss RMSNormalization ReduceL1 ReduceL2 ReduceLogSum "
     "ReduceSumSquare Relu RotaryEmbedding Selu Shrink Softmax SoftmaxCrossEntropyLoss Softsign "
     "Swish ThresholdedRelu";
 

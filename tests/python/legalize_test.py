@@ -42,6 +42,7 @@ EXPANSIONS = [
         for op in ["IsNaN", "IsInf", "IsInf<detect_positive=0>"]
     ),
     ("(float[N,12] s, float[12] t) => (bool[N,12] y)", "y = LessOrEqual(s, t)"),
+    (BINARY, "y = PRelu(s, t)"),
     (IMAGE + CHANNELS, "y = InstanceNormalization(x, g, b)"),
     (IMAGE + CHANNELS, "y = BatchNormalization(x, g, b, g, b)"),
     ("(float[N,4] x) => (float[N,4] y)" + CHANNELS, "y = LayerNormalization(x, g, b)"),
@@ -114,7 +115,11 @@ def make_inputs(model, batch):
         if value.name in "st":
             data = generator.permuted(np.broadcast_to(SPECIAL, shape), axis=-1)
         elif value.name in "iab":
-            data = generator.integers(-4, 4, shape) if value.name == "i" else generator.integers(2, size=shape)
+            data = (
+                generator.integers(-4, 4, shape)
+                if value.name == "i"
+                else generator.integers(2, size=shape)
+            )
         else:
             data = generator.normal(size=shape)
         inputs[value.name] = data.astype(onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type))
@@ -181,5 +186,14 @@ class LegalizeTest(unittest.TestCase):
 
         annotated, text = self.transform(model, "--target=cuda", "--emit=ort")
         sides = {node.op_type: node.metadata_props[0].value for node in annotated.graph.node}
-        self.assertEqual(sides, {"Softplus": "on_gpu", "Tanh": "on_gpu", "Mul": "on_gpu", "Atan": "on_cpu", "Relu": "on_gpu"})
+        self.assertEqual(
+            sides,
+            {
+                "Softplus": "on_gpu",
+                "Tanh": "on_gpu",
+                "Mul": "on_gpu",
+                "Atan": "on_cpu",
+                "Relu": "on_gpu",
+            },
+        )
         self.assert_same_results(model, annotated, settings=text.split('"')[-4::2])
