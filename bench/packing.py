@@ -2,10 +2,10 @@
 
 import argparse
 import random
+import resource
 import statistics
 import subprocess
 import tempfile
-import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -29,13 +29,18 @@ LARGE: list[tuple[str, Draw, Draw]] = [
 ]
 
 
+def child_seconds() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
 def timed(command: list[str], repeats: int) -> tuple[float, str]:
-    """Returns the median seconds of a command, and what it printed."""
+    """Returns the median CPU seconds of a command, and what it printed."""
     seconds = []
     for _ in range(repeats):
-        start = time.perf_counter()
+        start = child_seconds()
         result = subprocess.run(command, capture_output=True, text=True, check=True)
-        seconds.append(time.perf_counter() - start)
+        seconds.append(child_seconds() - start)
     return statistics.median(seconds), result.stdout
 
 

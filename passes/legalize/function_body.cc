@@ -71,6 +71,11 @@ std::optional<Draft> ExpandByFunction(const Node& node, const Shapes& shapes, in
   };
   for (const Node& member : body.nodes()) {
     if (!member.domain.empty() || !member.subgraphs().empty()) return std::nullopt;
+    // Bodies compute their axes from the rank, which no provider should be left to do.
+    if (member.num_outputs() == 1 && (*inner)[*member.output()].constant) {
+      mapping[member.output()] = draft.Constant(*(*inner)[*member.output()].constant);
+      continue;
+    }
     if (const auto value = SettleCast(member, *inner, mapping[member.input(0)], draft)) {
       mapping[member.output()] = *value;
       continue;

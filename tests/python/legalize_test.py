@@ -16,7 +16,8 @@ PRIMITIVES = {
         "Add Sub Mul Div Less Greater Equal Reshape Transpose Unsqueeze Expand Slice Concat": (
             "float int32 int64"
         ),
-        "Abs Exp Log Sqrt Erf Tanh Sin Cos Floor Ceil MatMul ReduceMean ReduceMax ReduceSum": "float",
+        "Abs Exp Log Sqrt Erf Tanh Sin Cos Floor Ceil": "float",
+        "MatMul ReduceMean ReduceMax ReduceSum": "float",
         "Cast Where": "any",
         "ArgMax": {"types": "float", "attributes": {"select_last_index": [0]}},
     },
