@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime
-from support import run
+from models import assert_gives_expected, collection
+from support import MODELS, run
 
 PRIMITIVES = {
     "vendor": "test",
@@ -198,3 +199,13 @@ class LegalizeTest(unittest.TestCase):
             },
         )
         self.assert_same_results(model, annotated, settings=text.split('"')[-4::2])
+
+    @unittest.skipUnless(MODELS, "ONNXOPT_MODELS is not set")
+    def test_cured_models_keep_their_results(self):
+        cured = self.folder / "cured.onnx"
+        flags = ["--opset=auto", "--placement=min-cost", "--emit=ort", "-o", cured]
+        for sample in collection("public", "models"):
+            for target in ("cuda", "webgpu") if sample.data_sets() else ():
+                with self.subTest(sample.name, target=target):
+                    run("onnx-opt", sample.path, f"--target={target}", *flags)
+                    assert_gives_expected(cured, sample)

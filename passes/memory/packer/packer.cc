@@ -78,8 +78,9 @@ constexpr std::array<Greedy, 3> kQuickOrders = {{
     {Placer::kFirstFit, 1, 0.1, 1000},
     {Placer::kFirstFit, 1, 1, 0},
 }};
-constexpr std::array<Greedy, 4> kFurtherOrders = {{
+constexpr std::array<Greedy, 5> kFurtherOrders = {{
     {Placer::kSkyline, 0.2, 1, 10},
+    {Placer::kFirstFit, 0.3, 1, 30},
     {Placer::kSkyline, 0, 1, 1000},
     {Placer::kSkyline, 1, 1, 0},
     {Placer::kSkyline, 0.01, 1, 0},
@@ -162,7 +163,7 @@ class Part {
 
   Offsets Place(Placer placer, const std::vector<double>& priorities) const {
     // Beyond this, first fit takes longer than the skyline and packs no better.
-    constexpr int64_t kMaxPairsPerItem = 400;
+    constexpr int64_t kMaxPairsPerItem = 600;
     std::vector<int> order(instance_.size());
     std::iota(order.begin(), order.end(), 0);
     std::ranges::stable_sort(order, std::greater<>(), [&](int i) { return priorities[i]; });
