@@ -80,8 +80,9 @@ class Formulas {
   }
 
   Value* PRelu() {
- Value* negative = Op("Less", x_, 0.0);
- return Where(negative, Op("Mul", x_, draft_.input(1)), x_); }
+    Value* positive = Op("Greater", x_, 0.0);
+    return Where(positive, x_, Op("Mul", x_, draft_.input(1)));
+  }
 
   Value* Reciprocal() { return Op("Div", Number(1), x_); }
   Value* Neg() { return Op("Mul", x_, -1.0); }

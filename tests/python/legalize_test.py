@@ -204,7 +204,7 @@ class LegalizeTest(unittest.TestCase):
     def test_cured_models_keep_their_results(self):
         cured = self.folder / "cured.onnx"
         flags = ["--opset=auto", "--placement=min-cost", "--emit=ort", "-o", cured]
-        for sample in collection("public", "models"):
+        for sample in collection("models"):
             for target in ("cuda", "webgpu") if sample.data_sets() else ():
                 with self.subTest(sample.name, target=target):
                     run("onnx-opt", sample.path, f"--target={target}", *flags)
