@@ -35,7 +35,8 @@ if(Python_FOUND)
     OUTPUT_VARIABLE onnx_package OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
 endif()
 
-set(environment ONNXOPT_PROGRAMS=${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+# Tests run side by side, where a spinning thread would starve the one that it waits for.
+set(environment ONNXOPT_PROGRAMS=${CMAKE_RUNTIME_OUTPUT_DIRECTORY} OMP_WAIT_POLICY=passive)
 if(EXISTS ${onnx_package}/backend/test/data/node)
   list(APPEND environment ONNXOPT_OPERATOR_CASES=${onnx_package}/backend/test/data/node)
 endif()

@@ -1,5 +1,6 @@
 #include "runtime/cpu/gemm.h"
 
+#include <omp.h>
 #include <oneapi/dnnl/dnnl.h>
 
 #include <algorithm>
@@ -52,10 +53,14 @@ void PlainGemm(const GemmShape& s, const T* a, const T* b, T* c) {
 
 void Gemm(const GemmShape& s, const float* a, const float* b, float* c) {
   if (MultiplyAdds(s) < 512) return PlainGemm(s, a, b, c);
+  // oneDNN would share out even a small product, and each step of an LSTM then pays for a barrier.
+  const int threads = omp_get_max_threads();
+  if (MultiplyAdds(s) < 1 << 18) omp_set_num_threads(1);
   // Unlike a primitive, this call generates no code for a new shape.
   const dnnl_status_t status = dnnl_sgemm(s.transpose_a ? 'T' : 'N', s.transpose_b ? 'T' : 'N', s.m,
                                           s.n, s.k, static_cast<float>(s.alpha), a, s.a_pitch, b,
                                           s.b_pitch, s.accumulate ? 1.0f : 0.0f, c, s.c_pitch);
+  omp_set_num_threads(threads);
   if (status == dnnl_out_of_memory) throw std::bad_alloc();
   if (status != dnnl_success) PlainGemm(s, a, b, c);
 }
