@@ -127,20 +127,23 @@ class Calibrator {
   }
 
   // The side of the first matrix on which `link` takes long enough, and its time there.
-  absl::StatusOr<std::pair<int64_t, double>> Saturate(Link link, double launch_us) {
+  absl::StatusOr<std::pair<int64_t, double>> Saturate(Link link, double launch_us, int repeats) {
+    std::pair<int64_t, double> result = {0, 0};
     for (int64_t side = 256;; side *= 2) {
-      ASSIGN_OR_RETURN(const double us, Step({link}, side, 1));
-      if (us < kLongEnoughUs && side < kLargest) continue;
-      return std::pair(side, std::max(us - launch_us, kShortestUs));
+      ASSIGN_OR_RETURN(const double us, Step({link}, side, repeats));
+      // More work in less time is noise, such as the page faults of a large result.
+      const double work_us = std::max(us - launch_us, kShortestUs);
+      if (work_us > result.second) result = {side, work_us};
+      if (us >= kLongEnoughUs || side == kLargest) return result;
     }
   }
 
   absl::StatusOr<DeviceCosts> MeasureDevice(Side where) {
     DeviceCosts costs;
     ASSIGN_OR_RETURN(costs.launch_us, Step({{"Neg", where}}, kTiny, 64));
-    ASSIGN_OR_RETURN(const auto stream, Saturate({"Neg", where}, costs.launch_us));
+    ASSIGN_OR_RETURN(const auto stream, Saturate({"Neg", where}, costs.launch_us, 8));
     costs.gb_per_s = 2 * Bytes(stream.first) / stream.second / 1e3;
-    ASSIGN_OR_RETURN(const auto product, Saturate({"MatMul", where}, costs.launch_us));
+    ASSIGN_OR_RETURN(const auto product, Saturate({"MatMul", where}, costs.launch_us, 1));
     const auto side = static_cast<double>(product.first);
     costs.gflops = 2 * side * side * side / product.second / 1e3;
     return costs;
