@@ -80,8 +80,8 @@ class Formulas {
   }
 
   Value* PRelu() {
-    Value* positive = Op("Greater", x_, 0.0);
-    return Where(positive, x_, Op("Mul", x_, draft_.input(1)));
+    Value* negative = Op("Less", x_, 0.0);
+    return Where(negative, Op("Mul", x_, draft_.input(1)), x_);
   }
 
   Value* Reciprocal() { return Op("Div", Number(1), x_); }

@@ -44,7 +44,8 @@ EXPANSIONS = [
         for op in ["IsNaN", "IsInf", "IsInf<detect_positive=0>"]
     ),
     ("(float[N,12] s, float[12] t) => (bool[N,12] y)", "y = LessOrEqual(s, t)"),
-    (BINARY, "y = PRelu(s, t)"),
+    # ONNX Runtime's PRelu turns an infinity into NaN, where ONNX's definition keeps it.
+    ("(float[N,12] x, float[12] w) => (float[N,12] y)", "y = PRelu(x, w)"),
     (IMAGE + CHANNELS, "y = InstanceNormalization(x, g, b)"),
     (IMAGE + CHANNELS, "y = BatchNormalization(x, g, b, g, b)"),
     ("(float[N,4] x) => (float[N,4] y)" + CHANNELS, "y = LayerNormalization(x, g, b)"),
