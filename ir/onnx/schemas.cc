@@ -1,18 +1,11 @@
 #include "ir/onnx/schemas.h"
 
-#include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "ir/onnx/codec.h"
 #include "ir/status.h"
 #include "ir/text.h"
 #include "onnx/defs/schema.h"
 #include "onnx/shape_inference/implementation.h"
-
-// onnx/version_converter/convert.h defines every adapter inline, and takes longer to compile than
-// the rest of this folder.
-namespace ONNX_NAMESPACE::version_conversion {
-ModelProto ConvertVersion(const ModelProto& mp_in, int target_version);
-}
 
 namespace onnxopt {
 namespace {
@@ -39,11 +32,9 @@ absl::Status ToProto(WireWriter&& encoded, google::protobuf::MessageLite& proto)
   return Unsupported("it is too large or too deeply nested for ONNX's library");
 }
 
-absl::StatusOr<std::unique_ptr<Model>> FromProto(const onnx::ModelProto& proto,
-                                                 std::vector<Tensor> lent = {}) {
+absl::StatusOr<std::unique_ptr<Model>> FromProto(const onnx::ModelProto& proto) {
   auto source = std::make_shared<TensorSource>();
   source->file = MappedFile::FromBytes(proto.SerializeAsString());
-  source->lent = std::move(lent);
   return DecodeModel(source);
 }
 
@@ -148,28 +139,6 @@ bool FitsOpset(const NodeProtos& nodes, int opset) {
     const onnx::OpSchema* schema = FindSchema("", node.op_type(), opset);
     return schema != nullptr && Catch([&] { schema->Verify(node); }).ok();
   });
-}
-
-// The converter drops the metadata of nodes and values, and the model's other fields.
-void RestoreAnnotations(const Model& from, Model& to) {
-  absl::flat_hash_map<std::string_view, const Value*> originals;
-  ForEachGraph(from.graph(), [&](const Graph& graph) {
-    ForEachValue(graph, [&](const Value& value) { originals.emplace(value.name, &value); });
-  });
-  ForEachGraph(to.graph(), [&](const Graph& graph) {
-    ForEachValue(graph, [&](Value& value) {
-      const auto it = originals.find(value.name);
-      if (it == originals.end()) return;
-      const Value& original = *it->second;
-      value.annotations = original.annotations;
-      if (value.producer() != nullptr && original.producer() != nullptr &&
-          value.producer()->op == original.producer()->op) {
-        value.producer()->annotations = original.producer()->annotations;
-      }
-    });
-  });
-  to.annotations = from.annotations;
-  to.graph().annotations.metadata = from.graph().annotations.metadata;
 }
 
 }  // namespace
@@ -294,31 +263,6 @@ absl::StatusOr<std::vector<Type>> InferWithOnnx(const Node& node,
     ASSIGN_OR_RETURN(outputs[slot], DecodeType(context.getOutputType(slot)->SerializeAsString()));
   }
   return outputs;
-}
-
-absl::StatusOr<std::unique_ptr<Model>> ConvertOpset(const Model& model, int opset) {
-  if (opset == model.opset()) return model.Clone();
-  const std::string where = absl::StrCat("converting from opset ", model.opset(), " to ", opset);
-  if (!model.functions().empty()) {
-    return Unsupported(where, ": ONNX's converter drops local functions; inline them first");
-  }
-  // Large weights go through the converter as references to themselves.
-  std::vector<Tensor> lent;
-  const TensorPlacer lend = [&](const Tensor& tensor) -> TensorPlace {
-    if (tensor.has_data() && tensor.byte_size() < kSmallTensorBytes) return {};
-    lent.push_back(tensor);
-    return {TensorPlace::Kind::kExternal, "lent", std::ssize(lent) - 1};
-  };
-  WireWriter encoded;
-  RETURN_IF_ERROR(EncodeModel(model, lend, encoded));
-  onnx::ModelProto proto;
-  RETURN_IF_ERROR(Within(where, ToProto(std::move(encoded), proto)));
-  RETURN_IF_ERROR(Within(
-      where, Catch([&] { proto = onnx::version_conversion::ConvertVersion(proto, opset); })));
-  absl::StatusOr<std::unique_ptr<Model>> converted = FromProto(proto, std::move(lent));
-  if (!converted.ok()) return Within(where, converted.status());
-  RestoreAnnotations(model, **converted);
-  return converted;
 }
 
 }  // namespace onnxopt

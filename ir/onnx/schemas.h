@@ -43,9 +43,6 @@ absl::Status CheckWithOnnx(const Node& node, absl::Span<const Type> input_types,
 absl::StatusOr<std::vector<Type>> InferWithOnnx(const Node& node,
                                                 absl::Span<const Type> input_types);
 
-// A copy of a plain model at another opset, sharing its weights.
-absl::StatusOr<std::unique_ptr<Model>> ConvertOpset(const Model& model, int opset);
-
 }  // namespace onnxopt
 
 #endif  // ONNXOPT_IR_ONNX_SCHEMAS_H_

@@ -113,7 +113,6 @@ class ElementReader {
         return Invalid("its external ", key, " '", Printable(it->second), "' is not a size");
       }
     }
-    if (offset < std::ssize(source_.lent)) return source_.lent[offset];
     if (length == 0) length = byte_size_;  // As ONNX's own loader reads it.
     RETURN_IF_ERROR(CheckSize(length));
     RETURN_IF_ERROR(Open(entries["location"]));
@@ -174,7 +173,6 @@ class ElementReader {
                      "it by a relative path");
     }
     const auto [it, is_new] = source_.externals.try_emplace(relative.string());
-    origin_.location = it->first;
     origin_.external = &it->second;
     if (!is_new || source_.path.empty()) return absl::OkStatus();
 
@@ -307,7 +305,6 @@ absl::StatusOr<Tensor> DecodeTensor(std::string_view message,
     const std::string name = Printable(origin->name.value_or(""));
     return Within(name.empty() ? "a tensor" : absl::StrCat("tensor '", name, "'"), tensor.status());
   }
-  if (is_external && origin->external == nullptr) return tensor;  // Lent, with its own origin.
   origin->as_read = *tensor;
   tensor->set_origin(std::move(origin));
   return tensor;
@@ -372,7 +369,7 @@ absl::Status EncodeTensor(const Tensor& tensor, std::optional<std::string_view> 
     out.Entry(kExternalData, "location", place.location);
     out.Entry(kExternalData, "offset", absl::StrCat(place.offset));
     out.Entry(kExternalData, "length",
-              absl::StrCat(tensor.has_data() ? std::ssize(RawBytes(tensor)) : tensor.byte_size()));
+              absl::StrCat(RawBytes(tensor).size()));
     out.Int(kDataLocation, 1);
   } else if (tensor.dtype() == DType::kString) {
     for (int64_t i = 0; i < tensor.size(); ++i) {

@@ -30,8 +30,6 @@ struct TensorSource {
   std::shared_ptr<const MappedFile> file;
   std::string path;                           // Empty for a model in memory.
   std::map<std::string, External> externals;  // By location.
-  // When there are any, an external tensor stands for the one that its offset counts to.
-  std::vector<Tensor> lent;
 };
 
 struct TensorOrigin {
@@ -41,7 +39,6 @@ struct TensorOrigin {
   // The fields that hold the elements, or that say where they are, as the file has them.
   absl::InlinedVector<std::string_view, 1> data_fields;
   const TensorSource::External* external = nullptr;
-  std::string location;    // Of `external`.
   std::string_view bytes;  // The elements, unless they are strings or absent.
   Tensor as_read;          // Without this origin.
 

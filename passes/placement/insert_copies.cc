@@ -7,6 +7,7 @@
 #include "onnxopt/pass.h"
 #include "passes/placement/boundaries.h"
 #include "passes/plan_nodes.h"
+#include "passes/placement/normalize.h"
 
 namespace onnxopt {
 namespace {
@@ -50,6 +51,7 @@ void AddCopy(const Boundary& boundary, Node* before, Namer& namer) {
   const bool is_result = boundary.far_uses.back().node == &model.graph().return_node();
   Value& renamed = is_result ? value : copy;
   copy.name = value.name;
+  ForgetAxisNames(renamed);
   renamed.name =
       namer.ValueName(absl::StrCat(value.name, renamed.plan.side == Side::kGpu ? "_gpu" : "_host"));
   if (is_result) std::swap(copy.annotations, value.annotations);

@@ -131,11 +131,21 @@ struct NormalizePass : Pass {
 
 }  // namespace
 
+void ForgetAxisNames(Value& value) {
+  if (!value.type.shape) return;
+  for (Axis& axis : *value.type.shape) axis.name.reset();
+}
+
 absl::Status Normalize(Model& model, PassContext& context) {
   RaiseIrVersion(model);
   RETURN_IF_ERROR(LiftConstants(model, context));
   RETURN_IF_ERROR(SeparateOutputs(model, context));
   NameEverything(model);
+  ForEachNode(model.graph(), [](const Node& node) {
+    for (Value* output : node.outputs()) {
+      if (output != nullptr && !output->is_output()) ForgetAxisNames(*output);
+    }
+  });
   return absl::OkStatus();
 }
 

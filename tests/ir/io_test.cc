@@ -156,18 +156,5 @@ TEST(SchemasTest, InfersFromConstants) {
   EXPECT_EQ(SinceVersion("", "Gelu", 18), std::nullopt);
 }
 
-TEST(SchemasTest, ConversionSharesWeightsAndKeepsMetadata) {
-  const auto model = ModelFromGraph(
-      "g (float[1,1024] x) => (float[1024] y) { a = Squeeze <axes = [0]> (x) y = Add(a, a) }", 11);
-  Node& add = *ValueNamed(*model, "y").producer();
-  const Tensor weight = Tensor::Of(DType::kFloat32, {1024}, std::vector<float>(1024));
-  add.SetInput(1, &model->graph().AddInitializer("w", weight));
-  add.annotations.metadata = {{"k", "v"}};
-  const auto converted = Must(ConvertOpset(*model, 18));
-  EXPECT_EQ(ValueNamed(*converted, "a").producer()->num_inputs(), 2);
-  EXPECT_EQ(ValueNamed(*converted, "w").constant()->data(), weight.data());
-  EXPECT_EQ(ValueNamed(*converted, "y").producer()->annotations.metadata, add.annotations.metadata);
-}
-
 }  // namespace
 }  // namespace onnxopt

@@ -44,9 +44,10 @@ def collection(*folders: str) -> Iterator[Sample]:
             yield sample
 
 
-def open_session(path: Path) -> onnxruntime.InferenceSession:
+def open_session(path: Path, reuse_memory: bool = True) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.enable_mem_reuse = reuse_memory
     options.log_severity_level = 4
     options.intra_op_num_threads = 1
     return onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
@@ -72,7 +73,8 @@ def assert_gives_expected(path: Path, sample: Sample, data_sets: list[Path] | No
     data_sets = sample.data_sets() if data_sets is None else data_sets
     if not data_sets:
         return
-    session = open_session(path)
+    # ONNX Runtime 1.26 would put an 8-bit tensor into a 4-bit one's buffer, in the original too.
+    session = open_session(path, reuse_memory=sample.name != "cases/packed_sizes")
     names = [value.name for value in session.get_inputs()]
     for folder in data_sets:
         actual = session.run(None, dict(zip(names, read_tensors(folder, "input"), strict=True)))
