@@ -22,6 +22,10 @@ def export(name: str, path: str) -> None:
             self.model = model
 
         def forward(self, ids: Any, mask: Any) -> Any:
+            if name == "GPT-2":  # The library's own causal mask cannot be traced.
+                steps = torch.arange(ids.shape[1])
+                visible = (steps[:, None] >= steps) & mask[:, None, None, :].bool()
+                mask = torch.where(visible, 0.0, -1e9)
             return self.model(input_ids=ids, attention_mask=mask)[0]
 
     torch.manual_seed(0)
