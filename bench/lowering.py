@@ -74,7 +74,7 @@ class Bench:
     def heavy(self) -> None:
         model = self.scratch / "heavy.onnx"
         measure(*PEERS, "make_heavy", 5, model)
-        result = measure(self.arguments.program, model, "-o", self.output)
+        result = measure(self.arguments.program, model, "-o", self.output, "--dim=batch=1")
         print(f"5 GB of external data: {result.seconds:.1f} s, {result.megabytes:.0f} MB")
         for data in self.scratch.glob("*.data"):
             data.unlink()
@@ -87,10 +87,9 @@ class Bench:
         for flags in ([], ["-O0"], MIXED):
             short, long = (self.lower(m, "--dim=batch=4096", *flags) for m in models.values())
             label = f"`{' '.join(flags)}`" if flags else "none"
-            print(
-                f"| {label} | {short.seconds:.2f} s | {long.seconds:.2f} s, {long.megabytes:.0f} MB "
-                f"| {long.seconds / short.seconds:.1f} |"
-            )
+            cost = f"{long.seconds:.2f} s, {long.megabytes:.0f} MB"
+            ratio = long.seconds / short.seconds
+            print(f"| {label} | {short.seconds:.2f} s | {cost} | {ratio:.1f} |")
 
     def nodes(self) -> None:
         if not self.arguments.models:

@@ -169,6 +169,13 @@ AtomicFile::~AtomicFile() {
   if (!temporary_.empty()) unlink(temporary_.c_str());
 }
 
+absl::Status AtomicFile::Reserve(int64_t size) {
+  // Not every file system can, and then the writes will tell.
+  const bool failed = !direct_ && fallocate(descriptor_, FALLOC_FL_KEEP_SIZE, 0, size) != 0;
+  return failed && (errno == ENOSPC || errno == EDQUOT) ? SystemError(path_, "write")
+                                                        : absl::OkStatus();
+}
+
 absl::Status AtomicFile::Write(std::string_view bytes) {
   size_ += static_cast<int64_t>(bytes.size());
   if (buffer_.size() + bytes.size() > kBufferBytes) {

@@ -56,6 +56,8 @@ class AtomicFile {
   AtomicFile& operator=(const AtomicFile&) = delete;
   ~AtomicFile();  // Discards what was not committed.
 
+  // Optional. Finds a full disk before anything is written, and spares the file system some work.
+  absl::Status Reserve(int64_t size);
   absl::Status Write(std::string_view bytes);
   int64_t size() const { return size_; }
   bool is_direct() const { return direct_; }

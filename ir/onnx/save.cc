@@ -90,6 +90,7 @@ class WeightFile {
     if (tensors_.empty()) return nullptr;
     ASSIGN_OR_RETURN(std::unique_ptr<AtomicFile> file,
                      AtomicFile::Create((path_.parent_path() / location_).string()));
+    RETURN_IF_ERROR(file->Reserve(size_));
     for (const auto& [offset, tensor] : tensors_) {
       RETURN_IF_ERROR(file->Write(std::string(offset - file->size(), '\0')));
       RETURN_IF_ERROR(StreamBytes(RawBytes(tensor), FileOf(tensor), *file));
@@ -194,6 +195,7 @@ absl::Status SaveModel(const Model& model, const std::string& path, const SaveOp
     if (!text.ok()) return Within(where, text.status());
     RETURN_IF_ERROR(file->Write(*text));
   } else {
+    RETURN_IF_ERROR(file->Reserve(encoded->size()));
     RETURN_IF_ERROR(encoded->WriteTo(*file));
   }
   RETURN_IF_ERROR(file->Flush());

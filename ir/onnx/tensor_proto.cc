@@ -368,8 +368,7 @@ absl::Status EncodeTensor(const Tensor& tensor, std::optional<std::string_view> 
   } else if (place.kind == Kind::kExternal) {
     out.Entry(kExternalData, "location", place.location);
     out.Entry(kExternalData, "offset", absl::StrCat(place.offset));
-    out.Entry(kExternalData, "length",
-              absl::StrCat(RawBytes(tensor).size()));
+    out.Entry(kExternalData, "length", absl::StrCat(RawBytes(tensor).size()));
     out.Int(kDataLocation, 1);
   } else if (tensor.dtype() == DType::kString) {
     for (int64_t i = 0; i < tensor.size(); ++i) {

@@ -6,8 +6,8 @@
 #include "ir/status.h"
 #include "onnxopt/pass.h"
 #include "passes/placement/boundaries.h"
-#include "passes/plan_nodes.h"
 #include "passes/placement/normalize.h"
+#include "passes/plan_nodes.h"
 
 namespace onnxopt {
 namespace {

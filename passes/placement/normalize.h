@@ -14,7 +14,8 @@ namespace onnxopt {
 absl::Status Normalize(Model& model, PassContext& context);
 
 // Exporters give one name to sizes that differ. ONNX Runtime shares the buffers of inner values by
-// those names, so what did no harm in the original may in another order, or once an output is inner.
+// those names, so what did no harm in the original may in another order, or once an output is
+// inner.
 void ForgetAxisNames(Value& value);
 
 }  // namespace onnxopt

@@ -9,9 +9,8 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from onnx import TensorProto, helper, numpy_helper, parser
-
 from models import open_session
+from onnx import TensorProto, helper, numpy_helper, parser
 from support import PROGRAMS, run
 
 HEADER = '<ir_version: 10, opset_import: ["" : 21, "local" : 1]>\n'
@@ -184,7 +183,11 @@ class FilesTest(unittest.TestCase):
         self.assert_refused(None, "zip")
 
     def test_bad_weights_are_refused(self):
-        for dims, cause in [([64, 65], "bytes"), ([2**62, 8], "overflows"), ([-64, 64], "negative")]:
+        for dims, cause in [
+            ([64, 65], "bytes"),
+            ([2**62, 8], "overflows"),
+            ([-64, 64], "negative"),
+        ]:
             model = weighted_model()
             model.graph.initializer[0].dims[:] = dims
             self.assert_refused(model, cause)

@@ -7,7 +7,6 @@ from collections import Counter
 from pathlib import Path
 
 import onnx
-
 from models import Sample, all_nodes, assert_gives_expected, collection
 from support import MODELS, run
 
@@ -102,7 +101,9 @@ class LoweringTest(unittest.TestCase):
                 continue
             for level in ([], ["-O0"]):
                 with self.subTest(sample.name, level=level):
-                    frozen = self.lower(sample.path, "frozen", "--freeze-dims", *sample.flags, *level)
+                    frozen = self.lower(
+                        sample.path, "frozen", "--freeze-dims", *sample.flags, *level
+                    )
                     operators = {node.op_type for node in all_nodes(load_structure(frozen).graph)}
                     self.assertNotIn("Shape", operators)
                     assert_gives_expected(frozen, sample, sample.data_sets()[:1])

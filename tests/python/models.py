@@ -9,7 +9,6 @@ import numpy as np
 import onnx
 import onnxruntime
 from onnx import numpy_helper
-
 from support import MODELS
 
 
@@ -33,7 +32,9 @@ def collection(*folders: str) -> Iterator[Sample]:
         manifest = MODELS / folder / "MANIFEST.tsv"
         lines = manifest.read_text().splitlines() if manifest.exists() else []
         rows = {row["name"]: row for row in csv.DictReader(lines, delimiter="\t")}
-        for path in sorted([*(MODELS / folder).glob("*.onnx"), *(MODELS / folder).glob("*/*.onnx")]):
+        for path in sorted(
+            [*(MODELS / folder).glob("*.onnx"), *(MODELS / folder).glob("*/*.onnx")]
+        ):
             name = path.parent.name if path.name == "model.onnx" else path.stem
             row = rows.get(name, {})
             flags = [f"--dim={dim}" for dim in row.get("dims", "").split(",") if "=" in dim]
@@ -55,7 +56,9 @@ def open_session(path: Path, reuse_memory: bool = True) -> onnxruntime.Inference
 
 def read_tensors(folder: Path, kind: str) -> list[np.ndarray]:
     count = len(list(folder.glob(f"{kind}_*.pb")))
-    return [numpy_helper.to_array(onnx.load_tensor(folder / f"{kind}_{i}.pb")) for i in range(count)]
+    return [
+        numpy_helper.to_array(onnx.load_tensor(folder / f"{kind}_{i}.pb")) for i in range(count)
+    ]
 
 
 def assert_same(actual, expected, rtol: float, atol: float) -> None:

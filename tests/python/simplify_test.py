@@ -8,10 +8,9 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+from models import assert_same, open_session
 from onnx import helper, parser
 from onnxruntime.capi import onnxruntime_pybind11_state as errors
-
-from models import assert_same, open_session
 from support import ROOT, run
 
 FILE = re.compile(r"^-- (\S+)\.onnxtxt --\n(.*?)^(?=-- |\$ |# )", re.MULTILINE | re.DOTALL)
