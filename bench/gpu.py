@@ -9,7 +9,6 @@ import contextlib
 import json
 import re
 import shutil
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -22,6 +21,7 @@ import numpy as np
 HERE = Path(__file__).resolve().parent
 MOST_ERROR = 1e-2  # ||output - expected|| / ||expected||, where expected is in full float.
 Result = dict[str, Any]
+FAILED = {"failed": True, "us": np.nan, "mib": np.nan, "error": np.nan}
 
 
 class Row(NamedTuple):
@@ -86,7 +86,8 @@ class Torch:
         for answer in self.process.stdout:
             if answer.startswith("reply "):
                 return json.loads(answer.removeprefix("reply "))
-        raise RuntimeError(f"PyTorch failed; {self.log} ends:\n{self.log.read_text()[-1500:]}")
+        print(f"PyTorch failed; {self.log} ends:\n{self.log.read_text()[-1500:]}", file=sys.stderr)
+        return dict(FAILED)
 
     def finish(self) -> None:
         self.process.communicate()
@@ -102,27 +103,26 @@ def error_of(folder: Path, prefix: str) -> float:
 
 
 def onnx_run(args: argparse.Namespace, card: Card, folder: Path, *flags: str) -> Result:
-    """Runs the program once. Returns its seconds from start to exit and what it measured."""
+    """Runs the program once. Returns its seconds to the written result, and what it measured."""
     command = [str(args.program), str(folder / "model.onnx"), f"--device={args.device}", "--tf32"]
     for path in sorted(folder.glob("input_*.npy")):
         command += ["--input", f"{path.stem}={path}"]
     command += [f"--output-dir={folder}", f"--cache-dir={folder / 'cache'}", *flags]
     peak = before = card.used_mib()
-    start = time.perf_counter()
+    start = time.time()
     with tempfile.TemporaryFile("w+") as log:
         process = subprocess.Popen(command, stdout=log, stderr=log)
         while process.poll() is None:
             # Asking the driver could disturb a timing.
             peak = peak if "--benchmark" in flags else max(peak, card.used_mib())
-            time.sleep(0.005)
-        seconds = time.perf_counter() - start
+            time.sleep(0.02)
         log.seek(0)
         printed = log.read()
     if process.returncode != 0:
         raise RuntimeError(f"{' '.join(command)} failed:\n{printed}")
     median = re.search(r"median ([\d.]+) us", printed)
     return {
-        "seconds": seconds,
+        "seconds": (folder / "output_0.npy").stat().st_mtime - start,
         "mib": peak - before,
         "error": error_of(folder, "output"),
         "us": float(median[1]) if median else None,
@@ -159,9 +159,13 @@ def measure(args: argparse.Namespace, card: Card, work: Path) -> dict[Row, Resul
                 cleanup.callback(workers[row, role].process.kill)
         for (row, role), worker in workers.items():
             results[row][role] = worker.ask()
-        for row in results:
+        for row, result in results.items():
+            if "failed" in result["export"]:
+                raise RuntimeError(f"{row} could not be exported")
             workers.pop((row, "export")).finish()
         for (row, role), worker in workers.items():
+            if "failed" in results[row][role]:
+                continue
             results[row][role] = measure_torch(worker, card, args.repeats)
             results[row][role]["error"] = error_of(work / str(row), role)
             print(row, role, results[row][role], file=sys.stderr, flush=True)
@@ -179,7 +183,7 @@ def print_table(header: list[str], lines: list[list[Any]]) -> None:
 
 def report(results: dict[Row, Result], peers: list[str]) -> None:
     def speedup(result: Result) -> float:
-        return min((result[peer]["us"] for peer in peers), default=np.nan) / result["ours"]["us"]
+        return np.min([result[peer]["us"] for peer in peers] or np.nan) / result["ours"]["us"]
 
     sides = [*peers, "ours", "own kernels"]
     print_table(
@@ -204,7 +208,7 @@ def report(results: dict[Row, Result], peers: list[str]) -> None:
     )
     for batch in sorted({row.batch for row in results}) if peers else []:
         ratios = [speedup(result) for row, result in results.items() if row.batch == batch]
-        print(f"batch {batch}: geometric mean speed-up {statistics.geometric_mean(ratios):.2f}")
+        print(f"batch {batch}: geometric mean speed-up {np.exp(np.log(ratios).mean()):.2f}")
     if all(result["ours"]["replayed"] for result in results.values()):
         print("every row ran by graph replay")
 
@@ -236,7 +240,7 @@ def main() -> int:
     wrong = [
         f"{row} ({run})"
         for row, result in results.items()
-        for run in ("cold", "warm", "ours", "own kernels")
+        for run in ("cold", "warm", "ours", "own kernels", *args.peers)
         if not result[run]["error"] <= MOST_ERROR
     ]
     print("wrong: " + ", ".join(wrong) if wrong else "all outputs agree with PyTorch")

@@ -11,11 +11,12 @@ namespace onnxopt::hip {
 namespace {
 
 constexpr double kLeastTimedOperations = 2e6;  // Below it, every method takes one launch's time.
-constexpr size_t kMostTimedMethods = 12;
+constexpr size_t kMostTimedMethods = 32;
+constexpr double kNoise = 1.01;  // A later method, which the model rates lower, must beat this.
 // Loading a library costs start-up time and GPU memory, and its kernels do not overlap with their
 // neighbours. So it is tried only on long products, and must win clearly.
 constexpr double kLeastLibraryMicroseconds = 20;
-constexpr double kLibraryHandicap = 1.1;
+constexpr double kLibraryHandicapMicroseconds = 4;
 
 constexpr char kLibraryPrefix[] = "library ";
 
@@ -192,15 +193,15 @@ std::string ProductEngine::Search(const ProductParams& problem, Alignment alignm
   const auto consider = [&](const ProductMethod& method, double handicap) {
     const std::optional<double> time =
         tuner.Time([&] { return method.launch(problem, context); }, context.stream());
-    if (time && *time * handicap < best_time) {
+    if (time && (*time + handicap) * kNoise < best_time) {
       best = method.name;
-      best_time = *time * handicap;
+      best_time = *time + handicap;
     }
   };
-  for (size_t i = 0; i < std::min(own.size(), kMostTimedMethods); ++i) consider(own[i], 1);
+  for (size_t i = 0; i < std::min(own.size(), kMostTimedMethods); ++i) consider(own[i], 0);
   if (alignment.libraries && best_time >= kLeastLibraryMicroseconds) {
     for (const ProductMethod& method : VendorMethods(problem, std::ssize(context.workspace()))) {
-      consider(method, kLibraryHandicap);
+      consider(method, kLibraryHandicapMicroseconds);
     }
   }
   return best;

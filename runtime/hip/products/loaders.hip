@@ -174,6 +174,19 @@ struct Contiguous {
   };
 };
 
+template <int kBytes>
+struct BitsOf {
+  using Type = U64;
+};
+template <>
+struct BitsOf<2> {
+  using Type = U16;
+};
+template <>
+struct BitsOf<4> {
+  using Type = U32;
+};
+
 // Any operand, element by element. Neighbouring threads take neighbouring rows, which are close in
 // a row-major image and in a matrix on the right of a product. With kTransposed, the input and the
 // output change places in the formula of the axes before the last.
@@ -186,12 +199,15 @@ struct Gathered {
     static constexpr int kChunksPerPass = Core::kThreads / kRows;
     static constexpr int kPasses = kStepChunks / kChunksPerPass;
     static constexpr int kLast = kAxes - 1;
+    using Bits = typename BitsOf<sizeof(T)>::Type;
+    // Halves wait in registers of their own: pairing them would wait for each load in turn.
+    using Word = typename BitsOf<sizeof(T) < 4 ? 4 : sizeof(T)>::Type;
     static_assert(Core::kThreads % kRows == 0 && kStepChunks % kChunksPerPass == 0);
 
    public:
     static constexpr bool kConstant = false;
 
-    ONNXOPT_DEVICE Loader(const ProductParams&, const Slab& slab)
+    ONNXOPT_DEVICE Loader(const ProductParams& p, const Slab& slab)
         : operand_(slab.operand), chunk_(slab.first_step * kStepChunks + threadIdx.x / kRows) {
       int image = Least(slab.first_row + int(threadIdx.x % kRows), slab.rows - 1);
 #pragma unroll
@@ -201,12 +217,19 @@ struct Gathered {
         origins_[i] = kTransposed ? position + axis.pad : position * axis.stride - axis.pad;
       }
       data_ = static_cast<const T*>(operand_.data) + slab.offset + image * operand_.image_step;
+      const OperandAxis& last = operand_.axes[kLast];
+      const auto taps_before = [&](int place) {
+        return place > origins_[kLast] ? (place - origins_[kLast] - 1) / last.dilation + 1 : 0;
+      };
+      first_tap_ = taps_before(0);
+      end_tap_ = Least(taps_before(last.extent), p.run);
+      data_ += origins_[kLast] * last.step;
     }
 
     ONNXOPT_DEVICE void Fetch(const ProductParams& p, U8*) {
 #pragma unroll
       for (int pass = 0; pass < kPasses; ++pass) {
-        held_[pass] = Gather(p, chunk_ + pass * kChunksPerPass);
+        Gather(p, chunk_ + pass * kChunksPerPass, held_[pass]);
       }
       chunk_ += kStepChunks;
     }
@@ -214,7 +237,16 @@ struct Gathered {
     ONNXOPT_DEVICE void Deliver(U8* tile) {
 #pragma unroll
       for (int pass = 0; pass < kPasses; ++pass) {
-        Chunk chunk = BitCast<Chunk>(held_[pass]);
+        const Word* held = held_[pass];
+        Chunk chunk;
+#pragma unroll
+        for (int i = 0; i < 4; ++i) {
+          if constexpr (sizeof(T) == 2) {
+            chunk.at[i] = held[2 * i] + (held[2 * i + 1] << 16);
+          } else {
+            chunk.at[i] = U32(held[i * kWidth / 4] >> i % (4 / kWidth) * 32);
+          }
+        }
         if constexpr (Core::kTf32) {
 #pragma unroll
           for (U32& word : chunk.at) word = RoundToTf32(word);
@@ -228,7 +260,7 @@ struct Gathered {
     ONNXOPT_DEVICE void Settle(U8*) {}
 
    private:
-    ONNXOPT_DEVICE Vec<T, kWidth> Gather(const ProductParams& p, int chunk) const {
+    ONNXOPT_DEVICE void Gather(const ProductParams& p, int chunk, Word (&values)[kWidth]) const {
       bool inside = chunk < p.chunks;
       const int first = Peel(chunk, p.taps[kLast]) * kWidth;
       const T* from = data_;
@@ -245,24 +277,25 @@ struct Gathered {
         from += place * axis.step;
       }
       const OperandAxis& axis = operand_.axes[kLast];
-      const int count = inside ? p.run - first : 0;
-      int place = origins_[kLast] + first * axis.dilation;
-      from += place * axis.step;
-      Vec<T, kWidth> values = {};
+      const auto below = [&](int tap) {
+        return (1u << Least(tap > first ? tap - first : 0, int(kWidth))) - 1;
+      };
+      const U32 valid = inside ? below(end_tap_) & ~below(first_tap_) : 0;
+      const Index step = axis.dilation * axis.step;
+      from += first * step;
 #pragma unroll
-      for (int i = 0; i < kWidth; ++i) {
-        if (i < count && U32(place) < U32(axis.extent)) values.at[i] = *from;
-        place += axis.dilation;
-        from += axis.dilation * axis.step;
+      for (int i = 0; i < kWidth; ++i, from += step) {
+        values[i] = valid >> i & 1 ? Word(*reinterpret_cast<const Bits*>(from)) : 0;
       }
-      return values;
     }
 
     const ProductOperand& operand_;
     const T* data_;
     int chunk_;
     int origins_[kAxes];
-    Vec<T, kWidth> held_[kPasses];
+    int first_tap_;  // Those of the last axis that fall inside the operand.
+    int end_tap_;
+    Word held_[kPasses][kWidth];
   };
 };
 

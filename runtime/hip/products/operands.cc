@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <future>
 #include <limits>
 #include <numbers>
 
@@ -12,6 +13,9 @@ namespace onnxopt::hip {
 namespace {
 
 static_assert(kMaxSharedProducts <= kMaxSegments);
+
+constexpr int64_t kBytesPerThread = 256 << 10;
+constexpr int64_t kMostThreads = 8;
 
 Curve CurveOf(const Activation& activation) {
   using Kind = Activation::Kind;
@@ -124,17 +128,32 @@ const Tensor* PackableWeights(const Node& node, absl::Span<const ProductSlots> p
 
 void PackWeights(const Gpu& gpu, const ProductParams& problem, const ProductForm& form,
                  int64_t rows, std::vector<std::byte>& packed) {
+  const int64_t row_bytes = int64_t{problem.chunks} * kChunkBytes;
   const size_t start = packed.size();
-  packed.resize(start + rows * problem.chunks * kChunkBytes);
-  if (form.dtype != DType::kFloat32) {
-    PackAs(problem, form.depth_axes, rows, reinterpret_cast<uint16_t*>(&packed[start]));
-    return;
+  packed.resize(start + rows * row_bytes);
+  const auto pack = [&](int64_t first, int64_t count) {
+    ProductParams part = problem;
+    part.b.data = static_cast<const std::byte*>(part.b.data) +
+                  first * part.b.image_step * BitWidth(form.dtype) / 8;
+    std::byte* to = &packed[start + first * row_bytes];
+    if (form.dtype != DType::kFloat32) {
+      return PackAs(part, form.depth_axes, count, reinterpret_cast<uint16_t*>(to));
+    }
+    auto* words = reinterpret_cast<uint32_t*>(to);
+    PackAs(part, form.depth_axes, count, words);
+    if (UsesTensorCores(gpu, form.dtype)) {
+      std::transform(words, words + count * row_bytes / sizeof(*words), words, RoundedToTf32);
+    }
+  };
+  // Packing is most of the time that a large model takes to load.
+  const int64_t share = CeilDiv(rows, std::clamp<int64_t>(rows * row_bytes / kBytesPerThread, 1,
+                                                          kMostThreads));
+  std::vector<std::future<void>> others;
+  for (int64_t first = share; first < rows; first += share) {
+    others.push_back(std::async(pack, first, std::min(share, rows - first)));
   }
-  auto* words = reinterpret_cast<uint32_t*>(&packed[start]);
-  PackAs(problem, form.depth_axes, rows, words);
-  if (UsesTensorCores(gpu, form.dtype)) {
-    std::transform(words, words + (packed.size() - start) / sizeof(*words), words, RoundedToTf32);
-  }
+  pack(0, share);
+  for (std::future<void>& other : others) other.get();
 }
 
 void UsePackedWeights(ProductParams& problem, const ProductForm& form, const void* data) {

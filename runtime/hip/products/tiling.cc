@@ -14,20 +14,15 @@ using Tile = Tilings::Tile;
 // Small tiles have many stages, because few blocks must hide the whole latency of memory. All stay
 // under 100 KiB, so that a block of the next kernel fits beside them and fetches its weights early.
 constexpr auto kHopperTiles = std::to_array<Tile>({
-    {"GroupCore", 64, 32, 128, 4, 4},
     {"GroupCore", 64, 32, 128, 8, 4},
-    {"GroupCore", 64, 32, 128, 12, 4},
-    {"GroupCore", 64, 64, 128, 3, 4},
+    {"GroupCore", 64, 32, 128, 4, 4},
     {"GroupCore", 64, 64, 128, 6, 4},
-    {"GroupCore", 64, 64, 128, 12, 4},
-    {"GroupCore", 64, 128, 128, 3, 3},
+    {"GroupCore", 64, 64, 128, 3, 4},
     {"GroupCore", 64, 128, 128, 4, 3},
-    {"GroupCore", 64, 128, 128, 8, 3},
-    {"GroupCore", 128, 64, 256, 3, 2},
+    {"GroupCore", 64, 128, 128, 3, 3},
     {"GroupCore", 128, 64, 256, 4, 2},
-    {"GroupCore", 128, 64, 256, 8, 2},
+    {"GroupCore", 128, 64, 256, 3, 2},
     {"GroupCore", 128, 128, 256, 3, 2},
-    {"GroupCore", 128, 128, 256, 6, 2},
 });
 constexpr std::array<Tile, 4> kWarpTiles = {{{"WarpCore", 32, 32, 64, 8, 4},
                                              {"WarpCore", 64, 64, 128, 4, 4},
@@ -136,10 +131,13 @@ std::vector<ProductMethod> Tilings::Methods(const ProductParams& problem, bool c
   for (const Variant& variant : variants_) {
     if (variant.loading != loading) continue;
     const int64_t tiles = TilesOf(problem, variant.tile);
+    // It differs from the one before only in having fewer stages.
+    const bool is_shallower = &variant != variants_.data() && variant.function == (&variant)[-1].function;
     for (const int splits : {1, 2, 3, 4, 6, kMaxSplits}) {
       const bool fits = HasClusters(*properties_) ||
                         tiles * splits * SumsBytes(variant.tile, sum_bytes_) <= workspace_bytes;
       const bool all_work = CeilDiv(steps, splits) * (splits - 1) < steps;
+      if (is_shallower && CeilDiv(steps, splits) <= variant.tile.stages) continue;
       if (splits == 1 || (fits && all_work && tiles * splits <= 3 * properties_->multiprocessors)) {
         const Tile& tile = variant.tile;
         const auto launch = [this, &variant, splits](const ProductParams& params,
