@@ -105,8 +105,6 @@ def make_runner(model: Any, inputs: list[Any], device: str) -> Callable[[], list
     inputs = [x.to(memory_format=torch.channels_last) if x.dim() == 4 else x for x in inputs]
     pinned = [x.pin_memory() if on_gpu else x for x in inputs]
     resident = [x.to(device) for x in pinned]
-    for tensor in resident:
-        torch._dynamo.mark_static_address(tensor)  # Spares the compiled model a second copy.
     results = [torch.empty(y.shape, dtype=y.dtype, pin_memory=on_gpu) for y in model(*resident)]
 
     def run() -> list[Any]:

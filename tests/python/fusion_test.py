@@ -36,7 +36,7 @@ PRODUCTS = [
     "a[3,512] B[40,512] C[40]: p = Gemm<transB=1, alpha=2.0, beta=0.5>(a, B, C) y = Tanh(p)",
     "a[6,16] B[16,8] c[6,8]: p = Gemm(a, B, c) y = LeakyRelu<alpha=0.1>(p)",
     "a[6,16] B[16,8]: p = Gemm(a, B) y = HardSigmoid(p) q = Gemm(a, B) y1 = Sigmoid(q)",
-    "a[6,16] B[16,8]: p = Gemm(a, B) y = Gelu<approximate=\"tanh\">(p)",
+    'a[6,16] B[16,8]: p = Gemm(a, B) y = Gelu<approximate="tanh">(p)',
 ]
 # A leading Neg lets choose-layout give a convolution a channels-last input, and a trailing pair
 # of a pointwise filter and a residual does so for its output.
@@ -50,7 +50,7 @@ CONVOLUTIONS = [
     f"x[2,128,11,14] W[40,128,3,2] Z[8,40,1,1]: i = Neg(x)"
     f" o = Conv<strides=[2,3], pads=[2,0,1,1], dilations=[1,2]>(i, W) {ONWARD}",
     "x[2,24,9,10] W[16,24,1,1]: i = Neg(x) p = Conv<strides=[2,2]>(i, W) y = GlobalAveragePool(p)",
-    "x[1,24,6,5] W[10,24,3,3] B[10]: i = Neg(x) p = Conv<auto_pad=\"SAME_LOWER\">(i, W, B)"
+    'x[1,24,6,5] W[10,24,3,3] B[10]: i = Neg(x) p = Conv<auto_pad="SAME_LOWER">(i, W, B)'
     " y = HardSwish(p)",
     f"x[2,32,6,6] W[48,16,3,3] B[48] Z[8,48,1,1]: i = Neg(x) o = Conv<group=2>(i, W, B) {ONWARD}",
     "x[2,6,5,5] w[9,2,2,3] b[9]: y = Conv<group=3, pads=[1,0,0,2]>(x, w, b)",
