@@ -7,6 +7,10 @@ foreach(target IN LISTS ONNXOPT_LIBRARIES ONNXOPT_PLUGINS)
 endforeach()
 set_target_properties(${ONNXOPT_PROGRAMS} PROPERTIES
   INSTALL_RPATH $ORIGIN/../lib INSTALL_RPATH_USE_LINK_PATH ON)
+# The build tree has the same layout. Otherwise CMake pads its run paths with empty entries, each of
+# which stands for the working directory.
+set_target_properties(${ONNXOPT_LIBRARIES} ${ONNXOPT_PLUGINS} ${ONNXOPT_PROGRAMS} PROPERTIES
+  BUILD_WITH_INSTALL_RPATH ON)
 
 install(TARGETS ${ONNXOPT_LIBRARIES} ${ONNXOPT_PROGRAMS} EXPORT onnxopt
   RUNTIME DESTINATION bin LIBRARY DESTINATION lib)

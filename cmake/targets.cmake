@@ -107,6 +107,15 @@ function(onnxopt_target target)
   endif()
 endfunction()
 
+# Tells whoever links `library` where its private `dependency` is, in the build tree and in the
+# archive. A linker with a sysroot, such as conda's, does not follow the library's own run path.
+function(onnxopt_reveal library dependency)
+  get_target_property(file ${dependency} LOCATION)
+  cmake_path(GET file PARENT_PATH folder)
+  target_link_options(${library} INTERFACE
+    "LINKER:-rpath-link,$<INSTALL_INTERFACE:$<INSTALL_PREFIX>/lib:>${folder}")
+endfunction()
+
 # A shared library onnxopt_`name`, known to users as onnxopt::`name`.
 function(onnxopt_library name)
   add_library(onnxopt_${name} SHARED ${ARGN})

@@ -9,7 +9,7 @@ target_compile_options(test_support PUBLIC -O0)
 
 foreach(part ir passes runtime)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${part}/*.cc)
-  if(sources AND TARGET onnxopt_${part})
+  if(TARGET onnxopt_${part})
     add_executable(${part}_tests ${sources})
     onnxopt_target(${part}_tests PCH_FROM test_support)
     target_link_libraries(${part}_tests PRIVATE

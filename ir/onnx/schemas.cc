@@ -250,14 +250,7 @@ absl::StatusOr<std::vector<Type>> InferWithOnnx(const Node& node,
 
   const onnx::ShapeInferenceOptions options;
   onnx::shape_inference::InferenceContextImpl context(call.node, types, data, {}, options);
-  RETURN_IF_ERROR(Catch([&] {
-    if (call.schema->has_type_and_shape_inference_function()) {
-      call.schema->GetTypeAndShapeInferenceFunction()(context);
-    } else if (call.schema->HasFunction()) {
-      onnx::shape_inference::InferShapeForFunctionNode(*call.schema->GetFunction(),
-                                                       onnx::OpSchemaRegistry::Instance(), context);
-    }
-  }));
+  RETURN_IF_ERROR(Catch([&] { call.schema->GetTypeAndShapeInferenceFunction()(context); }));
   std::vector<Type> outputs(node.num_outputs());
   for (size_t slot = 0; slot < outputs.size(); ++slot) {
     ASSIGN_OR_RETURN(outputs[slot], DecodeType(context.getOutputType(slot)->SerializeAsString()));
