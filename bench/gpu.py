@@ -16,6 +16,7 @@ import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import gpu_floor
 import numpy as np
 
 HERE = Path(__file__).resolve().parent
@@ -136,7 +137,8 @@ def measure_ours(args: argparse.Namespace, card: Card, folder: Path) -> Result:
     return {
         "cold": onnx_run(args, card, folder),
         "warm": onnx_run(args, card, folder),
-        "ours": onnx_run(args, card, folder, *timing),
+        "ours": onnx_run(args, card, folder, *timing, f"--trace={folder / 'trace.json'}"),
+        "profile": gpu_floor.profile(folder),
         "own kernels": onnx_run(args, card, folder, *timing, "--no-vendor-libs"),
     }
 
@@ -205,6 +207,10 @@ def report(results: dict[Row, Result], peers: list[str]) -> None:
             + [f"{result[side]['error']:.1e}" for side in sides]
             for row, result in results.items()
         ],
+    )
+    print_table(
+        ["row", *gpu_floor.HEADER],
+        [[row, *gpu_floor.cells(row.dtype, result)] for row, result in results.items()],
     )
     for batch in sorted({row.batch for row in results}) if peers else []:
         ratios = [speedup(result) for row, result in results.items() if row.batch == batch]

@@ -5,6 +5,11 @@ set(package_folder lib/cmake/onnxopt)
 foreach(target IN LISTS ONNXOPT_LIBRARIES ONNXOPT_PLUGINS)
   set_target_properties(${target} PROPERTIES INSTALL_RPATH $ORIGIN INSTALL_RPATH_USE_LINK_PATH ON)
 endforeach()
+# An archive may be unpacked where the toolkit is in its usual place and unknown to the loader.
+if(ONNXOPT_PLUGINS)
+  set_property(TARGET ${ONNXOPT_PLUGINS} APPEND PROPERTY INSTALL_RPATH
+    /usr/local/cuda/lib64 /opt/rocm/lib)
+endif()
 set_target_properties(${ONNXOPT_PROGRAMS} PROPERTIES
   INSTALL_RPATH $ORIGIN/../lib INSTALL_RPATH_USE_LINK_PATH ON)
 # The build tree has the same layout. Otherwise CMake pads its run paths with empty entries, each of

@@ -7,16 +7,32 @@ target_link_libraries(test_support PUBLIC onnxopt::passes GTest::gmock GTest::gt
 # The code under test is what needs optimising, and it is not here.
 target_compile_options(test_support PUBLIC -O0)
 
+set(needs_gpu GpuKernelsTest.*:GpuSessionTest.*:*/gpu_*)
+set(needs_toolkit *GpuCompileTest*)
+
+function(add_part name program filter)
+  add_test(NAME ${name} COMMAND ${program} --gtest_filter=${filter} --gtest_brief=1
+    WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+endfunction()
+
 foreach(part ir passes runtime)
-  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${part}/*.cc)
   if(TARGET onnxopt_${part})
+    file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${part}/*.cc)
     add_executable(${part}_tests ${sources})
     onnxopt_target(${part}_tests PCH_FROM test_support)
     target_link_libraries(${part}_tests PRIVATE
       test_support onnxopt::${part} nlohmann_json::nlohmann_json GTest::gmock_main)
-    add_test(NAME ${part} COMMAND ${part}_tests WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+    add_part(${part} ${part}_tests -${needs_gpu}:${needs_toolkit})
   endif()
 endforeach()
+
+if(TARGET runtime_tests)
+  add_part(gpu runtime_tests ${needs_gpu})
+  add_part(gpu_compile runtime_tests ${needs_toolkit})
+  set_tests_properties(gpu gpu_compile PROPERTIES
+    SKIP_REGULAR_EXPRESSION "PASSED  \\] 0 tests\\.\n[^F]*$")
+  set_tests_properties(gpu_compile PROPERTIES COST 100)
+endif()
 
 onnxopt_add_golden_tests(golden PATHS golden)
 

@@ -113,6 +113,7 @@ TEST(GpuTargetTest, ListsExactlyTheOperatorsWithKernelsAndSamples) {
   std::vector<std::string> ops = CpuOperators();
   for (const auto& [op, rules] : table.ops) ops.push_back(op);
   for (const std::string& op : ops) {
+    if (op.starts_with("onnxopt::")) continue;  // Fused calls come after placement.
     const auto model = ModelFromGraph("g (float[1] x) => (y) { y = Neg(x) }");
     Node& node = *model->graph().nodes().begin();
     node.op = op;
