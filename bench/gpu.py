@@ -140,6 +140,7 @@ def measure_ours(args: argparse.Namespace, card: Card, folder: Path) -> Result:
         "ours": onnx_run(args, card, folder, *timing, f"--trace={folder / 'trace.json'}"),
         "profile": gpu_floor.profile(folder),
         "own kernels": onnx_run(args, card, folder, *timing, "--no-vendor-libs"),
+        "portable": onnx_run(args, card, folder, *timing, "--no-tensor-cores"),
     }
 
 
@@ -187,7 +188,7 @@ def report(results: dict[Row, Result], peers: list[str]) -> None:
     def speedup(result: Result) -> float:
         return np.min([result[peer]["us"] for peer in peers] or np.nan) / result["ours"]["us"]
 
-    sides = [*peers, "ours", "own kernels"]
+    sides = [*peers, "ours", "own kernels", "portable"]
     print_table(
         ["row", *(f"{side}, ms" for side in sides), "speed-up", "GFLOP", "weights, MB"],
         [
@@ -246,7 +247,7 @@ def main() -> int:
     wrong = [
         f"{row} ({run})"
         for row, result in results.items()
-        for run in ("cold", "warm", "ours", "own kernels", *args.peers)
+        for run in ("cold", "warm", "ours", "own kernels", "portable", *args.peers)
         if not result[run]["error"] <= MOST_ERROR
     ]
     print("wrong: " + ", ".join(wrong) if wrong else "all outputs agree with PyTorch")

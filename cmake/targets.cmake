@@ -15,6 +15,9 @@ set(CMAKE_OPTIMIZE_DEPENDENCIES ON)
 if(ONNXOPT_SANITIZE)
   set(CMAKE_CXX_FLAGS_RELEASE "-O1 -g1 -fno-omit-frame-pointer -DNDEBUG")
   add_compile_options(-fsanitize=${ONNXOPT_SANITIZE} -fno-sanitize-recover=all)
+  # With these, GCC cannot compare a function's address in a constant expression, as Abseil does.
+  add_compile_options(
+    "$<$<CXX_COMPILER_ID:GNU>:-fno-sanitize=null,nonnull-attribute,returns-nonnull-attribute>")
   # Keeps Abseil's containers laid out as in its uninstrumented libraries.
   add_compile_definitions(NDEBUG_SANITIZER)
   add_link_options(-fsanitize=${ONNXOPT_SANITIZE})

@@ -8,3 +8,7 @@ onnxopt_target(onnxopt_onnx PCH onnx_pch.h)
 target_link_libraries(onnxopt_onnx PRIVATE ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf)
 target_link_libraries(onnxopt_ir PRIVATE $<BUILD_INTERFACE:onnxopt_onnx>)
 onnxopt_reveal(onnxopt_ir ONNX::onnx)
+if(ONNXOPT_SANITIZE MATCHES thread)
+  # Under it, protobuf's headers give each message a member that the libraries' messages lack.
+  target_compile_options(onnxopt_onnx PRIVATE -fno-sanitize=thread)
+endif()

@@ -41,6 +41,7 @@ struct SessionOptions {
   int threads = 0;               // For host kernels; zero means one a core.
   bool graph_capture = true;     // Replays GPU work from the second run of a set of shapes on.
   bool vendor_libraries = true;  // cuBLASLt and cuDNN, where they are present.
+  bool tensor_cores = true;      // Without them, NVIDIA runs the kernels that AMD does.
   bool tf32 = false;             // Lets float products round their operands to TF32.
   // Compiled kernels and chosen algorithms. Unset: the user's cache folder. Empty: none.
   std::optional<std::string> cache_directory;

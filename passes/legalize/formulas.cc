@@ -107,6 +107,8 @@ class Formulas {
     return in_.has(2) && beta != 0 ? Op("Add", product, Scale(draft_.input(2), beta)) : product;
   }
 
+  Value* Einsum() { return ExpandEinsum(in_, draft_); }
+
   Value* GlobalPool() {
     if (rank() < 3) return nullptr;
     const char* op = node_.op == "GlobalMaxPool" ? "ReduceMax" : "ReduceMean";
@@ -296,6 +298,7 @@ constexpr Formula kFormulas[] = {
     {"PRelu", Over::kFloats, &Formulas::PRelu},
     {"Neg", Over::kFloats, &Formulas::Neg},
     {"GlobalAveragePool GlobalMaxPool", Over::kFloats, &Formulas::GlobalPool},
+    {"Einsum", Over::kFloats, &Formulas::Einsum},
     {"Sum Mean", Over::kWideFloats, &Formulas::Sum},
     {"Sigmoid", Over::kWideFloats, &Formulas::Sigmoid},
     {"Tan", Over::kWideFloats, &Formulas::Tan},

@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "ir/ops/operands.h"
 #include "passes/legalize/draft.h"
 
 namespace onnxopt {
@@ -14,6 +15,9 @@ inline bool IsHalf(DType dtype) { return dtype == DType::kFloat16 || dtype == DT
 
 // The node as simpler operators, by this project's own formulas.
 std::optional<Draft> ExpandByFormula(const Node& node, const Shapes& shapes, int opset);
+
+// Einsum's formula. Null for a diagonal, and for one sum over several sizes that are not constant.
+Value* ExpandEinsum(const Operands& in, Draft& draft);
 
 // The node as ONNX's function body, for the operators whose body is numerically sound.
 std::optional<Draft> ExpandByFunction(const Node& node, const Shapes& shapes, int opset);

@@ -89,7 +89,8 @@ Gpu::Gpu(GpuProperties properties, const SessionOptions& options, Device* device
     : properties_(std::move(properties)),
       device_(device),
       tf32_(options.tf32),
-      vendor_libraries_(options.vendor_libraries && device != nullptr),
+      tensor_cores_(options.tensor_cores && properties_.compute_capability >= 80),
+      vendor_libraries_(options.vendor_libraries && options.tensor_cores && device != nullptr),
       cache_(options.cache_directory) {}
 
 Gpu::~Gpu() {

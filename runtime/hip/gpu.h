@@ -94,6 +94,7 @@ class Gpu {
   const GpuProperties& properties() const { return properties_; }
   Device* device() const { return device_; }
   bool tf32() const { return tf32_; }
+  bool tensor_cores() const { return tensor_cores_; }
   bool vendor_libraries() const { return vendor_libraries_; }
   const DiskCache& cache() const { return cache_; }
 
@@ -123,6 +124,7 @@ class Gpu {
   const GpuProperties properties_;
   Device* const device_;
   const bool tf32_;
+  const bool tensor_cores_;
   const bool vendor_libraries_;
   const DiskCache cache_;
 

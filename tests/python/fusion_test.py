@@ -166,8 +166,9 @@ class FusionTest(unittest.TestCase):
                 allowed = tolerance * np.abs(expected).max()
                 np.testing.assert_allclose(actual, expected, rtol=0, atol=allowed, equal_nan=False)
 
-    def check_device(self, device: str, precision: str) -> None:
+    def check_device(self, device: str, precision: str, *more: str) -> None:
         dtype, flags, tolerance = PRECISIONS[precision]
+        flags = [*flags, *more]
         for family, cases in FAMILIES.items():
             with self.subTest(family=family):
                 model, feeds = build(cases, dtype)
@@ -185,13 +186,13 @@ class FusionTest(unittest.TestCase):
                 }
                 self.compare(family, outputs, tolerance)
 
-    def check_gpu(self, precision: str) -> None:
+    def check_gpu(self, precision: str, *flags: str) -> None:
         onnx.save(build(["x[1]: y = Neg(x)"], TensorProto.FLOAT)[0], self.model)
         command = [PROGRAMS / "onnx-run", self.model, "--device=gpu", "--pin", "op:Neg=cpu"]
         probe = subprocess.run(command, capture_output=True, text=True, check=False)
         if probe.returncode != 0:
             self.skipTest(probe.stderr.strip())
-        self.check_device("--device=gpu", precision)
+        self.check_device("--device=gpu", precision, *flags)
 
     def test_fused_models_run_in_onnx_runtime(self) -> None:
         for family, cases in FAMILIES.items():
@@ -217,6 +218,9 @@ class FusionTest(unittest.TestCase):
 
     def test_gpu_float16(self) -> None:
         self.check_gpu("float16")
+
+    def test_gpu_float16_with_the_portable_kernels(self) -> None:
+        self.check_gpu("float16", "--no-tensor-cores")
 
     def test_gpu_bfloat16(self) -> None:
         self.check_gpu("bfloat16")

@@ -18,7 +18,7 @@ PRIMITIVES = {
             "float int32 int64"
         ),
         "Abs Exp Log Sqrt Erf Tanh Sin Cos Floor Ceil": "float",
-        "MatMul ReduceMean ReduceMax ReduceSum": "float",
+        "MatMul ReduceMean ReduceMax ReduceSum Squeeze": "float",
         "Cast Where": "any",
         "ArgMax": {"types": "float", "attributes": {"select_last_index": [0]}},
     },
@@ -52,6 +52,23 @@ EXPANSIONS = [
     (
         "(float[3,N] x, float[4,3] w) => (float[N,4] y)" + CHANNELS,
         "y = Gemm<transA=1, transB=1, alpha=0.5, beta=2.0>(x, w, b)",
+    ),
+    *(
+        (
+            f"(float[{a}] x, float[{b}] w) => (float[{y}] y)",
+            f'y = Einsum<equation="{equation}">({operands})',
+        )
+        for equation, operands, a, b, y in [
+            ("bihd,bjhd->bhij", "x, w", "N,3,2,4", "N,5,2,4", "N,2,3,5"),
+            ("bhwc,hkc->bhwk", "x, w", "N,3,2,4", "3,5,4", "N,3,2,5"),
+            ("bshk,hkd->dbs", "x, w", "N,3,2,4", "2,4,5", "5,N,3"),
+            ("bhk,bkh->b", "x, w", "N,2,4", "N,4,2", "N"),
+            ("...ij,...j", "x, w", "N,2,3,4", "N,1,4", "N,2,3"),
+            ("i,j->ji", "x, w", "N", "4", "4,N"),
+            ("abc,cd->d", "x, w", "N,2,3", "3,4", "4"),
+            ("bi,ij,bj->b", "x, w, x", "N,3", "3,3", "N"),
+            ("abc->ca", "x", "N,2,3", "1", "3,N"),
+        ]
     ),
     (IMAGE, "y = SpaceToDepth<blocksize=2>(x)"),
     (IMAGE, "y = DepthToSpace<blocksize=2>(x)"),

@@ -13,10 +13,13 @@
 namespace onnxopt {
 namespace {
 
-constexpr int64_t kTiny = 4;            // The side of a matrix whose work takes no time.
-constexpr int64_t kLargest = 4096;      // Its 64 MiB exceed a GPU's caches.
-constexpr double kLongEnoughUs = 1500;  // A node that takes this long shows its device's rate.
-constexpr double kShortestUs = 0.01;    // Noise can make a difference negative.
+constexpr int64_t kTiny = 4;          // The side of a matrix whose work takes no time.
+constexpr int64_t kLargest = 4096;    // Its 64 MiB exceed a GPU's caches.
+constexpr double kShortestUs = 0.01;  // Noise can make a difference negative.
+// A node that takes this long shows its device's rate. The host wins only nodes of about a copy's
+// time, which are too small for its threads, so its peak rate would mislead.
+constexpr double kLongOnGpuUs = 1500;
+constexpr double kLongOnHostUs = 3;
 
 struct Link {
   const char* op;
@@ -129,12 +132,13 @@ class Calibrator {
   // The side of the first matrix on which `link` takes long enough, and its time there.
   absl::StatusOr<std::pair<int64_t, double>> Saturate(Link link, double launch_us, int repeats) {
     std::pair<int64_t, double> result = {0, 0};
-    for (int64_t side = 256;; side *= 2) {
-      ASSIGN_OR_RETURN(const double us, Step({link}, side, repeats));
+    const bool on_gpu = link.side == Side::kGpu;
+    for (int64_t side = on_gpu ? 256 : 32;; side *= 2) {
+      ASSIGN_OR_RETURN(const double us, Step({link}, side, on_gpu ? repeats : 16));
       // More work in less time is noise, such as the page faults of a large result.
       const double work_us = std::max(us - launch_us, kShortestUs);
       if (work_us > result.second) result = {side, work_us};
-      if (us >= kLongEnoughUs || side == kLargest) return result;
+      if (us >= (on_gpu ? kLongOnGpuUs : kLongOnHostUs) || side == kLargest) return result;
     }
   }
 

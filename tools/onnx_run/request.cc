@@ -66,8 +66,10 @@ void Request::AddFlags(Flags& flags) {
             StoreInteger(session.threads, 0, 4096));
   flags.AddSwitch("--tf32", "Let float products round their operands to TF32",
                   [this] { session.tf32 = true; });
-  flags.AddSwitch("--no-vendor-libs", "Use the portable kernels, not cuBLASLt and cuDNN",
+  flags.AddSwitch("--no-vendor-libs", "Use this project's kernels, not cuBLASLt and cuDNN",
                   [this] { session.vendor_libraries = false; });
+  flags.AddSwitch("--no-tensor-cores", "Use only the portable kernels, which AMD GPUs get",
+                  [this] { session.tensor_cores = false; });
   flags.AddSwitch("--no-graph-capture", "Launch every kernel in every run",
                   [this] { session.graph_capture = false; });
   flags.Add("--cache-dir", "DIR", "For compiled kernels; --cache-dir= keeps none",

@@ -18,6 +18,7 @@ void AddRecurrentKernels(Registry& registry);
 void AddReduceKernels(Registry& registry);
 void AddResampleKernels(Registry& registry);
 void AddRotaryKernels(Registry& registry);
+void AddSamplingKernels(Registry& registry);
 
 // Matrix products, convolutions and attention.
 void AddAttentionKernels(Registry& registry);
@@ -38,6 +39,7 @@ inline Registry AllKernels() {
   AddReduceKernels(registry);
   AddResampleKernels(registry);
   AddRotaryKernels(registry);
+  AddSamplingKernels(registry);
 
   // Matrix products, convolutions and attention.
   AddAttentionKernels(registry);

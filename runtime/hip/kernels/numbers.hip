@@ -29,6 +29,14 @@ ONNXOPT_DEVICE T Clamp(T x, T low, T high) {
   return x > high ? high : x;
 }
 
+// The weight of an element at `distance`: a triangle, or Keys's cubic convolution kernel.
+template <int kTaps, typename T>
+ONNXOPT_DEVICE T TapWeight(T distance, T a) {
+  if (kTaps <= 2) return 1 - distance;
+  return distance <= 1 ? ((a + 2) * distance - (a + 3)) * distance * distance + 1
+                       : ((a * distance - 5 * a) * distance + 8 * a) * distance - 4 * a;
+}
+
 template <typename T>
 ONNXOPT_DEVICE T Sigmoid(T x) {
   return 1 / (1 + exp(-x));

@@ -32,14 +32,6 @@ ONNXOPT_DEVICE float Nearest(float x, int rounding) {
   return rounding == 2 ? low : ceil(x);
 }
 
-// The weight of an element at `distance`: a triangle, or Keys's cubic convolution kernel.
-template <int kTaps>
-ONNXOPT_DEVICE float TapWeight(float distance, float a) {
-  if (kTaps == 2) return 1 - distance;
-  return distance <= 1 ? ((a + 2) * distance - (a + 3)) * distance * distance + 1
-                       : ((a * distance - 5 * a) * distance + 8 * a) * distance - 4 * a;
-}
-
 // kTaps is 1 for the nearest element, 2 for linear and 4 for cubic interpolation.
 template <typename T, int kTaps>
 ONNXOPT_DEVICE void Resample(const ResampleParams& p) {
@@ -77,7 +69,7 @@ ONNXOPT_DEVICE void Resample(const ResampleParams& p) {
           const float at = floor(source[a]) + (rest % kTaps + 1 - kTaps / 2);
           rest /= kTaps;
           const Index clamped = Clamp<Index>(at, 0, p.axes[a].size - 1);
-          weight *= TapWeight<kTaps>(fabs(at - source[a]), p.cubic_a);
+          weight *= TapWeight<kTaps, float>(fabs(at - source[a]), p.cubic_a);
           if (p.excludes_outside && clamped != Index(at)) weight = 0;
           offset += clamped * p.axes[a].stride;
         }

@@ -55,7 +55,7 @@ int64_t SumsBytes(const Tile& tile, int sum_bytes) {
 }  // namespace
 
 bool UsesTensorCores(const Gpu& gpu, DType dtype) {
-  return gpu.properties().compute_capability >= 80 &&
+  return gpu.tensor_cores() &&
          (dtype == DType::kFloat16 || dtype == DType::kBFloat16 ||
           (dtype == DType::kFloat32 && gpu.tf32()));
 }

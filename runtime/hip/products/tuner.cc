@@ -33,7 +33,7 @@ std::string Tuner::Choose(const std::string& problem, const std::function<std::s
   if (!is_new) return entry->second;
   const std::string key = absl::StrCat(
       "choice ", kChoicesVersion, " ", gpu_.properties().name, " tf32=", gpu_.tf32() ? 1 : 0,
-      " libraries=", gpu_.vendor_libraries() ? 1 : 0, " ", problem);
+      " cores=", gpu_.tensor_cores() ? 1 : 0, " libraries=", gpu_.vendor_libraries() ? 1 : 0, " ", problem);
   if (std::optional<std::string> cached = gpu_.cache().Read(key)) {
     return entry->second = *std::move(cached);
   }

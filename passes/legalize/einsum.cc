@@ -1,0 +1,171 @@
+// Einsum as matrix products, one operand after another. Labels that only one side of a product has
+// become broadcast batch axes, so no Reshape needs a size that varies.
+#include <algorithm>
+
+#include "ir/ops/matmul.h"
+#include "passes/legalize/rewrites.h"
+
+namespace onnxopt {
+namespace {
+
+// A value, and the label of each of its axes.
+struct Term {
+  Value* value;
+  Axes labels;
+
+  int AxisOf(int label) const {
+    const auto found = std::ranges::find(labels, label);
+    return found == labels.end() ? -1 : static_cast<int>(found - labels.begin());
+  }
+  bool Has(int label) const { return AxisOf(label) >= 0; }
+};
+
+// Stands for an axis of size 1 that a vector needs to be a matrix.
+constexpr int kNoLabel = -1;
+
+Axes Chain(Axes first, const Axes& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+class EinsumExpansion {
+ public:
+  EinsumExpansion(const Einsum& einsum, const Shape& sizes, Draft& draft)
+      : einsum_(einsum), sizes_(sizes), draft_(draft) {}
+
+  Value* Build() {
+    std::optional<Term> term = Operand(0);
+    for (int slot = 1; term && slot < std::ssize(einsum_.inputs); ++slot) {
+      term = Contract(*term, Operand(slot), slot);
+    }
+    if (!term) return nullptr;
+    Axes output = term->labels;
+    std::ranges::sort(output);
+    return Arrange(*term, output);
+  }
+
+ private:
+  // Whether the output has `label`, or an operand from `first` on other than `except`.
+  bool IsNeeded(int label, int first, int except = -1) const {
+    for (int slot = first; slot < std::ssize(einsum_.inputs); ++slot) {
+      if (slot != except && Term{nullptr, einsum_.inputs[slot]}.Has(label)) return true;
+    }
+    return label < einsum_.output_rank;
+  }
+
+  // An input, summed over the labels that are its alone.
+  Term Operand(int slot) {
+    Term term = {draft_.input(slot)};
+    std::vector<int64_t> summed;
+    for (const int label : einsum_.inputs[slot]) {
+      if (IsNeeded(label, 0, slot)) {
+        term.labels.push_back(label);
+      } else {
+        summed.push_back(std::ssize(term.labels) + std::ssize(summed));
+      }
+    }
+    if (summed.empty()) return term;
+    term.value = draft_.AlongAxes("Squeeze", draft_.AlongAxes("ReduceSum", term.value, summed), summed);
+    return term;
+  }
+
+  // Puts the axes in the order of `labels`, with size 1 for a label that the term lacks.
+  Value* Arrange(const Term& term, const Axes& labels) {
+    std::vector<int64_t> order;
+    std::vector<int64_t> added;
+    for (int axis = 0; axis < std::ssize(labels); ++axis) {
+      const int from = term.AxisOf(labels[axis]);
+      from >= 0 ? order.push_back(from) : added.push_back(axis);
+    }
+    Value* value = term.value;
+    if (!std::ranges::is_sorted(order)) value = draft_.Add("Transpose", {value}, {{"perm", order}});
+    return added.empty() ? value : draft_.AlongAxes("Unsqueeze", value, added);
+  }
+
+  // The axes `outer`, then all of `summed` as one.
+  Value* Merge(const Term& term, const Axes& outer, const Axes& summed, int64_t depth) {
+    Dims shape(outer.size(), 0);
+    shape.push_back(depth);
+    return draft_.Add("Reshape", {Arrange(term, Chain(outer, summed)), draft_.Ints(shape)});
+  }
+
+  std::optional<Term> Contract(const Term& a, const Term& b, int slot) {
+    Axes batch;
+    Axes summed;
+    int row = kNoLabel;
+    int column = kNoLabel;
+    for (int label = 0; label < einsum_.num_labels; ++label) {
+      if (!a.Has(label) && !b.Has(label)) continue;
+      if (!IsNeeded(label, slot + 1)) {
+        summed.push_back(label);
+        continue;
+      }
+      batch.push_back(label);
+      if (!b.Has(label)) row = label;
+      if (!a.Has(label)) column = label;
+    }
+    if (summed.empty()) {
+      Value* left = Arrange(a, batch);
+      return Term{draft_.Add("Mul", {left, Arrange(b, batch)}), batch};
+    }
+    batch.erase(std::ranges::remove_if(batch, [&](int l) { return l == row || l == column; }).begin(),
+                batch.end());
+
+    Value* left = nullptr;
+    Value* right = nullptr;
+    if (summed.size() == 1) {
+      left = Arrange(a, Chain(batch, {row, summed[0]}));
+      right = Arrange(b, Chain(batch, {summed[0], column}));
+    } else {
+      Dims dims;
+      for (const int label : summed) dims.push_back(sizes_[label].constant().value_or(0));
+      const int64_t depth = ElementCount(dims).value_or(0);
+      if (depth == 0) return std::nullopt;
+      left = Merge(a, Chain(batch, {row}), summed, depth);
+      const Term merged = {Merge(b, Chain(batch, {column}), summed, depth),
+                           Chain(batch, {column, summed[0]})};
+      right = Arrange(merged, Chain(batch, {summed[0], column}));
+    }
+    Term product = {draft_.Add("MatMul", {left, right}), batch};
+    std::vector<int64_t> unlabelled;
+    for (const int label : {row, column}) {
+      if (label != kNoLabel) {
+        product.labels.push_back(label);
+      } else {
+        unlabelled.push_back(std::ssize(product.labels) + std::ssize(unlabelled));
+      }
+    }
+    if (!unlabelled.empty()) product.value = draft_.AlongAxes("Squeeze", product.value, unlabelled);
+    return product;
+  }
+
+  const Einsum& einsum_;
+  const Shape& sizes_;
+  Draft& draft_;
+};
+
+}  // namespace
+
+Value* ExpandEinsum(const Operands& in, Draft& draft) {
+  std::vector<int> ranks;
+  for (int slot = 0; slot < in.size(); ++slot) {
+    if (!in[slot].shape) return nullptr;
+    ranks.push_back(static_cast<int>(in[slot].shape->size()));
+  }
+  const absl::StatusOr<Einsum> einsum = ReadEinsum(in.node(), ranks);
+  const absl::StatusOr<Shape> sizes = einsum.ok() ? EinsumLabelSizes(*einsum, in) : einsum.status();
+  if (!sizes.ok()) return nullptr;
+  for (int slot = 0; slot < in.size(); ++slot) {
+    const Term term = {nullptr, einsum->inputs[slot]};
+    for (int axis = 0; axis < ranks[slot]; ++axis) {
+      const int label = term.labels[axis];
+      // A matrix product takes no diagonal, and does not broadcast what it sums over. ONNX lets
+      // only an ellipsis broadcast, so dynamic sizes of one label are taken to be equal.
+      const bool broadcast = (*in[slot].shape)[axis].constant() == 1 && (*sizes)[label].constant() != 1;
+      if (term.AxisOf(label) != axis || (broadcast && label >= einsum->output_rank)) return nullptr;
+    }
+  }
+  return EinsumExpansion(*einsum, *sizes, draft).Build();
+}
+
+}  // namespace onnxopt
