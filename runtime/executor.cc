@@ -23,6 +23,11 @@ absl::Status NoShape(const Value& value) {
 
 }  // namespace
 
+bool Overlap(const Tensor& a, const Tensor& b) {
+  const auto start = [](const Tensor& t) { return reinterpret_cast<uintptr_t>(t.data()); };
+  return std::max(start(a), start(b)) < std::min(start(a) + a.byte_size(), start(b) + b.byte_size());
+}
+
 class Executor::Context final : public KernelContext {
  public:
   Context(Executor& executor, const Step& step, std::vector<Fact> facts)
@@ -54,6 +59,7 @@ class Executor::Context final : public KernelContext {
     }
     ASSIGN_OR_RETURN(Slot * made, executor_.Materialize(value, dtype, dims, step_.stream,
                                                         step_.lifetime != Lifetime::kRun));
+    if (executor_.auditor_ != nullptr) RETURN_IF_ERROR(executor_.AuditOverlap(node(), value));
     return &made->datum.tensor;
   }
 
@@ -363,6 +369,20 @@ absl::Status Executor::RunKernel(const Step& step) {
     }
   }
   return auditor_ != nullptr ? AuditKernel(step) : absl::OkStatus();
+}
+
+// The audit of a kernel takes all its reads to come before its writes, which would hide this.
+absl::Status Executor::AuditOverlap(const Node& node, const Value& output) const {
+  const Tensor& written = lane_.slot(output).datum.tensor;
+  for (int slot = 0; slot < node.num_inputs(); ++slot) {
+    const Datum& read = Operand(node, slot);
+    if (node.plan.reads[slot] == Access::kShape || !read.is_tensor()) continue;
+    const bool in_place = output.plan.alias_of != nullptr && read.tensor.data() == written.data();
+    if (in_place || !Overlap(read.tensor, written)) continue;
+    return absl::DataLossError(absl::StrCat("stale read: it writes '", Printable(output.name),
+                                            "' over its input '", Printable(node.input(slot)->name), "'"));
+  }
+  return absl::OkStatus();
 }
 
 absl::Status Executor::AuditKernel(const Step& step) {

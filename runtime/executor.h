@@ -10,6 +10,8 @@
 
 namespace onnxopt {
 
+bool Overlap(const Tensor& a, const Tensor& b);
+
 class Observer;
 
 class Executor {
@@ -67,6 +69,7 @@ class Executor {
   absl::Status RunShape(const Step& step);
   absl::Status RunCopy(const Step& step);
   absl::Status AuditKernel(const Step& step);
+  absl::Status AuditOverlap(const Node& node, const Value& output) const;
 
   // control_flow.cc
   absl::Status RunBody(const Step& step, const Block& body);

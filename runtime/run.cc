@@ -19,11 +19,6 @@ namespace {
 // A caller that takes turns over a few buffers gets a replay for each.
 constexpr size_t kMostRecordings = 8;
 
-bool Overlap(const Tensor& a, const Tensor& b) {
-  const auto start = [](const Tensor& t) { return reinterpret_cast<uintptr_t>(t.data()); };
-  return start(a) < start(b) + b.byte_size() && start(b) < start(a) + a.byte_size();
-}
-
 absl::Status CloneAll(Datum& datum) {
   if (datum.tensor.dtype() != DType::kUndefined) {
     ASSIGN_OR_RETURN(datum.tensor, datum.tensor.Clone());

@@ -84,8 +84,8 @@ struct DeviceCosts {
 
 // docs/targets.md says where the defaults come from.
 struct Costs {
-  DeviceCosts gpu = {.launch_us = 4.5, .gflops = 20000, .gb_per_s = 2000};
-  DeviceCosts host = {.launch_us = 1, .gflops = 100, .gb_per_s = 10};
+  DeviceCosts gpu = {.launch_us = 4.5, .gflops = 53000, .gb_per_s = 2950};
+  DeviceCosts host = {.launch_us = 0.25, .gflops = 50, .gb_per_s = 63};
   double copy_us = 8;
   double copy_gb_per_s = 10;
   double split_us = 0;  // Once a run, when both sides have work to do in it.
