@@ -48,13 +48,18 @@ def clang_flags(command: str) -> list[str]:
     words = shlex.split(command)
     flags = ["-w"]
     for previous, word in zip(words, words[1:], strict=False):
-        if word.startswith(("-D", "-I", "-isystem", "-idirafter", "-std")) or previous == "-isystem":
+        if (
+            word.startswith(("-D", "-I", "-isystem", "-idirafter", "-std"))
+            or previous == "-isystem"
+        ):
             flags.append(word)
     compiler = Path(next(word for word in words if word.endswith(("g++", "c++"))))
     sysroot = compiler.parents[1] / compiler.name.rpartition("-")[0] / "sysroot"
     if sysroot.is_dir():
         flags += [f"--target={sysroot.parent.name}", f"--sysroot={sysroot}"]
         flags.append(f"--gcc-toolchain={compiler.parents[1]}")
+        # For omp.h.
+        flags += [f"-idirafter{path}" for path in compiler.parents[1].glob("lib/gcc/*/*/include")]
     return flags
 
 
@@ -62,7 +67,19 @@ def precompile(header: str, flags: list[str], build: Path) -> list[str]:
     output = build / f"{header}.clang.pch"
     shared = [flag for flag in flags if not flag.startswith("-D")]
     source = ROOT / "cmake" / header
-    subprocess.run(["clang-22", "-c", "-xc++-header", "-fpch-instantiate-templates", *shared, source, "-o", output], check=True)
+    subprocess.run(
+        [
+            "clang-22",
+            "-c",
+            "-xc++-header",
+            "-fpch-instantiate-templates",
+            *shared,
+            source,
+            "-o",
+            output,
+        ],
+        check=True,
+    )
     return ["-include-pch", str(output)]
 
 

@@ -25,7 +25,8 @@ absl::Status NoShape(const Value& value) {
 
 bool Overlap(const Tensor& a, const Tensor& b) {
   const auto start = [](const Tensor& t) { return reinterpret_cast<uintptr_t>(t.data()); };
-  return std::max(start(a), start(b)) < std::min(start(a) + a.byte_size(), start(b) + b.byte_size());
+  return std::max(start(a), start(b)) <
+         std::min(start(a) + a.byte_size(), start(b) + b.byte_size());
 }
 
 class Executor::Context final : public KernelContext {
@@ -380,7 +381,8 @@ absl::Status Executor::AuditOverlap(const Node& node, const Value& output) const
     const bool in_place = output.plan.alias_of != nullptr && read.tensor.data() == written.data();
     if (in_place || !Overlap(read.tensor, written)) continue;
     return absl::DataLossError(absl::StrCat("stale read: it writes '", Printable(output.name),
-                                            "' over its input '", Printable(node.input(slot)->name), "'"));
+                                            "' over its input '", Printable(node.input(slot)->name),
+                                            "'"));
   }
   return absl::OkStatus();
 }

@@ -65,7 +65,8 @@ class EinsumExpansion {
       }
     }
     if (summed.empty()) return term;
-    term.value = draft_.AlongAxes("Squeeze", draft_.AlongAxes("ReduceSum", term.value, summed), summed);
+    term.value =
+        draft_.AlongAxes("Squeeze", draft_.AlongAxes("ReduceSum", term.value, summed), summed);
     return term;
   }
 
@@ -108,8 +109,9 @@ class EinsumExpansion {
       Value* left = Arrange(a, batch);
       return Term{draft_.Add("Mul", {left, Arrange(b, batch)}), batch};
     }
-    batch.erase(std::ranges::remove_if(batch, [&](int l) { return l == row || l == column; }).begin(),
-                batch.end());
+    batch.erase(
+        std::ranges::remove_if(batch, [&](int l) { return l == row || l == column; }).begin(),
+        batch.end());
 
     Value* left = nullptr;
     Value* right = nullptr;
@@ -161,7 +163,8 @@ Value* ExpandEinsum(const Operands& in, Draft& draft) {
       const int label = term.labels[axis];
       // A matrix product takes no diagonal, and does not broadcast what it sums over. ONNX lets
       // only an ellipsis broadcast, so dynamic sizes of one label are taken to be equal.
-      const bool broadcast = (*in[slot].shape)[axis].constant() == 1 && (*sizes)[label].constant() != 1;
+      const bool broadcast =
+          (*in[slot].shape)[axis].constant() == 1 && (*sizes)[label].constant() != 1;
       if (term.AxisOf(label) != axis || (broadcast && label >= einsum->output_rank)) return nullptr;
     }
   }

@@ -23,11 +23,11 @@ T Select(bool condition, T a, T b) {
 // Both give NaN if either operand is one.
 template <typename T>
 T Larger(T a, T b) {
-  return Select((a > b) | (a != a), a, b);
+  return Select((a > b) | std::isnan(a), a, b);
 }
 template <typename T>
 T Smaller(T a, T b) {
-  return Select((a < b) | (a != a), a, b);
+  return Select((a < b) | std::isnan(a), a, b);
 }
 
 // Adding this to a float below 2^22 rounds it to an even integer, which lands in the low bits.

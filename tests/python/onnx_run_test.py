@@ -49,7 +49,14 @@ class OnnxRunTest(unittest.TestCase):
 
     def test_seeded_inputs_follow_the_seed_and_the_sizes(self):
         def outputs(seed):
-            run("onnx-run", self.model, "--dim", "n=9", f"--seed={seed}", f"--output-dir={self.folder}")
+            run(
+                "onnx-run",
+                self.model,
+                "--dim",
+                "n=9",
+                f"--seed={seed}",
+                f"--output-dir={self.folder}",
+            )
             return numpy_helper.to_array(onnx.load_tensor(self.folder / "output_0.pb")).tolist()
 
         self.assertEqual(len(outputs(1)), 9)

@@ -1,5 +1,6 @@
 // Operators that pick elements by their values.
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 #include <vector>
 
@@ -14,7 +15,7 @@ namespace {
 // A strict order in which NaN is greater than every number.
 template <typename T>
 bool Exceeds(T a, T b) {
-  return a > b || (a != a && b == b);
+  return a > b || (std::isnan(a) && !std::isnan(b));
 }
 
 // Where line `i` of the outer * inner lines along the axis starts.
@@ -31,7 +32,7 @@ void FindExtremes(Call& call, const AxisSplit& split, bool greatest, bool last, 
         const T* line = x + LineStart(split, i);
         int64_t best = last ? split.extent - 1 : 0;
         T record = line[best * split.inner];
-        for (int64_t step = 1; step < split.extent && record == record; ++step) {
+        for (int64_t step = 1; step < split.extent && !std::isnan(record); ++step) {
           const int64_t e = last ? split.extent - 1 - step : step;
           const T value = line[e * split.inner];
           if (greatest ? value <= record : value >= record) continue;

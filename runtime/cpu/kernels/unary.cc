@@ -182,7 +182,7 @@ constexpr Operator kUnaryOperators[] = {
     {"HardSigmoid", RunWithAlpha<kHardSigmoid, 0.2f, 0.5f>, kFloats},
     {"HardSwish", RunReal<kHardSwish>, kFloats},
     {"IsInf", RunIsInf, kFloats},
-    {"IsNaN", RunReal<[](auto x) { return x != x; }>, kFloats},
+    {"IsNaN", RunReal<[](auto x) { return std::isnan(x); }>, kFloats},
     {"LeakyRelu", RunWithAlpha<kLeakyRelu, 0.01f>, kFloats},
     {"Log", RunScalar<[](auto x) { return std::log(x); }>, kFloats},
     {"Mish", RunReal<kMish>, kFloats},

@@ -41,9 +41,10 @@ KernelOr CreateGridSample(const KernelRequest& request) {
   const int taps = mode == "nearest" ? 1 : mode.ends_with("cubic") ? 4 : 2;
   ASSIGN_OR_RETURN(const std::string type, DeviceFloatType(request.input_type(0)));
   ASSIGN_OR_RETURN(const std::string grid, DeviceFloatType(request.input_type(1)));
-  return MakeKernel(request.gpu,
-                    {"kernels/sampling.hip", Instance("GridSample", {type, grid, taps}), "GridSampleParams"},
-                    SampleGrid);
+  return MakeKernel(
+      request.gpu,
+      {"kernels/sampling.hip", Instance("GridSample", {type, grid, taps}), "GridSampleParams"},
+      SampleGrid);
 }
 
 absl::Status AlignRegions(KernelContext& context, const DeviceFunction& function) {
@@ -64,7 +65,8 @@ absl::Status AlignRegions(KernelContext& context, const DeviceFunction& function
       .height = image[2],
       .width = image[3],
       .scale = node.GetFloat("spatial_scale", 1),
-      .samples = static_cast<int>(std::clamp<int64_t>(node.GetInt("sampling_ratio", 0), 0, 1 << 30)),
+      .samples =
+          static_cast<int>(std::clamp<int64_t>(node.GetInt("sampling_ratio", 0), 0, 1 << 30)),
       .shifted = node.GetString("coordinate_transformation_mode",
                                 node.opset() < 16 ? "" : "half_pixel") == "half_pixel",
       .averages = node.GetString("mode", "avg") == "avg",

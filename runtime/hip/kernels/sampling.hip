@@ -59,7 +59,7 @@ ONNXOPT_DEVICE void GridSample(const GridSampleParams& p) {
     const Index point = Peel(plane, p.points);
     const T* pixels = static_cast<const T*>(p.input) + plane * p.pixels;
     const Coordinate* grid = static_cast<const Coordinate*>(p.grid) +
-                    (Quotient(plane, p.channels) * p.points.value + point) * p.rank;
+                             (Quotient(plane, p.channels) * p.points.value + point) * p.rank;
     Real at[kMaxGridRank];
     int taps = 1;
 #pragma unroll

@@ -142,12 +142,13 @@ void PackWeights(const Gpu& gpu, const ProductParams& problem, const ProductForm
     auto* words = reinterpret_cast<uint32_t*>(to);
     PackAs(part, form.depth_axes, count, words);
     if (UsesTensorCores(gpu, form.dtype)) {
-      std::transform(words, words + count * row_bytes / sizeof(*words), words, RoundedToTf32);
+      const int64_t total = count * row_bytes / sizeof(*words);
+      std::transform(words, words + total, words, RoundedToTf32);
     }
   };
   // Packing is most of the time that a large model takes to load.
-  const int64_t share = CeilDiv(rows, std::clamp<int64_t>(rows * row_bytes / kBytesPerThread, 1,
-                                                          kMostThreads));
+  const int64_t share =
+      CeilDiv(rows, std::clamp<int64_t>(rows * row_bytes / kBytesPerThread, 1, kMostThreads));
   std::vector<std::future<void>> others;
   for (int64_t first = share; first < rows; first += share) {
     others.push_back(std::async(pack, first, std::min(share, rows - first)));

@@ -55,9 +55,8 @@ int64_t SumsBytes(const Tile& tile, int sum_bytes) {
 }  // namespace
 
 bool UsesTensorCores(const Gpu& gpu, DType dtype) {
-  return gpu.tensor_cores() &&
-         (dtype == DType::kFloat16 || dtype == DType::kBFloat16 ||
-          (dtype == DType::kFloat32 && gpu.tf32()));
+  return gpu.tensor_cores() && (dtype == DType::kFloat16 || dtype == DType::kBFloat16 ||
+                                (dtype == DType::kFloat32 && gpu.tf32()));
 }
 
 absl::StatusOr<Tilings> Tilings::Create(Gpu& gpu, const ProductForm& form) {
@@ -132,7 +131,8 @@ std::vector<ProductMethod> Tilings::Methods(const ProductParams& problem, bool c
     if (variant.loading != loading) continue;
     const int64_t tiles = TilesOf(problem, variant.tile);
     // It differs from the one before only in having fewer stages.
-    const bool is_shallower = &variant != variants_.data() && variant.function == (&variant)[-1].function;
+    const bool is_shallower =
+        &variant != variants_.data() && variant.function == (&variant)[-1].function;
     for (const int splits : {1, 2, 3, 4, 6, kMaxSplits}) {
       const bool fits = HasClusters(*properties_) ||
                         tiles * splits * SumsBytes(variant.tile, sum_bytes_) <= workspace_bytes;

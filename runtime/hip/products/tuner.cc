@@ -31,9 +31,10 @@ std::string Tuner::Choose(const std::string& problem, const std::function<std::s
   const std::lock_guard lock(mutex_);
   const auto [entry, is_new] = chosen_.try_emplace(problem);
   if (!is_new) return entry->second;
-  const std::string key = absl::StrCat(
-      "choice ", kChoicesVersion, " ", gpu_.properties().name, " tf32=", gpu_.tf32() ? 1 : 0,
-      " cores=", gpu_.tensor_cores() ? 1 : 0, " libraries=", gpu_.vendor_libraries() ? 1 : 0, " ", problem);
+  const std::string key =
+      absl::StrCat("choice ", kChoicesVersion, " ", gpu_.properties().name,
+                   " tf32=", gpu_.tf32() ? 1 : 0, " cores=", gpu_.tensor_cores() ? 1 : 0,
+                   " libraries=", gpu_.vendor_libraries() ? 1 : 0, " ", problem);
   if (std::optional<std::string> cached = gpu_.cache().Read(key)) {
     return entry->second = *std::move(cached);
   }
