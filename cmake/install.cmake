@@ -2,16 +2,16 @@
 include(CMakePackageConfigHelpers)
 
 set(package_folder lib/cmake/onnxopt)
-foreach(target IN LISTS ONNXOPT_LIBRARIES ONNXOPT_PLUGINS)
-  set_target_properties(${target} PROPERTIES INSTALL_RPATH $ORIGIN INSTALL_RPATH_USE_LINK_PATH ON)
-endforeach()
+# The archive keeps other projects' libraries in lib/onnxopt, apart from a user's own copies.
+set_target_properties(${ONNXOPT_LIBRARIES} ${ONNXOPT_PLUGINS} PROPERTIES
+  INSTALL_RPATH "$ORIGIN;$ORIGIN/onnxopt" INSTALL_RPATH_USE_LINK_PATH ON)
 # An archive may be unpacked where the toolkit is in its usual place and unknown to the loader.
 if(ONNXOPT_PLUGINS)
   set_property(TARGET ${ONNXOPT_PLUGINS} APPEND PROPERTY INSTALL_RPATH
     /usr/local/cuda/lib64 /opt/rocm/lib)
 endif()
 set_target_properties(${ONNXOPT_PROGRAMS} PROPERTIES
-  INSTALL_RPATH $ORIGIN/../lib INSTALL_RPATH_USE_LINK_PATH ON)
+  INSTALL_RPATH "$ORIGIN/../lib;$ORIGIN/../lib/onnxopt" INSTALL_RPATH_USE_LINK_PATH ON)
 # The build tree has the same layout. Otherwise CMake pads its run paths with empty entries, each of
 # which stands for the working directory.
 set_target_properties(${ONNXOPT_LIBRARIES} ${ONNXOPT_PLUGINS} ${ONNXOPT_PROGRAMS} PROPERTIES

@@ -116,7 +116,7 @@ function(onnxopt_reveal library dependency)
   get_target_property(file ${dependency} LOCATION)
   cmake_path(GET file PARENT_PATH folder)
   target_link_options(${library} INTERFACE
-    "LINKER:-rpath-link,$<INSTALL_INTERFACE:$<INSTALL_PREFIX>/lib:>${folder}")
+    "LINKER:-rpath-link,$<INSTALL_INTERFACE:$<INSTALL_PREFIX>/lib/onnxopt:>${folder}")
 endfunction()
 
 # A shared library onnxopt_`name`, known to users as onnxopt::`name`.

@@ -92,6 +92,10 @@ def main() -> int:
 
     entries = json.loads((arguments.build / "compile_commands.json").read_text())
     commands = {Path(entry["file"]): entry["command"] for entry in entries}
+    # The examples are projects of their own, which need no more than a program's flags.
+    commands |= dict.fromkeys(
+        ROOT.glob("examples/*/*.cc"), commands[ROOT / "tools/onnx_opt/main.cc"]
+    )
     wanted = {path.resolve() for path in arguments.files}
     build = arguments.build.resolve()
     sources = [
