@@ -13,16 +13,24 @@
 namespace onnxopt {
 namespace {
 
-// Levenshtein's, ignoring case.
-size_t EditDistance(std::string_view a, std::string_view b) {
+// Levenshtein's, ignoring case. A swap of two neighbours counts as one edit.
+size_t EditDistance(std::string_view given, std::string_view known) {
+  const std::string a = absl::AsciiStrToLower(given);
+  const std::string b = absl::AsciiStrToLower(known);
   std::vector<size_t> row(b.size() + 1);
   std::iota(row.begin(), row.end(), 0);
-  for (const char letter : a) {
-    size_t diagonal = row[0]++;
+  std::vector<size_t> above = row;
+  std::vector<size_t> two_above = row;
+  for (size_t i = 1; i <= a.size(); ++i) {
+    two_above.swap(above);
+    above.swap(row);
+    row[0] = i;
     for (size_t j = 1; j <= b.size(); ++j) {
-      const bool same = absl::ascii_tolower(letter) == absl::ascii_tolower(b[j - 1]);
-      const size_t best = std::min({row[j] + 1, row[j - 1] + 1, diagonal + (same ? 0 : 1)});
-      diagonal = std::exchange(row[j], best);
+      row[j] =
+          std::min({above[j] + 1, row[j - 1] + 1, above[j - 1] + (a[i - 1] == b[j - 1] ? 0 : 1)});
+      if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1]) {
+        row[j] = std::min(row[j], two_above[j - 2] + 1);
+      }
     }
   }
   return row.back();

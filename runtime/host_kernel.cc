@@ -43,16 +43,6 @@ absl::StatusOr<std::unique_ptr<Kernel>> CreateBodyKernel(std::unique_ptr<Model> 
   return std::make_unique<BodyKernel>(std::move(subprogram));
 }
 
-Type TypeOf(const Fact& fact) {
-  Type tensor{.kind = TypeKind::kTensor, .dtype = fact.dtype};
-  if (fact.shape) {
-    tensor.shape.emplace();
-    for (const Dim& dim : *fact.shape) tensor.shape->push_back({.size = dim.constant()});
-  }
-  if (fact.is_tensor()) return tensor;
-  return {.kind = fact.kind, .element = std::make_shared<Type>(std::move(tensor))};
-}
-
 std::vector<Type> InputTypes(const Node& node, const Shapes& shapes) {
   std::vector<Type> types;
   for (const Value* input : node.inputs()) {

@@ -100,7 +100,10 @@ class ProgramBuilder {
       return absl::OkStatus();
     }
     if (step.kind == Step::Kind::kScan && node.opset() < 9) {
-      return NoteMissing(node, Unsupported("Scan runs from opset 9; lower with --opset=9"));
+      return NoteMissing(
+          node,
+          Unsupported(
+              "the batched Scan of opset 8 does not run; export the model at opset 9 or later"));
     }
     if (!IsControlFlow(node)) return absl::OkStatus();
     const std::vector<std::string_view> keys =

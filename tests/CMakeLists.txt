@@ -9,6 +9,7 @@ target_compile_options(test_support PUBLIC -O0)
 
 set(needs_gpu GpuKernelsTest.*:GpuSessionTest.*:*/gpu_*)
 set(needs_toolkit *GpuCompileTest*)
+set(sessions *SessionTest.*:CachingAllocatorTest.*)
 
 function(add_part name program filter)
   add_test(NAME ${name} COMMAND ${program} --gtest_filter=${filter} --gtest_brief=1
@@ -22,11 +23,12 @@ foreach(part ir passes runtime)
     onnxopt_target(${part}_tests PCH_FROM test_support)
     target_link_libraries(${part}_tests PRIVATE
       test_support onnxopt::${part} nlohmann_json::nlohmann_json GTest::gmock_main)
-    add_part(${part} ${part}_tests -${needs_gpu}:${needs_toolkit})
+    add_part(${part} ${part}_tests -${needs_gpu}:${needs_toolkit}:${sessions})
   endif()
 endforeach()
 
 if(TARGET runtime_tests)
+  add_part(sessions runtime_tests ${sessions}-${needs_gpu})
   add_part(gpu runtime_tests ${needs_gpu})
   add_part(gpu_compile runtime_tests ${needs_toolkit})
   set_tests_properties(gpu gpu_compile PROPERTIES

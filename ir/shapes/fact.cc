@@ -87,4 +87,14 @@ Fact FactOf(const Datum& datum) {
   return fact;
 }
 
+Type TypeOf(const Fact& fact) {
+  Type tensor{.kind = TypeKind::kTensor, .dtype = fact.dtype};
+  if (fact.shape) {
+    tensor.shape.emplace();
+    for (const Dim& dim : *fact.shape) tensor.shape->push_back({.size = dim.constant()});
+  }
+  if (fact.is_tensor()) return tensor;
+  return {.kind = fact.kind, .element = std::make_shared<Type>(std::move(tensor))};
+}
+
 }  // namespace onnxopt

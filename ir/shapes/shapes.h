@@ -74,6 +74,9 @@ absl::StatusOr<Shapes> InferCall(const Node& call, const Shapes& shapes);
 Fact FactOf(const Tensor& tensor);
 Fact FactOf(const Datum& datum);
 
+// With a dynamic axis for each size that is no constant.
+Type TypeOf(const Fact& fact);
+
 }  // namespace onnxopt
 
 #endif  // ONNXOPT_IR_SHAPES_SHAPES_H_

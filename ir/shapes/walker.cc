@@ -88,24 +88,14 @@ absl::Status CheckSizes(Fact& fact) {
   return absl::OkStatus();
 }
 
-Type TypeOf(const Fact& fact) {
-  Type type;
-  if (!fact.is_tensor()) return type;
-  type.kind = TypeKind::kTensor;
-  type.dtype = fact.dtype;
-  if (fact.shape) {
-    type.shape.emplace();
-    for (const Dim& size : *fact.shape) type.shape->emplace_back().size = size.constant();
-  }
-  return type;
-}
-
 // For the few operators that ONNX defines and that have no rule here.
 void InferByOnnx(Site& site) {
   if (site.node().num_inputs() != site.size()) return;
   std::vector<Type> inputs;
   inputs.reserve(site.size());
-  for (int slot = 0; slot < site.size(); ++slot) inputs.push_back(TypeOf(site[slot]));
+  for (int slot = 0; slot < site.size(); ++slot) {
+    inputs.push_back(site[slot].is_tensor() ? TypeOf(site[slot]) : Type());
+  }
   const absl::StatusOr<std::vector<Type>> types = InferWithOnnx(site.node(), inputs);
   for (int slot = 0; types.ok() && slot < std::ssize(*types); ++slot) {
     const Type& type = (*types)[slot];

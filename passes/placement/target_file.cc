@@ -299,7 +299,7 @@ absl::StatusOr<TargetTable> Parse(std::string_view text, std::string name,
 
 absl::StatusOr<TargetTable> Load(std::string_view name, const std::filesystem::path& folder,
                                  int depth) {
-  if (name.ends_with(".json")) {
+  if (absl::EndsWithIgnoreCase(name, ".json")) {
     const std::filesystem::path path = folder / name;
     ASSIGN_OR_RETURN(const std::string text, ReadFile(path));
     absl::StatusOr<TargetTable> table = Parse(text, path.stem(), path.parent_path(), depth);
