@@ -168,7 +168,13 @@ Value* ExpandEinsum(const Operands& in, Draft& draft) {
       if (term.AxisOf(label) != axis || (broadcast && label >= einsum->output_rank)) return nullptr;
     }
   }
-  return EinsumExpansion(*einsum, *sizes, draft).Build();
+  Value* result = EinsumExpansion(*einsum, *sizes, draft).Build();
+  // In half precision, a partial result would be rounded and could overflow.
+  int steps = 0;
+  for (const Node& node : draft.model().graph().nodes()) {
+    steps += static_cast<int>(node.Is("ReduceSum") || node.Is("Mul") || node.Is("MatMul"));
+  }
+  return IsHalf(in[0].dtype) && steps > 1 ? nullptr : result;
 }
 
 }  // namespace onnxopt

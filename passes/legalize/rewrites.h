@@ -16,7 +16,8 @@ inline bool IsHalf(DType dtype) { return dtype == DType::kFloat16 || dtype == DT
 // The node as simpler operators, by this project's own formulas.
 std::optional<Draft> ExpandByFormula(const Node& node, const Shapes& shapes, int opset);
 
-// Einsum's formula. Null for a diagonal, and for one sum over several sizes that are not constant.
+// Einsum's formula. Null for a diagonal, for one sum over several sizes that are not constant, and
+// where half precision would round more than once.
 Value* ExpandEinsum(const Operands& in, Draft& draft);
 
 // The node as ONNX's function body, for the operators whose body is numerically sound.
