@@ -12,6 +12,8 @@ dependencies:
   - libprotobuf=7.35
   - libabseil=20260526
   - zlib
+  - re2
+  - libutf8proc=2
   - onednn=3.13=omp*
   - cli11=2.7
   - nlohmann_json=3
