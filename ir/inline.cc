@@ -139,13 +139,19 @@ std::vector<Node*> InlineCall(Node& call, Namer& namer) {
   return added;
 }
 
+Value& MoveWeight(Value& weight, Graph& graph) {
+  Value& moved = weight.initializer() != nullptr
+                     ? graph.AddInitializer(weight.name, *weight.initializer())
+                     : graph.AddInitializer(weight.name, *weight.sparse_initializer());
+  moved.annotations = weight.annotations;
+  weight.ReplaceAllUsesWith(moved);
+  return moved;
+}
+
 std::vector<Node*> InlineBranch(Node& node, const Graph& branch) {
   Graph& graph = node.graph();
   for (Value* weight : branch.initializers()) {
-    weight->ReplaceAllUsesWith(
-        weight->initializer() != nullptr
-            ? graph.AddInitializer(weight->name, *weight->initializer())
-            : graph.AddInitializer(weight->name, *weight->sparse_initializer()));
+    MoveWeight(*weight, graph);
   }
   std::vector<Node*> added;
   for (Node& inner : branch.nodes()) {

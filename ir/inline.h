@@ -21,6 +21,10 @@ std::vector<Node*> InlineCall(Node& call, Namer& namer);
 // are, so names must be unique over all scopes.
 std::vector<Node*> InlineBranch(Node& node, const Graph& branch);
 
+// Hands the name, bytes and uses of `weight` to a new initializer of an enclosing graph. The caller
+// erases the old one.
+Value& MoveWeight(Value& weight, Graph& graph);
+
 }  // namespace onnxopt
 
 #endif  // ONNXOPT_IR_INLINE_H_

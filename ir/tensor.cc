@@ -4,6 +4,7 @@
 #include <cstring>
 #include <new>
 
+#include "ir/elements.h"
 #include "ir/status.h"
 #include "ir/text.h"
 
@@ -84,17 +85,18 @@ absl::StatusOr<Tensor> SparseTensor::ToDense() const {
   const int64_t count = values.size();
   const int64_t width = indices.rank() == 2 ? static_cast<int64_t>(dims.size()) : 1;
   if (!values.has_data() || !indices.has_data()) return Invalid("a sparse tensor has no data");
-  if (count > 0 && (indices.dtype() != DType::kInt64 || indices.size() != count * width)) {
+  if (count > 0 && (!IsInteger(indices.dtype()) || indices.size() != count * width)) {
     return Invalid("a sparse tensor has ", count, " values, but its indices are ",
                    FormatTensorType(indices.dtype(), indices.dims()));
   }
   ASSIGN_OR_RETURN(Tensor dense, Tensor::Allocate(values.dtype(), dims));
   std::memset(dense.mutable_data(), 0, dense.byte_size());
+  if (count == 0) return dense;
+  ASSIGN_OR_RETURN(const Tensor positions, indices.Clone());  // A file's may be unaligned.
   for (int64_t entry = 0; entry < count; ++entry) {
     int64_t position = 0;
     for (int64_t axis = 0; axis < width; ++axis) {
-      int64_t index = 0;
-      std::memcpy(&index, indices.data<char>() + (entry * width + axis) * 8, 8);
+      const int64_t index = LoadInt64(indices.dtype(), positions.data(), entry * width + axis);
       const int64_t limit = indices.rank() == 2 ? dims[axis] : dense.size();
       if (index < 0 || index >= limit) {
         return Invalid("index ", index, " is outside the sparse tensor ",

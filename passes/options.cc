@@ -12,7 +12,8 @@ absl::StatusOr<Pin> Pin::Parse(std::string_view text) {
   std::string_view rest = text;
   const bool by_op = absl::ConsumePrefix(&rest, "op:");
   const bool by_name = !by_op && absl::ConsumePrefix(&rest, "name:");
-  const size_t equals = rest.rfind('=');
+  // An operator's type holds no '=', whereas a node's name and a target's path may.
+  const size_t equals = by_op ? rest.find('=') : rest.rfind('=');
   if ((!by_op && !by_name) || equals == std::string_view::npos || equals == 0 ||
       equals + 1 == rest.size()) {
     return Invalid("'", Printable(text), "' is not a pin; write op:TYPE=DEVICE or ",

@@ -1,6 +1,7 @@
 // From the IR to an encoded ModelProto.
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
+#include "ir/constants.h"
 #include "ir/onnx/codec.h"
 #include "ir/onnx/fields.h"
 #include "ir/plan_metadata.h"
@@ -151,7 +152,21 @@ class Exporter {
     return absl::OkStatus();
   }
 
+  static bool IsWrittenAsNode(const Value& weight) {
+    constexpr int kSparseValueOpset = 11;
+    return IsSparseConstant(weight) && weight.graph().model().opset() >= kSparseValueOpset;
+  }
+
   absl::Status WriteGraph(const Graph& graph) {
+    for (const Value* weight : graph.initializers()) {
+      if (!IsWrittenAsNode(*weight)) continue;
+      out_.Begin(graph_field::kNode);
+      RETURN_IF_ERROR(WriteName(node_field::kOutput, weight));
+      out_.Bytes(node_field::kOp, "Constant");
+      RETURN_IF_ERROR(
+          WriteAttribute(node_field::kAttribute, {"sparse_value", *weight->sparse_initializer()}));
+      out_.End();
+    }
     RETURN_IF_ERROR(WriteNodes(graph_field::kNode, graph));
     // ONNX's checker wants a name, which a graph that was built in memory may lack.
     out_.BytesUnlessEmpty(graph_field::kName,
@@ -167,7 +182,7 @@ class Exporter {
     WriteDeclarations(graph_field::kOutput, kept_field::kOutput, graph, graph.outputs());
     WriteValueInfos(graph_field::kValueInfo, graph, false);
     for (const Value* weight : graph.initializers()) {
-      if (weight->sparse_initializer() == nullptr) continue;
+      if (weight->sparse_initializer() == nullptr || IsWrittenAsNode(*weight)) continue;
       out_.Begin(graph_field::kSparseInitializer);
       RETURN_IF_ERROR(
           EncodeSparseTensor(*weight->sparse_initializer(), weight->name, placer_, out_));

@@ -43,6 +43,9 @@ inline constexpr uint32_t kInput = kFirstPrivateField, kOutput = kFirstPrivateFi
 inline constexpr uint32_t kBareOpset = kFirstPrivateField + 4;
 // On a model: the paths that it was read from, which outlast the weights that a pass folds.
 inline constexpr uint32_t kModelFile = kFirstPrivateField + 5, kWeightFile = kFirstPrivateField + 6;
+// On a value: see IsSparseConstant and DeclaredSizes.
+inline constexpr uint32_t kSparseConstant = kFirstPrivateField + 20,
+                          kDeclaredSizes = kFirstPrivateField + 21;
 
 // Inside the first four. Every value_info has a record, for its order; most hold only the name.
 inline constexpr uint32_t kName = 1, kPosition = 2, kOriginal = 3, kOurs = 4;

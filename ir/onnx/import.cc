@@ -3,6 +3,7 @@
 // A graph is read in two sweeps: the first makes every node and value, the second connects them and
 // reads the nested graphs. So nodes may come in any order, and are sorted afterwards if need be.
 #include "absl/container/flat_hash_map.h"
+#include "ir/constants.h"
 #include "ir/onnx/codec.h"
 #include "ir/onnx/fields.h"
 #include "ir/plan_metadata.h"
@@ -53,6 +54,35 @@ void ReadOpset(const WireField& field, std::vector<OpsetImport>& opsets, Annotat
   }
   opsets.push_back(
       {std::string(domain.bytes), FindField(field.bytes, VarintTag(opset_field::kVersion)).value});
+}
+
+// Of several imports of one domain the last counts, as in ONNX Runtime. Other readers choose
+// otherwise, so all of them get its version.
+void SettleOpsets(std::vector<OpsetImport>& opsets) {
+  absl::flat_hash_map<std::string_view, int64_t> last;
+  for (auto opset = opsets.rbegin(); opset != opsets.rend(); ++opset) {
+    const std::string_view domain = opset->domain;
+    opset->version =
+        last.try_emplace(domain == "ai.onnx" ? "" : domain, opset->version).first->second;
+  }
+}
+
+// In a file with a plan, a sparse Constant node that has no part in the plan is a weight.
+absl::Status LiftSparseWeights(Model& model) {
+  const auto has_plan = [](const Annotations& annotations) {
+    return std::ranges::any_of(annotations.metadata,
+                               [](const auto& entry) { return IsPlanKey(entry.first); });
+  };
+  if (!has_plan(model.annotations)) return absl::OkStatus();
+  std::vector<Node*> weights;
+  ForEachNode(model.graph(), [&](Node& node) {
+    if (node.Is("Constant") && node.num_outputs() == 1 && !has_plan(node.annotations) &&
+        node.Get<SparseTensor>("sparse_value") != nullptr) {
+      weights.push_back(&node);
+    }
+  });
+  for (Node* node : weights) RETURN_IF_ERROR(LiftConstant(*node));
+  return absl::OkStatus();
 }
 
 // Remembers that the file has `original` where export would write `ours`.
@@ -132,6 +162,7 @@ class Importer {
       }
     }
     RETURN_IF_ERROR(reader.status());
+    SettleOpsets(model->opsets);
     if (graphs.empty()) return Invalid("it has no graph: it is cut off, or is not an ONNX model");
     if (graphs.size() > 1) return Invalid("it holds several models, one after the other");
     RETURN_IF_ERROR(ReadGraph(graphs[0], model->graph(), nullptr));
@@ -140,6 +171,7 @@ class Importer {
     }
     RETURN_IF_ERROR(CheckOpsets(*model));
     RETURN_IF_ERROR(CheckFunctionLimits(*model));
+    RETURN_IF_ERROR(LiftSparseWeights(*model));
     RETURN_IF_ERROR(DecodePlan(*model));
     if (model->plan.stage >= Stage::kScheduled && !disorder_.empty()) {
       return Invalid("a plan lists nodes in the order of issue, but ", disorder_);
@@ -278,6 +310,7 @@ class Importer {
       }
     }
     RETURN_IF_ERROR(reader.status());
+    SettleOpsets(function.opsets);
     return Build(parts, function.body, nullptr);
   }
 

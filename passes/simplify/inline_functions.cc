@@ -1,4 +1,7 @@
+// Inlining, such that a function's constants are stored once however often it is called.
+#include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
+#include "ir/constants.h"
 #include "ir/inline.h"
 #include "ir/onnx/codec.h"
 #include "ir/status.h"
@@ -17,6 +20,112 @@ bool MustStay(const Node& call, const TargetSet& targets) {
          std::ranges::any_of(targets.gpus(), [&](const Target* target) {
            return target->table().Find(call.domain, call.op) != nullptr;
          });
+}
+
+// Up to this size a copy costs no more than a node, and MergeDuplicates finds it by its bytes.
+constexpr int64_t kMaxUnsharedBytes = 256;
+
+// About what an attribute takes in a file, without its graphs.
+int64_t StoredBytes(const Attribute& attribute) {
+  if (const auto* tensor = std::get_if<Tensor>(&attribute.data)) return HeldBytes(*tensor);
+  return std::ssize(EncodePlainAttribute(attribute));
+}
+
+// A copy of a node shares the bytes of a tensor, but not those of a list. This gives Constant nodes
+// their long lists as tensors, and equal lists the same tensor.
+class ListPool {
+ public:
+  void Convert(Node& node) {
+    if (!node.Is("Constant") || node.attributes().size() != 1) return;
+    const Attribute& attribute = node.attributes()[0];
+    std::string encoded = EncodePlainAttribute(attribute);
+    if (std::ssize(encoded) <= kMaxUnsharedBytes) return;
+    std::optional<Tensor>& tensor = tensors_[std::move(encoded)];
+    if (!tensor) tensor = DenseValue(attribute);
+    if (!tensor) return;
+    node.RemoveAttribute(std::string(attribute.name));
+    node.SetAttribute({"value", *tensor});
+  }
+
+ private:
+  absl::flat_hash_map<std::string, std::optional<Tensor>> tensors_;
+};
+
+// The tables of operators such as TreeEnsemble are attributes, which nodes cannot share. A function
+// that holds some is inlined once, and after that only while the copies stay within a budget.
+class TableBudget {
+ public:
+  bool Take(const Function& function) {
+    constexpr int64_t kLeastTableBytes = 4096;
+    const auto [entry, is_first] = bytes_.try_emplace(&function, 0);
+    int64_t& bytes = entry->second;
+    if (!is_first) {
+      if (bytes > left_) return false;
+      left_ -= bytes;
+      return true;
+    }
+    ForEachNode(function.body, [&](const Node& node) {
+      if (node.Is("Constant")) return;
+      for (const Attribute& attribute : node.attributes()) {
+        if (const int64_t size = StoredBytes(attribute); size >= kLeastTableBytes) bytes += size;
+      }
+    });
+    return true;
+  }
+
+ private:
+  absl::flat_hash_map<const Function*, int64_t> bytes_;
+  int64_t left_ = 4 << 20;
+};
+
+// Equal for weights that are copies of one large constant; empty for a small one.
+std::optional<std::string> IdentityOf(const Value& weight) {
+  const auto describe = [](const Tensor& tensor) {
+    const void* bytes = tensor.data() != nullptr ? tensor.data() : tensor.origin().get();
+    return absl::StrCat(absl::Hex(bytes), FormatTensorType(tensor.dtype(), tensor.dims()));
+  };
+  if (const SparseTensor* sparse = weight.sparse_initializer()) {
+    return absl::StrCat(describe(sparse->values), describe(sparse->indices),
+                        FormatTensorType(sparse->values.dtype(), sparse->dims));
+  }
+  const Tensor& tensor = *weight.initializer();
+  const bool is_small = tensor.dtype() == DType::kString ? tensor.size() == 0
+                                                         : tensor.byte_size() <= kMaxUnsharedBytes;
+  const bool is_nameless = tensor.data() == nullptr && tensor.origin() == nullptr;
+  return is_small || is_nameless ? std::nullopt : std::optional(describe(tensor));
+}
+
+// Leaves one weight of each set of copies, among those whose ids are `first_id` or more. Returns
+// how many went.
+int ShareConstants(Rewriter& rewriter, int first_id) {
+  Graph& main = rewriter.model().graph();
+  std::vector<Value*> weights;
+  ForEachGraph(main, [&](const Graph& graph) {
+    std::ranges::copy_if(graph.initializers(), std::back_inserter(weights), [&](const Value* each) {
+      return each->id() >= first_id && !each->is_input();
+    });
+  });
+  absl::flat_hash_map<std::string, Value*> kept;
+  int shared = 0;
+  for (Value* weight : weights) {
+    std::optional<std::string> identity = IdentityOf(*weight);
+    if (!identity) continue;
+    Value*& first = kept.try_emplace(*std::move(identity), weight).first->second;
+    if (first == weight) continue;
+    if (!InScope(*first, weight->graph().return_node())) first = &MoveWeight(*first, main);
+    Value* same = first;
+    if (weight->is_output()) {  // It keeps its name.
+      Node& node = weight->graph().AddNode("Identity", {first}, {weight->name},
+                                           weight->graph().return_node().next());
+      node.name = rewriter.namer().NodeName(node.op);
+      same = node.output();
+      same->type = weight->type;
+    }
+    weight->ReplaceAllUsesWith(*same);
+    ++shared;
+  }
+  if (shared > 0) ForEachGraph(main, [](Graph& graph) { graph.EraseUnusedInitializers(); });
+  return shared;
 }
 
 void EraseUncalled(Model& model) {
@@ -45,22 +154,34 @@ absl::Status InlineFunctions(Rewriter& rewriter) {
   // A model that was built in memory has not met these limits, and a recursion would never end.
   RETURN_IF_ERROR(CheckFunctionLimits(model));
   ASSIGN_OR_RETURN(const TargetSet targets, TargetSet::Resolve(rewriter.context()));
+  const int first_new_value = model.value_id_limit();
+  ListPool lists;
+  for (const std::unique_ptr<Function>& function : model.functions()) {
+    ForEachNode(function->body, [&](Node& node) { lists.Convert(node); });
+  }
+  TableBudget tables;
   std::vector<Graph*> pending = {&model.graph()};
   while (!pending.empty()) {
     Graph& graph = *pending.back();
     pending.pop_back();
     for (Node* node = graph.return_node().next(); !node->is_return(); node = node->next()) {
-      if (CanInline(*node) && !MustStay(*node, targets)) {
+      if (CanInline(*node) && !MustStay(*node, targets) &&
+          tables.Take(*model.FindFunction(*node))) {
         Node& call = *std::exchange(node, node->previous());  // Its body comes next.
         InlineCall(call, rewriter.namer());
         rewriter.context().Count("inlined calls");
       } else {
+        lists.Convert(*node);  // The list may have come from the call.
         pending.insert(pending.end(), node->subgraphs().begin(), node->subgraphs().end());
       }
     }
   }
   EraseUncalled(model);
   RETURN_IF_ERROR(rewriter.Prepare());  // Bodies bring Constant nodes and unnamed ones.
+  if (const int shared = ShareConstants(rewriter, first_new_value); shared > 0) {
+    rewriter.context().Count("shared constants", shared);
+    MergeDuplicates(rewriter);  // Else each call would fold its own copy of what follows from them.
+  }
   return absl::OkStatus();
 }
 
