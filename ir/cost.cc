@@ -1,9 +1,12 @@
 #include "ir/cost.h"
 
 #include <algorithm>
+#include <cmath>
+#include <limits>
 #include <string_view>
 
 #include "absl/container/flat_hash_map.h"
+#include "ir/constants.h"
 #include "ir/ops/matmul.h"
 #include "ir/traits.h"
 
@@ -183,7 +186,116 @@ Work Estimate(const Node& node, const Shapes& shapes, const SizeGuesses& guesses
   return work;
 }
 
+// The elements of a tensor with each empty axis taken as 1, since a kernel may walk the others.
+double Extent(const Fact& fact, size_t first_axis = 0) {
+  double extent = 1;
+  for (size_t axis = first_axis; fact.shape && axis < fact.shape->size(); ++axis) {
+    extent *= std::max(1.0, EstimateSize((*fact.shape)[axis]));
+  }
+  return extent;
+}
+
+double LongestAxis(const Fact& fact) {
+  double longest = 1;
+  for (const Dim& size : fact.shape.value_or(Shape())) {
+    longest = std::max(longest, EstimateSize(size));
+  }
+  return longest;
+}
+
+// What the operators of Pattern::kMap take beyond a pass over their operands.
+Demand MapDemand(const Operands& in, const Fact& result) {
+  const Node& node = in.node();
+  const double largest = std::max(Extent(in[0]), Extent(result));
+  const auto attribute = [&](std::string_view name) {
+    return std::max(1.0, static_cast<double>(node.GetInt(name, 1)));
+  };
+  const size_t rank = result.shape ? result.shape->size() : 0;
+  // A region's coordinates decide how many samples it takes, and a body may hold a loop.
+  if (node.Is("RoiAlign") || node.graph().model().FindFunction(node) != nullptr) {
+    return {std::numeric_limits<double>::infinity()};
+  }
+  if (node.Is("MaxRoiPool")) return {Extent(result) * Extent(in[0], 2)};
+  if (node.Is("GridSample")) return {Extent(result) * std::pow(4.0, rank)};
+  if (node.Is("LRN")) return {largest * attribute("size")};
+  if (node.Is("TfIdfVectorizer")) {
+    return {largest * attribute("max_gram_length") * attribute("max_skip_count") * 32};
+  }
+  if (node.Is("DFT") || node.Is("STFT") || node.Is("Det") || node.Is("LinearAttention") ||
+      node.Is("CausalConvWithState")) {
+    const double length = std::max({LongestAxis(in[0]), LongestAxis(in[1]), LongestAxis(result)});
+    return {largest * length * 4, largest * 32};
+  }
+  if ((node.Is("Resize") || node.Is("Upsample")) && in[0].shape && in[0].shape->size() == rank) {
+    double widest = 1;  // Axes are resized one by one, and those that grow may come first.
+    for (size_t axis = 0; axis < rank; ++axis) {
+      widest *=
+          std::max({1.0, EstimateSize((*in[0].shape)[axis]), EstimateSize((*result.shape)[axis])});
+    }
+    return {widest * 4 * static_cast<double>(rank), widest * 16};
+  }
+  if (node.Is("RegexFullMatch") && in[0].constant) {
+    constexpr double kMostRepeats = 1000;  // That RE2 unrolls.
+    const std::string_view pattern = node.GetString("pattern", "");
+    const bool repeats = pattern.find('{') != std::string_view::npos;
+    const double states = static_cast<double>(pattern.size()) * (repeats ? kMostRepeats : 1);
+    return {states * static_cast<double>(HeldBytes(*in[0].constant))};
+  }
+  // Each operand of a Sum is broadcast to the result.
+  return {MayWorkInPlace(node, 0) ? largest * in.size() : 0};
+}
+
+Demand PatternDemand(Pattern pattern, const Operands& in, const Fact& result) {
+  constexpr double kTapBytes = 64;  // An element of an unfolded window, and where it comes from.
+  constexpr double kSumBytes = 8;
+  const Node& node = in.node();
+  if (pattern == Pattern::kMap || pattern == Pattern::kSelect) return MapDemand(in, result);
+  if (pattern == Pattern::kPool) {
+    const double kernel = EstimateProduct(ToShape(node.GetInts("kernel_shape")), {});
+    return {Extent(result) * kernel, Extent(result, 2) * kernel * kTapBytes};
+  }
+  const double products = MultiplyAdds(pattern, in, Extent(result), {});
+  const double vectorised = products / (in[0].dtype == DType::kFloat32 ? 8 : 1);
+  switch (pattern) {
+    case Pattern::kConvolution:
+    case Pattern::kTransposedConvolution: {
+      const Fact& grid = pattern == Pattern::kConvolution ? result : in[0];
+      const Fact& filters = in[node.Is("QLinearConv") ? 3 : 1];
+      const double taps = Extent(grid, 2) * Extent(filters, 2);
+      const double columns = Extent(grid, 2) * Extent(filters, 1);
+      // Each image and group is unfolded anew, at no more cost than its products.
+      const double samples = node.Is("DeformConv") ? 32 : 1;
+      return {products * samples, taps * kTapBytes + columns * kSumBytes};
+    }
+    case Pattern::kEinsum:  // With more than two operands there are partial products.
+      return {products * in.size(), in.size() > 2 ? products * kSumBytes : 0};
+    case Pattern::kAttention: {
+      const double keys = AxisSize(in[1], -2, {}) + (in.has(4) ? AxisSize(in[4], -2, {}) : 0);
+      const double scores = std::max(Extent(in[0]), Extent(result)) * keys;
+      return {scores * 8, scores * kSumBytes};
+    }
+    case Pattern::kRecurrent: {
+      const double gates = AxisSize(in[0], 0, {}) * AxisSize(in[0], 1, {}) * AxisSize(in[1], 1, {});
+      return {products + gates * 32, gates * kSumBytes};
+    }
+    default:
+      return {vectorised};
+  }
+}
+
 }  // namespace
+
+Demand BoundDemand(const Operands& in, absl::Span<const Fact> results) {
+  const Rate rate = RateOf(in.node());
+  const auto largest =
+      std::ranges::max_element(results, {}, [](const Fact& fact) { return Extent(fact); });
+  // A recurrent operator's work does not follow from its result, which may be omitted.
+  Demand demand = PatternDemand(rate.pattern, in, results[0].shape ? results[0] : *largest);
+  for (int slot = 0; slot < in.size(); ++slot) demand.steps += Extent(in[slot]);
+  for (const Fact& result : results) demand.steps += Extent(result);
+  demand.steps += std::max(Extent(in[0]), Extent(*largest)) * rate.flops + demand.scratch_bytes / 8;
+  return demand;
+}
 
 Work EstimateWork(const Node& node, const Shapes& shapes, const SizeGuesses& guesses) {
   return Estimate(node, shapes, guesses, 0);

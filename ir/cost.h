@@ -4,10 +4,13 @@
 
 #include <cstdint>
 
+#include "absl/types/span.h"
 #include "ir/shapes/shapes.h"
 #include "onnxopt/graph.h"
 
 namespace onnxopt {
+
+class Operands;
 
 // What stands in for sizes that are not known.
 struct SizeGuesses {
@@ -28,6 +31,15 @@ struct Work {
 // Nothing for views, Shape, Size, and the If, Loop or Scan itself. A call of a local function has
 // the flops of its body; a fused one moves only the bytes of its own inputs and outputs.
 Work EstimateWork(const Node& node, const Shapes& shapes, const SizeGuesses& guesses = {});
+
+// The most that computing a node on the host may take. It errs high, where Work aims at the mean.
+struct Demand {
+  double steps = 0;  // A step is about one scalar operation.
+  double scratch_bytes = 0;
+};
+// `in` and `results` must have constant sizes; strings' lengths count where `in` has the constants.
+// The steps are infinite where the elements, and not the sizes, decide them.
+Demand BoundDemand(const Operands& in, absl::Span<const Fact> results);
 
 double EstimateSize(const Dim& dim, const SizeGuesses& guesses = {});
 double EstimateElements(const Fact& fact, const SizeGuesses& guesses = {});

@@ -1,23 +1,44 @@
+#include "passes/simplify/fold_constants.h"
+
+#include "ir/constants.h"
+#include "ir/cost.h"
 #include "ir/elements.h"
 #include "ir/onnx/residency.h"
+#include "ir/ops/operands.h"
 #include "ir/traits.h"
 #include "passes/simplify/rewrites.h"
 
 namespace onnxopt {
 namespace {
 
-// A fold holds its inputs and its results in memory at once.
+// A fold holds its inputs, its scratch and its results in memory at once.
 constexpr int64_t kMaxWorkingBytes = 192 << 20;
 // Where only the result tells its size, as for NonZero, the inputs must be this small.
 constexpr int64_t kMaxUnsizedInputBytes = 64 << 10;
 
-// Strings count as short ones.
-int64_t Weigh(DType dtype, absl::Span<const int64_t> dims) {
-  return ByteSize(dtype == DType::kString ? DType::kComplex128 : dtype, dims).value_or(INT64_MAX);
+// A sweep may take kBaseSteps, and kStepsPerByte for each byte of weights beyond those that folds
+// themselves may have made. Folds under kFreeSteps cost no more than handling their node does.
+constexpr double kBaseSteps = 1 << 26;
+constexpr double kStepsPerByte = 16;
+constexpr double kFreeSteps = 4096;
+constexpr double kStepsPerString = 64;
+
+// The most that a string of the node's results takes.
+int64_t BoundString(const Node& node, absl::Span<const Tensor* const> inputs) {
+  constexpr size_t kLongestNumber = 32;
+  size_t longest = kLongestNumber;
+  for (const Tensor* input : inputs) {
+    if (input == nullptr || input->dtype() != DType::kString) continue;
+    for (const std::string& text : absl::Span(input->data<std::string>(), input->size())) {
+      longest = std::max(longest, text.size());
+    }
+  }
+  return static_cast<int64_t>(sizeof(std::string) + longest * (node.Is("StringConcat") ? 2 : 1));
 }
 
 std::optional<Tensor> InferredConstant(const Fact& fact) {
-  if (fact.constant && fact.constant->has_data() && fact.constant->byte_size() <= 4096) {
+  if (fact.constant && fact.constant->has_data() && fact.constant->size() <= 4096 &&
+      HeldBytes(*fact.constant) <= 4096) {
     return fact.constant->Reshaped(fact.constant->dims());
   }
   const std::optional<Dims> dims = fact.dims();
@@ -49,7 +70,8 @@ std::vector<Value*> ReadOnlyBy(const Node& node) {
 
 class Folder {
  public:
-  Folder(Rewriter& rewriter, Node& node) : rewriter_(rewriter), node_(node) {}
+  Folder(Rewriter& rewriter, Node& node, double& steps_left)
+      : rewriter_(rewriter), node_(node), steps_left_(steps_left) {}
 
   bool FromFacts() {
     std::vector<Tensor> results;
@@ -58,7 +80,7 @@ class Folder {
       std::optional<Tensor> tensor =
           output != nullptr ? InferredConstant(rewriter_.fact(*output)) : Tensor();
       if (!tensor) return false;
-      bytes += results.emplace_back(*std::move(tensor)).byte_size();
+      bytes += HeldBytes(results.emplace_back(*std::move(tensor)));
     }
     return Affordable(bytes) && rewriter_.ReplaceWithConstants(node_, std::move(results));
   }
@@ -71,21 +93,31 @@ class Folder {
     int64_t input_bytes = 0;
     for (const Value* input : node_.inputs()) {
       const Tensor* tensor = inputs.emplace_back(rewriter_.constant(input));
-      if (tensor != nullptr) input_bytes += Weigh(tensor->dtype(), tensor->dims());
+      if (tensor == nullptr) continue;
+      // Even weighing strings is work.
+      if (tensor->dtype() == DType::kString && !TakeSteps(static_cast<double>(tensor->size()))) {
+        return false;
+      }
+      input_bytes += HeldBytes(*tensor);
     }
     const std::optional<std::vector<Fact>> facts = Infer(inputs);
     if (!facts) return false;
-    const std::optional<int64_t> bytes = BytesOf(*facts);
+    const std::optional<int64_t> bytes = BytesOf(*facts, BoundString(node_, inputs));
     if (bytes && IsReshaping(node_)) return FoldView(*inputs[0], *(*facts)[0].dims());
 
     Evaluator* evaluator = rewriter_.context().evaluator();
     if (evaluator == nullptr) return false;
     // Without a size, a result must be no more than a list of the input's positions.
     const bool is_selection = node_.Is("NonZero") || node_.Is("Compress") || node_.Is("Unique");
-    if (bytes ? input_bytes + *bytes > kMaxWorkingBytes || !Affordable(*bytes)
-              : !is_selection || input_bytes > kMaxUnsizedInputBytes) {
+    if (!bytes && (!is_selection || input_bytes > kMaxUnsizedInputBytes)) return false;
+    const Demand demand = DemandOf(inputs, *facts);
+    const auto moved = static_cast<double>(input_bytes + bytes.value_or(0));
+    const double steps = demand.steps + moved / 8;
+    if (moved + demand.scratch_bytes > kMaxWorkingBytes || !HasSteps(steps) ||
+        (bytes && !Affordable(*bytes))) {
       return false;
     }
+    TakeSteps(steps);
     // A node that fails is left to fail in the run that reaches it, if one ever does.
     absl::StatusOr<std::vector<Tensor>> results = evaluator->Evaluate(node_, inputs);
     for (const Tensor* input : inputs) {
@@ -94,7 +126,7 @@ class Folder {
     if (!results.ok() || std::ssize(*results) < node_.num_outputs()) return false;
     int64_t actual_bytes = 0;
     for (Tensor& result : *results) {
-      actual_bytes += result.byte_size();
+      actual_bytes += HeldBytes(result);
       result = rewriter_.Keep(std::move(result));
     }
     if (!bytes && !Affordable(actual_bytes)) return false;
@@ -121,29 +153,48 @@ class Folder {
     return *std::move(facts);
   }
 
-  std::optional<int64_t> BytesOf(const std::vector<Fact>& facts) const {
+  Demand DemandOf(absl::Span<const Tensor* const> inputs, const std::vector<Fact>& facts) const {
+    const Operands operands(node_, inputs);
+    Demand demand = BoundDemand(operands, facts);
+    if (operands[0].dtype == DType::kString || facts[0].dtype == DType::kString) {
+      demand.steps += kStepsPerString * EstimateElements(facts[0]);
+    }
+    return demand;
+  }
+
+  bool HasSteps(double steps) const { return steps <= std::max(kFreeSteps, steps_left_); }
+  bool TakeSteps(double steps) {
+    if (!HasSteps(steps)) return false;
+    if (steps > kFreeSteps) steps_left_ -= steps;
+    return true;
+  }
+
+  // The most that the results take.
+  std::optional<int64_t> BytesOf(const std::vector<Fact>& facts, int64_t string_bytes) const {
+    constexpr int64_t kTooLarge = int64_t{1} << 40;
     int64_t bytes = 0;
     for (int slot = 0; slot < node_.num_outputs(); ++slot) {
       if (node_.output(slot) == nullptr) continue;
-      const std::optional<Dims> dims = facts[slot].dims();
+      std::optional<Dims> dims = facts[slot].dims();
       if (!dims) return std::nullopt;
-      bytes += std::min(Weigh(facts[slot].dtype, *dims), int64_t{1} << 40);
+      const bool is_text = facts[slot].dtype == DType::kString;
+      if (is_text) dims->push_back(string_bytes);
+      const DType dtype = is_text ? DType::kUint8 : facts[slot].dtype;
+      bytes += std::min(ByteSize(dtype, *dims).value_or(kTooLarge), kTooLarge);
     }
     return bytes;
   }
 
   bool Affordable(int64_t bytes) {
     for (const Value* weight : ReadOnlyBy(node_)) {
-      if (const Tensor* tensor = weight->initializer()) {
-        bytes -= Weigh(tensor->dtype(), tensor->dims());
-      }
+      if (const Tensor* tensor = weight->initializer()) bytes -= HeldBytes(*tensor);
     }
     return rewriter_.TakeGrowth(bytes);
   }
 
   // Reads no bytes: the result is the same stretch of the file.
   bool FoldView(const Tensor& input, const Dims& dims) {
-    if (!Affordable(Weigh(input.dtype(), dims))) return false;
+    if (!Affordable(HeldBytes(input))) return false;
     Tensor view = input.Reshaped(dims);
     if (view.byte_size() > 4096) view.set_origin(input.origin());
     return rewriter_.ReplaceWithConstants(node_, {std::move(view)});
@@ -151,33 +202,45 @@ class Folder {
 
   Rewriter& rewriter_;
   Node& node_;
+  double& steps_left_;
 };
 
 }  // namespace
 
-bool FoldConstant(Rewriter& rewriter, Node& node) {
+ConstantFolder::ConstantFolder(Rewriter& rewriter) : rewriter_(rewriter) {
+  int64_t bytes = -GrowthLimits().total;
+  ForEachGraph(rewriter.model().graph(), [&](const Graph& graph) {
+    for (const Value* weight : graph.initializers()) {
+      if (const Tensor* tensor = weight->constant()) bytes += tensor->byte_size();
+    }
+  });
+  steps_left_ = kBaseSteps + kStepsPerByte * static_cast<double>(std::max<int64_t>(bytes, 0));
+}
+
+bool ConstantFolder::Fold(Node& node) {
   if (!node.domain.empty() || !node.subgraphs().empty() || node.num_outputs() == 0 ||
       node.Is("DequantizeLinear")) {
     return false;
   }
   // The Identity before an output is as far as folding goes.
-  if (node.Is("Identity") && rewriter.constant(node.input(0)) != nullptr) {
-    return node.num_outputs() == 1 && rewriter.Replace(node, {node.input(0)});
+  if (node.Is("Identity") && rewriter_.constant(node.input(0)) != nullptr) {
+    return node.num_outputs() == 1 && rewriter_.Replace(node, {node.input(0)});
   }
   const auto is_fixed = [&](const Value* value) {
     return value == nullptr || value->constant() != nullptr;
   };
   const Value* output = node.output();
   const bool is_inferred =
-      output != nullptr && (rewriter.fact(*output).constant || rewriter.fact(*output).elements);
+      output != nullptr && (rewriter_.fact(*output).constant || rewriter_.fact(*output).elements);
   if ((!is_inferred && !std::ranges::all_of(node.inputs(), is_fixed)) || IsRandom(node))
     return false;
-  Folder folder(rewriter, node);
+  Folder folder(rewriter_, node, steps_left_);
   return folder.FromFacts() || folder.ByEvaluating();
 }
 
 void FoldConstants(Rewriter& rewriter) {
-  rewriter.Apply("folded constants", [&](Node& node) { return FoldConstant(rewriter, node); });
+  ConstantFolder folder(rewriter);
+  rewriter.Apply("folded constants", [&](Node& node) { return folder.Fold(node); });
   ForEachGraph(rewriter.model().graph(), [](Graph& graph) { graph.EraseUnusedInitializers(); });
 }
 

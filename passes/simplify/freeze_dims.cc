@@ -2,6 +2,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "ir/status.h"
 #include "passes/analyses.h"
+#include "passes/simplify/fold_constants.h"
 #include "passes/simplify/rewrites.h"
 
 namespace onnxopt {
@@ -27,6 +28,7 @@ absl::Status FoldSizeArithmetic(Rewriter& rewriter) {
   for (int round = 0; round < kMaxRounds; ++round) {
     RETURN_IF_ERROR(rewriter.Refresh());
     const uint64_t before = rewriter.model().revision();
+    ConstantFolder folder(rewriter);
     rewriter.Apply("folded constants", [&](Node& node) {
       const auto is_folded = [&](const Value* input) {
         return input != nullptr && from_sizes.contains(input->id());
@@ -35,7 +37,7 @@ absl::Status FoldSizeArithmetic(Rewriter& rewriter) {
         return false;
       }
       const int first_new = rewriter.model().value_id_limit();
-      if (!FoldConstant(rewriter, node)) return false;
+      if (!folder.Fold(node)) return false;
       for (int id = first_new; id < rewriter.model().value_id_limit(); ++id) from_sizes.insert(id);
       return true;
     });
