@@ -1,6 +1,7 @@
 #ifndef ONNXOPT_PASSES_PLAN_NODES_H_
 #define ONNXOPT_PASSES_PLAN_NODES_H_
 
+#include <string>
 #include <string_view>
 
 #include "onnxopt/graph.h"
@@ -9,7 +10,9 @@ namespace onnxopt {
 
 // Defines `op` of the domain "onnxopt" as a model-local function around Identity, unless the model
 // has it already. That is how any other runtime executes a copy, a HostWait or a Relayout.
-void EnsureIdentityFunction(Model& model, std::string_view op);
+// Returns the overload that a node must call to hand on elements of `dtype`.
+std::string EnsureIdentityFunction(Model& model, std::string_view op,
+                                   DType dtype = DType::kUndefined);
 
 }  // namespace onnxopt
 

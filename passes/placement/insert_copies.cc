@@ -5,6 +5,7 @@
 #include "ir/edit.h"
 #include "ir/status.h"
 #include "onnxopt/pass.h"
+#include "passes/analyses.h"
 #include "passes/placement/boundaries.h"
 #include "passes/placement/normalize.h"
 #include "passes/plan_nodes.h"
@@ -29,7 +30,7 @@ const std::string& TargetOf(const Boundary& boundary, const Model& model) {
   return on_gpu ? user->plan.target : model.plan.targets.front();
 }
 
-void AddCopy(const Boundary& boundary, Node* before, Namer& namer) {
+void AddCopy(const Boundary& boundary, Node* before, const Shapes& shapes, Namer& namer) {
   Value& value = *boundary.value;
   Model& model = value.graph().model();
   const bool upload = boundary.is_upload();
@@ -40,7 +41,7 @@ void AddCopy(const Boundary& boundary, Node* before, Namer& namer) {
   node.plan.side = Side::kGpu;
   node.plan.reason = upload ? "the GPU needs the value" : "the host needs the value";
   node.plan.reads = {upload ? Access::kHost : Access::kGpu};
-  EnsureIdentityFunction(model, node.op);
+  node.overload = EnsureIdentityFunction(model, node.op, shapes[value].dtype);
 
   Value& copy = node.AddOutput("");
   copy.type = value.type;
@@ -72,9 +73,15 @@ struct InsertCopies : Pass {
     std::vector<Node*> places;
     places.reserve(boundaries.size());
     for (const Boundary& boundary : boundaries) places.push_back(PlaceOf(boundary));
+    // Only types of under 8 bits matter here, and older opsets have none.
+    constexpr int kPackedTypesOpset = 21;
+    auto shapes = std::make_shared<const Shapes>();
+    if (!boundaries.empty() && model.opset() >= kPackedTypesOpset) {
+      ASSIGN_OR_RETURN(shapes, context.analyses().Symbolic(model));
+    }
     Namer namer(model.graph());
     for (size_t index = 0; index < boundaries.size(); ++index) {
-      AddCopy(boundaries[index], places[index], namer);
+      AddCopy(boundaries[index], places[index], *shapes, namer);
       context.Count("copies");
     }
     model.plan.stage = std::max(model.plan.stage, Stage::kCopied);

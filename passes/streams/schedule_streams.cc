@@ -269,14 +269,12 @@ class Scheduler {
   }
 
   void AddHostWait(std::vector<Node*> waits, Node& before) {
-    if (!namer_.has_value()) {
-      namer_.emplace(model_.graph());
-      EnsureIdentityFunction(model_, kHostWaitOp);
-    }
+    if (!namer_.has_value()) namer_.emplace(model_.graph());
     Value* awaited = AwaitedValue(*waits.back());
     Node& node = before.graph().AddNode(kHostWaitOp, {awaited},
                                         {namer_->ValueName(awaited->name + "_awaited")}, &before);
     node.domain = kPlanDomain;
+    node.overload = EnsureIdentityFunction(model_, kHostWaitOp, shapes_[*awaited].dtype);
     node.name = namer_->NodeName("wait_" + awaited->name);
     node.plan.target = "cpu";
     node.plan.reads = {Access::kShape};
