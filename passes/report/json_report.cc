@@ -1,12 +1,15 @@
 // The JSON report, and the page that draws it.
 #include <algorithm>
+#include <cmath>
+#include <nlohmann/json.hpp>
 
+#include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
 #include "ir/embedded.h"
 #include "ir/status.h"
 #include "ir/traits.h"
+#include "ir/utf8.h"
 #include "onnxopt/report.h"
-#include "passes/report/json_writer.h"
 #include "passes/report/regions.h"
 #include "passes/report/text_report.h"
 
@@ -19,11 +22,66 @@ namespace {
 constexpr std::string_view kSpaceNames[] = {"host", "pinned", "gpu"};
 constexpr std::string_view kCopyKinds[] = {"inner", "input", "output"};
 
+using Json = nlohmann::ordered_json;
+
+// JSON holds only Unicode, so a byte that is no part of UTF-8 becomes the four characters \xNN.
+// These setters reuse the memory that `json` has, since a large table's time goes into allocation.
+void SetText(Json& json, std::string_view text) {
+  if (!json.is_string()) json = "";
+  auto& valid = json.get_ref<std::string&>();
+  if (std::ranges::all_of(text, [](unsigned char byte) { return byte < 0x80; })) {
+    valid = text;
+    return;
+  }
+  valid.clear();
+  while (!text.empty()) {
+    const size_t length = DecodeUtf8(text).length;
+    if (length == 0) absl::StrAppendFormat(&valid, "\\x%02x", static_cast<uint8_t>(text.front()));
+    valid += text.substr(0, length);
+    text.remove_prefix(std::max<size_t>(length, 1));
+  }
+}
+
+void SetTextOrNull(Json& json, std::string_view text) {
+  text.empty() ? void(json = nullptr) : SetText(json, text);
+}
+
 template <typename Named>
 std::string_view NameOf(const Named* named) {
   return named != nullptr ? std::string_view(named->name) : "";
 }
 
+Json::array_t& SetLength(Json& json, size_t length) {
+  if (!json.is_array()) json = Json::array();
+  auto& list = json.get_ref<Json::array_t&>();
+  list.resize(length);
+  return list;
+}
+
+template <typename Items>
+void SetNames(Json& json, const Items& items) {
+  Json::array_t& list = SetLength(json, items.size());
+  for (size_t index = 0; index < list.size(); ++index) SetText(list[index], NameOf(items[index]));
+}
+
+Json Text(std::string_view text) {
+  Json json;
+  SetText(json, text);
+  return json;
+}
+
+template <typename T>
+Json OrNull(const std::optional<T>& value) {
+  return value ? Json(*value) : Json();
+}
+
+// To the picosecond, which is what placement counts in.
+Json Microseconds(std::optional<double> us) {
+  return us ? Json(std::round(*us * 1e6) / 1e6) : Json();
+}
+
+// The report has a line for each key, and for each row of a table. Rows are serialised one at a
+// time, since a tree of them all would take many times the memory of the text.
 class ReportWriter {
  public:
   explicit ReportWriter(const PlanView& view)
@@ -32,60 +90,116 @@ class ReportWriter {
   std::string Write() && {
     const Model& model = *view_.model;
     const std::vector<Cause> causes = FindCauses(view_);
-    json_.Open('{');
-    json_.Key("format").Integer(1);
-    json_.Key("estimated_us").Number(model.plan.estimated_us);
-    json_.Key("model").String(model.graph().name);
-    Strings("targets", model.plan.targets);
-    Strings("assumptions", view_.costs().Assumptions(model));
-    json_.Key("summary").Open('{');
-    for (const auto& [label, line] : SummaryLines(view_, causes)) json_.Key(label).String(line);
-    json_.Close('}');
-    json_.Key("causes").List(causes, [&](const Cause& cause) { WriteCause(cause); });
-    Strings("capture_blockers", FindCaptureBlockers(view_));
-    json_.Key("nodes").List(view_.nodes, [&](const Node* node) { WriteNode(*node); });
-    json_.Key("copies").List(view_.copies, [&](const CopyView& copy) { WriteCopy(copy); });
-    json_.Key("buffers").List(view_.nodes, [&](const Node* node) {
-      for (const Value* output : node->outputs()) {
-        if (output != nullptr) WriteBuffer(*output);
-      }
-    });
-    json_.Key("input_buffers").Open('[');
+    Field("format", 1);
+    Field("estimated_us", Microseconds(model.plan.estimated_us));
+    Field("model", Text(model.graph().name));
+    Texts("targets", model.plan.targets);
+    Texts("assumptions", view_.costs().Assumptions(model));
+    Json summary = Json::object();
+    for (const auto& [label, line] : SummaryLines(view_, causes)) summary[label] = Text(line);
+    Object("summary", summary);
+    Table("causes", causes, [&](const Cause& cause) { FillCause(cause); });
+    Texts("capture_blockers", FindCaptureBlockers(view_));
+    Table("nodes", view_.nodes, [&](const Node* node) { FillNode(*node); });
+    Table("copies", view_.copies, [&](const CopyView& copy) { FillCopy(copy); });
+    std::vector<const Value*> written;
+    for (const Node* node : view_.nodes) {
+      std::ranges::remove_copy(node->outputs(), std::back_inserter(written), nullptr);
+    }
+    Table("buffers", written, [&](const Value* value) { FillBuffer(*value); });
+    std::vector<const Value*> placed;
     ForEachGraph(model.graph(), [&](const Graph& graph) {
       for (const Value* input : graph.inputs()) {
-        if (view_.binding && (*view_.binding)[*input].offset) WriteBuffer(*input);
+        if (view_.binding && (*view_.binding)[*input].offset) placed.push_back(input);
       }
     });
-    json_.Close(']');
-    WriteMemory();
-    json_.Close('}');
-    return std::move(json_).Finish();
+    Table("input_buffers", placed, [&](const Value* value) { FillBuffer(*value); });
+    Object("memory", Memory());
+    text_ += "\n}\n";
+    return std::move(text_);
   }
 
  private:
-  void Strings(std::string_view key, const std::vector<std::string>& strings) {
-    json_.Key(key).List(strings, [&](const std::string& text) { json_.String(text); });
-  }
-  template <typename Items>
-  void Names(std::string_view key, const Items& items) {
-    json_.Key(key).List(items, [&](const auto* item) { json_.String(NameOf(item)); });
-  }
-  void Region(std::string_view key, const Node* node) {
-    json_.Key(key).Integer(node != nullptr ? regions_[node->id()] : -1);
+  // On one line, and in ASCII, so that no name can drive a terminal. Without '<' the text is safe
+  // inside a <script> element too. A line break can stand only outside a string, and '<' only in
+  // one.
+  void Append(const Json& json) {
+    const std::string lines = json.dump(0, ' ', /*ensure_ascii=*/true);
+    const size_t start = text_.size();
+    text_ += lines;
+    char* out = &text_[start];
+    char before = 0;
+    for (const char next : lines) {
+      if (next != '\n' || before == ',') *out++ = next == '\n' ? ' ' : next;
+      before = next;
+    }
+    text_.resize(out - text_.data());
+    if (lines.find('<') == std::string::npos) return;
+    text_.replace(start, std::string::npos,
+                  absl::StrReplaceAll(std::string_view(text_).substr(start), {{"<", "\\u003c"}}));
   }
 
-  void WriteCause(const Cause& cause) {
-    json_.Open('{');
-    json_.Key("cause").String(cause.text);
-    json_.Key("estimated_us").Number(cause.estimated_us);
-    json_.Key("copies").Integer(cause.copies.count);
-    json_.Key("bytes").Integer(cause.copies.bytes);
-    json_.Key("unsized").Integer(cause.copies.unsized);
-    json_.Key("loop_depth").Integer(cause.copies.loop_depth);
-    json_.Key("remedy").String(cause.remedy);
-    Names("nodes", cause.nodes);
-    Names("followers", cause.followers);
-    json_.Close('}');
+  void Key(std::string_view key) {
+    absl::StrAppend(&text_, text_.empty() ? "{" : ",", "\n  \"", key, "\": ");
+  }
+
+  void Field(std::string_view key, const Json& value) {
+    Key(key);
+    Append(value);
+  }
+
+  void Object(std::string_view key, const Json& object) {
+    Key(key);
+    std::string_view separator = "{\n    ";
+    for (const auto& entry : object.items()) {
+      text_ += std::exchange(separator, ",\n    ");
+      Append(entry.key());
+      text_ += ": ";
+      Append(entry.value());
+    }
+    text_ += "\n  }";
+  }
+
+  void Texts(std::string_view key, const std::vector<std::string>& texts) {
+    Table(key, texts, [&](const std::string& text) { SetText(row_, text); });
+  }
+
+  // The next key of the row. Rows have their keys in one order, and only the last may be absent.
+  Json& Cell(std::string_view key) {
+    auto& cells = row_.get_ref<Json::object_t&>();
+    if (filled_ == cells.size()) cells.emplace_back(key, nullptr);
+    return cells.data()[filled_++].second;
+  }
+
+  // `fill` sets row_.
+  template <typename Items, typename Fill>
+  void Table(std::string_view key, const Items& items, const Fill& fill) {
+    Key(key);
+    row_ = Json::object();
+    std::string_view separator = "[\n    ";
+    for (const auto& item : items) {
+      filled_ = 0;
+      fill(item);
+      text_ += std::exchange(separator, ",\n    ");
+      Append(row_);
+    }
+    text_ += items.empty() ? "[]" : "\n  ]";
+  }
+
+  Json Region(const Node* node) const {
+    return node != nullptr ? OrNull(regions_[node->id()]) : Json(-1);
+  }
+
+  void FillCause(const Cause& cause) {
+    SetText(Cell("cause"), cause.text);
+    Cell("estimated_us") = Microseconds(cause.estimated_us);
+    Cell("copies") = cause.copies.count;
+    Cell("bytes") = cause.copies.bytes;
+    Cell("unsized") = cause.copies.unsized;
+    Cell("loop_depth") = cause.copies.loop_depth;
+    SetText(Cell("remedy"), cause.remedy);
+    SetNames(Cell("nodes"), cause.nodes);
+    SetNames(Cell("followers"), cause.followers);
   }
 
   // An input that one slot reads in full is not among these, whatever its other slots do.
@@ -102,41 +216,41 @@ class ReportWriter {
     return values;
   }
 
-  void WriteNode(const Node& node) {
+  void FillNode(const Node& node) {
     const std::optional<int> stream = node.plan.stream;
-    json_.Open('{');
-    json_.Key("name").String(node.name);
-    json_.Key("op").String(node.op);
-    json_.Key("graph").String(node.graph().parent() != nullptr ? node.graph().name : "");
-    json_.Key("target").StringOrNull(node.plan.target);
-    json_.Key("stream");
-    stream ? json_.String(stream == kHostStream ? "host" : absl::StrCat("gpu", *stream))
-           : json_.Null();
-    Names("waits", node.plan.waits);
-    Names("inputs", node.inputs());
-    Names("outputs", node.outputs());
-    Names("shape_only", ShapeOnlyInputs(node));
-    json_.Key("reason").String(node.plan.reason);
-    Region("region", &node);
-    if (!node.subgraphs().empty()) Names("graphs", node.subgraphs());
-    json_.Close('}');
+    SetText(Cell("name"), node.name);
+    SetText(Cell("op"), node.op);
+    SetText(Cell("graph"), node.graph().parent() != nullptr ? node.graph().name : "");
+    SetTextOrNull(Cell("target"), node.plan.target);
+    SetTextOrNull(Cell("stream"), !stream                 ? ""
+                                  : stream == kHostStream ? "host"
+                                                          : absl::StrCat("gpu", *stream));
+    SetNames(Cell("waits"), node.plan.waits);
+    SetNames(Cell("inputs"), node.inputs());
+    SetNames(Cell("outputs"), node.outputs());
+    SetNames(Cell("shape_only"), ShapeOnlyInputs(node));
+    SetText(Cell("reason"), node.plan.reason);
+    Cell("region") = Region(&node);
+    if (node.subgraphs().empty()) {
+      if (row_.size() > filled_) row_.erase("graphs");
+    } else {
+      SetNames(Cell("graphs"), node.subgraphs());
+    }
   }
 
-  void WriteCopy(const CopyView& copy) {
-    json_.Open('{');
-    json_.Key("node").String(copy.node->name);
-    json_.Key("value").String(copy.node->input(0)->name);
-    json_.Key("direction").String(IsUpload(*copy.node) ? "from_host" : "to_host");
-    json_.Key("kind").String(kCopyKinds[static_cast<int>(copy.kind)]);
-    json_.Key("bytes").Integer(copy.bytes);
-    json_.Key("loop_depth").Integer(copy.loop_depth);
-    json_.Key("cause").StringOrNull(NameOf(copy.cause()));
-    Region("from_region", copy.writer);
-    Region("to_region", copy.reader);
-    json_.Close('}');
+  void FillCopy(const CopyView& copy) {
+    SetText(Cell("node"), copy.node->name);
+    SetText(Cell("value"), copy.node->input(0)->name);
+    SetText(Cell("direction"), IsUpload(*copy.node) ? "from_host" : "to_host");
+    SetText(Cell("kind"), kCopyKinds[static_cast<int>(copy.kind)]);
+    Cell("bytes") = OrNull(copy.bytes);
+    Cell("loop_depth") = copy.loop_depth;
+    SetTextOrNull(Cell("cause"), NameOf(copy.cause()));
+    Cell("from_region") = Region(copy.writer);
+    Cell("to_region") = Region(copy.reader);
   }
 
-  void WriteBuffer(const Value& value) {
+  void FillBuffer(const Value& value) {
     Buffer buffer;
     if (view_.binding) {
       buffer = (*view_.binding)[value];
@@ -144,23 +258,22 @@ class ReportWriter {
       buffer.space = value.plan.side == Side::kGpu ? Space::kGpu : Space::kHost;
       buffer.bytes = (*view_.shapes)[value].byte_size();
     }
-    json_.Open('{');
-    json_.Key("value").String(value.name);
-    json_.Key("space").String(kSpaceNames[static_cast<int>(buffer.space)]);
-    json_.Key("offset").Integer(buffer.offset);
-    json_.Key("bytes").Integer(buffer.bytes);
-    json_.Key("alias_of").StringOrNull(NameOf(value.plan.alias_of));
-    json_.Key("type").String((*view_.shapes)[value].ToString());
-    const auto [first, last] = order_.LiveRange(value);
-    json_.Key("live").List(std::array{first, last}, [&](int position) { json_.Integer(position); });
-    json_.Close('}');
+    SetText(Cell("value"), value.name);
+    SetText(Cell("space"), kSpaceNames[static_cast<int>(buffer.space)]);
+    Cell("offset") = OrNull(buffer.offset);
+    Cell("bytes") = OrNull(buffer.bytes);
+    SetTextOrNull(Cell("alias_of"), NameOf(value.plan.alias_of));
+    SetText(Cell("type"), (*view_.shapes)[value].ToString());
+    Json::array_t& live = SetLength(Cell("live"), 2);
+    std::tie(live[0], live[1]) = order_.LiveRange(value);
   }
 
-  void WriteMemory() {
-    json_.Key("memory").Open('{');
+  Json Memory() const {
+    Json memory;
     for (const Space space : {Space::kGpu, Space::kHost, Space::kPinned}) {
+      Json& figures = memory[kSpaceNames[static_cast<int>(space)]];
       const auto field = [&](std::string_view key, int64_t bytes) {
-        view_.binding ? json_.Key(key).Integer(bytes) : json_.Key(key).Null();
+        figures[key] = view_.binding ? Json(bytes) : Json();
       };
       // A binding counts the workspaces in its arena. Here they stand apart, so that the other
       // figures follow from the listed buffers alone.
@@ -169,21 +282,22 @@ class ReportWriter {
           space == Space::kGpu && view_.binding && !view_.binding->workspace_offsets.empty();
       const int64_t workspace =
           has_workspace ? use.arena_bytes - view_.binding->workspace_offsets.front() : 0;
-      json_.Key(kSpaceNames[static_cast<int>(space)]).Open('{');
       field("arena_bytes", use.arena_bytes - workspace);
       field("lower_bound_bytes", use.lower_bound_bytes - workspace);
       field("unshared_bytes", use.unshared_bytes - workspace);
       field("weight_bytes", use.weight_bytes);
       field("workspace_bytes", workspace);
-      json_.Close('}');
     }
-    json_.Close('}');
+    if (view_.footprint) memory["gpu"]["other_bytes"] = view_.footprint->other_bytes;
+    return memory;
   }
 
   const PlanView& view_;
   std::vector<std::optional<int>> regions_;
   IssueOrder order_;
-  JsonWriter json_;
+  std::string text_;
+  Json row_;
+  size_t filled_ = 0;
 };
 
 std::string_view PageFile(std::string_view name) {
