@@ -5,6 +5,7 @@
 
 #include "ir/status.h"
 #include "ir/text.h"
+#include "passes/axis_names.h"
 
 namespace onnxopt {
 namespace {
@@ -26,11 +27,17 @@ absl::Status CheckShape(const Value& input, const Dims& dims) {
 
 absl::Status CheckAxisNames(const Model& model, const Options& options) {
   std::set<std::string> names;
-  for (const Value* input : model.graph().inputs()) {
-    if (!input->type.shape) continue;
-    for (const Axis& axis : *input->type.shape) {
-      if (!axis.is_static() && axis.name) names.insert(*axis.name);
+  const auto add_names = [&](const Value& value) {
+    if (!value.type.shape) return;
+    for (const Axis& axis : *value.type.shape) {
+      if (axis.is_static() || !axis.name || !names.insert(*axis.name).second) continue;
+      for (std::string& part : AxisParts(*axis.name)) names.insert(std::move(part));
     }
+  };
+  for (const Value* input : model.graph().inputs()) add_names(*input);
+  if (options.gpu_memory && !options.dims.empty()) {
+    if (model.plan.options == options.ToString()) return absl::OkStatus();  // Checked back then.
+    ForEachGraph(model.graph(), [&](const Graph& graph) { ForEachValue(graph, add_names); });
   }
   for (const auto& [name, size] : options.dims) {
     if (size < 0) return Invalid("--dim ", Printable(name), ": a size cannot be negative");
@@ -60,9 +67,13 @@ absl::StatusOr<InputShapes> BoundInputShapes(const Model& model, const Options& 
       const Axis& axis = (*input->type.shape)[index];
       if (axis.is_static()) dims[index] = *axis.size;
       if (axis.is_static() || !axis.name) continue;
-      const auto size = options.dims.find(*axis.name);
-      if (dims[index] >= 0 || size == options.dims.end()) continue;
-      dims[index] = size->second;
+      const std::optional<int64_t> size = SizeOfAxis(*axis.name, options.dims);
+      if (dims[index] >= 0 || !size) continue;
+      if (*size < 0) {
+        return Invalid("--dim gives axis '", Printable(*axis.name), "' of input '",
+                       Printable(input->name), "' the size ", *size);
+      }
+      dims[index] = *size;
       binds = true;
     }
     if (binds) bound[input->name] = std::move(dims);
@@ -73,6 +84,17 @@ absl::StatusOr<InputShapes> BoundInputShapes(const Model& model, const Options& 
                    Suggest(name, input_names));
   }
   return bound;
+}
+
+std::string SizingFlag(const Value& input, const Fact& fact, const Options& options) {
+  for (size_t axis = 0; fact.shape && input.type.shape && axis < fact.shape->size(); ++axis) {
+    const std::optional<std::string>& name = (*input.type.shape)[axis].name;
+    if ((*fact.shape)[axis].is_constant() || !name || name->empty()) continue;
+    for (const std::string& part : AxisParts(*name)) {
+      if (!options.dims.contains(part)) return absl::StrCat("--dim ", Printable(part), "=N");
+    }
+  }
+  return absl::StrCat("--shape ", Printable(input.name), "=...");
 }
 
 absl::StatusOr<std::shared_ptr<const Shapes>> Analyses::Symbolic(const Model& model) {

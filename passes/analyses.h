@@ -10,13 +10,17 @@
 
 namespace onnxopt {
 
-// Fails when Options::dims names an axis that no input has. A pipeline checks this as it starts,
-// since freezing sizes takes the names out of the model.
+// Fails when Options::dims names an axis, or a part of one, that no input has. Under a memory limit
+// any value may have it. A pipeline checks this as it starts, since passes take names out.
 absl::Status CheckAxisNames(const Model& model, const Options& options);
 
 // The input sizes that Options::dims and Options::shapes give. Fails on an unknown input, and on a
 // size that contradicts a static one.
 absl::StatusOr<InputShapes> BoundInputShapes(const Model& model, const Options& options);
+
+// The flag that gives a size to an open axis of `input`, such as "--dim batch=N". `fact` is the
+// input's at the sizes of `options`.
+std::string SizingFlag(const Value& input, const Fact& fact, const Options& options);
 
 class Analyses {
  public:

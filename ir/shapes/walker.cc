@@ -259,6 +259,7 @@ absl::Status Walker::InferNode(const Node& node, Frame& frame, OnError on_error)
     if (!status.ok()) *fact = Fact();
     ApplyDeclaredType(*node.output(slot), *fact);
   }
+  RefineNode(node, site, frame);
   return status;
 }
 
@@ -334,7 +335,8 @@ absl::Status Walker::InferFunctionCall(const Function& function, Site& site) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<Shapes> InferShapes(const Model& model, const InputShapes& inputs) {
+absl::StatusOr<Shapes> Walker::InferModel(const Model& model, const InputShapes& inputs,
+                                          OnError on_error) {
   Shapes shapes(std::vector<Fact>(model.value_id_limit()));
   Graph& graph = model.graph();
   for (int position = 0; position < std::ssize(graph.inputs()); ++position) {
@@ -346,12 +348,18 @@ absl::StatusOr<Shapes> InferShapes(const Model& model, const InputShapes& inputs
     }
     absl::StatusOr<Fact> fact = FactOfInput(input, position, inputs);
     if (!fact.ok()) return Within(absl::StrCat("input '", input.name, "'"), fact.status());
+    RefineInput(input, *fact);
     shapes.Mutable(input) = *std::move(fact);
   }
   Frame frame{shapes};
-  RETURN_IF_ERROR(Walker().InferGraph(graph, frame, OnError::kStop));
+  const absl::Status status = InferGraph(graph, frame, on_error);
+  RETURN_IF_ERROR(on_error == OnError::kStop ? status : limit_error_);
   ForgetFloatElements(graph, shapes);
   return shapes;
+}
+
+absl::StatusOr<Shapes> InferShapes(const Model& model, const InputShapes& inputs) {
+  return Walker().InferModel(model, inputs, OnError::kStop);
 }
 
 absl::StatusOr<std::vector<Fact>> InferOutputs(const Node& node,

@@ -28,11 +28,21 @@ enum class OnError : uint8_t {
 
 class Walker {
  public:
+  virtual ~Walker() = default;
+
+  // Infers the main graph at these input sizes.
+  absl::StatusOr<Shapes> InferModel(const Model& model, const InputShapes& inputs,
+                                    OnError on_error);
   // The facts of the graph's inputs and captures must be set.
   absl::Status InferGraph(const Graph& graph, Frame& frame, OnError on_error);
   // A node that holds no graph. Element values are followed only if `evaluate`.
   absl::Status InferPlain(Site& site, const Model& model, bool evaluate);
   absl::StatusOr<Shapes> InferBody(const Function& function, const Operands& call);
+
+ protected:
+  // Lets a walker say more of a node's outputs, or of an input of the model, than the rules do.
+  virtual void RefineNode(const Node& /*node*/, Site& /*site*/, Frame& /*frame*/) {}
+  virtual void RefineInput(const Value& /*input*/, Fact& /*fact*/) {}
 
  private:
   absl::Status InferNode(const Node& node, Frame& frame, OnError on_error);

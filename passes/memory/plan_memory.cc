@@ -3,7 +3,6 @@
 #include <memory>
 
 #include "ir/status.h"
-#include "ir/text.h"
 #include "onnxopt/pass.h"
 #include "passes/analyses.h"
 #include "passes/memory/aliases.h"
@@ -36,17 +35,10 @@ void NoteUnboundAxes(const Model& model, const Shapes& shapes, PassContext& cont
   for (const Value* input : model.graph().inputs()) {
     const Fact& fact = shapes[*input];
     if (input->is_weight() || !fact.is_tensor() || fact.dims().has_value()) continue;
-    std::string flag = absl::StrCat("--shape ", input->name, "=...");
-    for (size_t axis = 0; fact.shape && input->type.shape && axis < fact.shape->size(); ++axis) {
-      const std::optional<std::string>& name = (*input->type.shape)[axis].name;
-      if ((*fact.shape)[axis].is_constant() || !name.has_value()) continue;
-      flag = absl::StrCat("--dim ", *name, "=N");
-      break;
-    }
     context.Note(absl::StrCat(
         "values whose size follows from a dynamic axis have no offset and are not counted; give "
         "each axis a size with --dim or --shape, as in ",
-        Printable(flag)));
+        SizingFlag(*input, fact, context.options())));
     return;
   }
 }

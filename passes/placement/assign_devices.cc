@@ -53,9 +53,9 @@ struct AssignDevices : Pass {
     WarnOfIdleIoRules(model.graph(), targets, context);
 
     ASSIGN_OR_RETURN(const std::unique_ptr<Placer> placer, Placer::Create(model, context, targets));
-    ASSIGN_OR_RETURN(const Placer::Solution solution, context.options().gpu_memory
-                                                          ? FitGpuMemory(*placer, model, context)
-                                                          : placer->Solve());
+    ASSIGN_OR_RETURN(const Placer::Solution solution,
+                     context.options().gpu_memory ? FitGpuMemory(*placer, targets, model, context)
+                                                  : placer->Solve());
     placer->Apply(solution);
     int64_t counts[2] = {};
     ForEachNode(model.graph(), [&](const Node& node) { ++counts[node.plan.side == Side::kGpu]; });

@@ -1,38 +1,22 @@
-// A heuristic for --gpu-memory. It puts the GPU nodes in three orders, finds by bisection how many
-// of each order have to leave the GPU, and keeps the quickest of the three placements. The size of
-// an arena depends on fusion, order and packing, so each trial lowers a copy of the model in full.
+// A heuristic for --gpu-memory. It puts the GPU nodes in three orders, searches for how many of
+// each order have to leave the GPU, and keeps the quickest placement that fits. The size of an
+// arena depends on fusion, order and packing, so each trial lowers a copy of the model in full. To
+// need few trials, a rough forecast picks the first ones, and a large model settles for an early
+// fit.
 #include "passes/placement/fit_memory.h"
 
 #include <algorithm>
 
+#include "absl/container/flat_hash_set.h"
 #include "ir/cost.h"
 #include "ir/status.h"
 #include "ir/text.h"
 #include "passes/analyses.h"
 #include "passes/memory/binding.h"
+#include "passes/memory/footprint.h"
 
 namespace onnxopt {
 namespace {
-
-absl::StatusOr<int64_t> GpuBytes(const Placer& placer, const Placer::Solution& solution,
-                                 const Model& model, const PassContext& context) {
-  placer.Apply(solution);
-  const std::unique_ptr<Model> trial = model.Clone();
-  Options options = context.options();
-  options.gpu_memory.reset();
-  PassContext scratch(options);
-  for (const auto& target : context.added_targets()) scratch.AddTarget(target);
-  bool placed = false;
-  const Pipeline pipeline = Pipeline::Default(options);
-  for (const std::unique_ptr<Pass>& pass : pipeline.passes()) {
-    if (placed && trial->plan.stage != Stage::kPlanned) RETURN_IF_ERROR(pass->Run(*trial, scratch));
-    placed |= pass->info().name == "assign-devices";
-  }
-  ASSIGN_OR_RETURN(const auto binder, Binder::Create(*trial));
-  ASSIGN_OR_RETURN(const auto shapes, scratch.analyses().At(*trial, trial->plan.input_shapes));
-  ASSIGN_OR_RETURN(const Binding binding, binder->Recorded(shapes));
-  return binding[Space::kGpu].weight_bytes + binding[Space::kGpu].arena_bytes;
-}
 
 // Those first that lose the least time for each byte of weights and results that they free.
 std::vector<Node*> ByLossPerByte(std::vector<Node*> nodes, const Placer& placer, const Model& model,
@@ -53,49 +37,148 @@ std::vector<Node*> ByLossPerByte(std::vector<Node*> nodes, const Placer& placer,
   return nodes;
 }
 
+// For each count of `order` that leaves: the others' weights, and the operands of the largest.
+std::vector<double> Forecast(const std::vector<Node*>& order, const Shapes& shapes) {
+  std::vector<double> bytes(order.size() + 1);
+  absl::flat_hash_set<const Value*> resident;
+  double weights = 0;
+  double largest = 0;
+  for (size_t count = order.size(); count-- > 0;) {
+    double operands = 0;
+    for (const auto slots : {order[count]->inputs(), order[count]->outputs()}) {
+      for (const Value* value : slots) {
+        if (value == nullptr) continue;
+        if (!value->is_weight()) operands += EstimateBytes(shapes[*value]);
+        if (value->is_weight() && resident.insert(value).second) {
+          weights += EstimateBytes(shapes[*value]);
+        }
+      }
+    }
+    largest = std::max(largest, operands);
+    bytes[count] = weights + largest;
+  }
+  return bytes;
+}
+
+absl::Status CheckInputsHaveSizes(const Model& model, const Shapes& shapes,
+                                  const Options& options) {
+  for (const Value* input : model.graph().inputs()) {
+    const Fact& fact = shapes[*input];
+    if (input->is_weight() || input->uses().empty() || !fact.is_tensor() || fact.dims()) continue;
+    return Invalid("--gpu-memory cannot tell whether the model fits: input '",
+                   Printable(input->name), "' is ", Printable(fact.ToString()),
+                   "; give each axis its largest size with --dim or --shape, as in ",
+                   SizingFlag(*input, fact, options));
+  }
+  return absl::OkStatus();
+}
+
+class Fitter {
+ public:
+  Fitter(const Placer& placer, const TargetSet& targets, const Model& model, PassContext& context)
+      : placer_(placer),
+        targets_(targets),
+        model_(model),
+        context_(context),
+        limit_(context.options().gpu_memory.value_or(0)) {}
+
+  absl::StatusOr<Placer::Solution> Run(const Shapes& shapes) {
+    Placer::Solution unlimited = placer_.Solve();
+    ASSIGN_OR_RETURN(const int64_t wanted, GpuBytes(unlimited));
+    if (wanted <= limit_) return unlimited;
+
+    const std::vector<Node*> nodes = placer_.Evictable(unlimited);
+    best_ = placer_.Solve(nodes);
+    ASSIGN_OR_RETURN(const int64_t least, GpuBytes(best_));
+    if (least > limit_) {
+      return absl::ResourceExhaustedError(
+          absl::StrCat("--gpu-memory=", limit_, " is ", least - limit_,
+                       " bytes short: what --pin and --io keep on ", "the GPU takes ", least,
+                       " bytes (", FormatBytes(least), "); raise it, or drop those flags"));
+    }
+    RETURN_IF_ERROR(Search(ByLossPerByte(nodes, placer_, model_, shapes), shapes));
+    RETURN_IF_ERROR(Search({nodes.rbegin(), nodes.rend()}, shapes));
+    RETURN_IF_ERROR(Search(nodes, shapes));
+    context_.Note(absl::StrCat("the plan wanted ", FormatBytes(wanted),
+                               " of GPU memory, so work moved to the CPU to fit ",
+                               FormatBytes(limit_)));
+    return std::move(best_);
+  }
+
+ private:
+  absl::StatusOr<int64_t> GpuBytes(const Placer::Solution& solution) {
+    context_.Count("trials");
+    placer_.Apply(solution);
+    const std::unique_ptr<Model> trial = model_.Clone();
+    Options options = context_.options();
+    options.gpu_memory.reset();
+    PassContext scratch(options);
+    for (const auto& target : context_.added_targets()) scratch.AddTarget(target);
+    bool placed = false;
+    const Pipeline pipeline = Pipeline::Default(options);
+    for (const std::unique_ptr<Pass>& pass : pipeline.passes()) {
+      if (placed && trial->plan.stage != Stage::kPlanned)
+        RETURN_IF_ERROR(pass->Run(*trial, scratch));
+      placed |= pass->info().name == "assign-devices";
+    }
+    ASSIGN_OR_RETURN(const auto binder, Binder::Create(*trial));
+    ASSIGN_OR_RETURN(const auto shapes, scratch.analyses().At(*trial, trial->plan.input_shapes));
+    ASSIGN_OR_RETURN(const Binding binding, binder->Recorded(shapes));
+    ASSIGN_OR_RETURN(
+        const GpuFootprint footprint,
+        GpuFootprint::Of(*trial, binding, targets_.runtime() == TargetRuntime::kOnnxOpt));
+    return footprint.total();
+  }
+
+  absl::Status Search(const std::vector<Node*>& order, const Shapes& shapes) {
+    constexpr int kForecastTrials = 3;         // Then it bisects.
+    constexpr int64_t kNodesToLower = 20'000;  // In the trials of one order, once something fits.
+    const std::vector<double> forecast = Forecast(order, shapes);
+    double correction = 0;
+    int64_t too_few = 0;
+    int64_t enough = std::ssize(order);
+    for (int64_t trials = 0, steps = 0; enough - too_few > 1; ++steps) {
+      if (has_fit_ && std::max(trials, steps / 4) * std::ssize(order) >= kNodesToLower) break;
+      int64_t count = (too_few + enough) / 2;
+      if (steps < kForecastTrials) {
+        const auto fits = std::ranges::partition_point(forecast, [&](double bytes) {
+          return bytes + correction > static_cast<double>(limit_);
+        });
+        count = std::clamp<int64_t>(fits - forecast.begin(), too_few + 1, enough - 1);
+      }
+      Placer::Solution trial = placer_.Solve({order.begin(), order.begin() + count});
+      // Moving more is no quicker, so what is already slower needs no trial.
+      if (has_fit_ && trial.estimated_us > best_.estimated_us) {
+        enough = count;
+        continue;
+      }
+      ++trials;
+      ASSIGN_OR_RETURN(const int64_t bytes, GpuBytes(trial));
+      correction = static_cast<double>(bytes) - forecast[count];
+      has_fit_ = has_fit_ || bytes <= limit_;
+      (bytes <= limit_ ? enough : too_few) = count;
+      if (bytes <= limit_ && trial.estimated_us <= best_.estimated_us) best_ = std::move(trial);
+    }
+    return absl::OkStatus();
+  }
+
+  const Placer& placer_;
+  const TargetSet& targets_;
+  const Model& model_;
+  PassContext& context_;
+  const int64_t limit_;
+  Placer::Solution best_;
+  bool has_fit_ = false;  // A search has found one, so best_ is no mere last resort.
+};
+
 }  // namespace
 
-absl::StatusOr<Placer::Solution> FitGpuMemory(const Placer& placer, Model& model,
-                                              PassContext& context) {
-  const int64_t limit = *context.options().gpu_memory;
+absl::StatusOr<Placer::Solution> FitGpuMemory(const Placer& placer, const TargetSet& targets,
+                                              Model& model, PassContext& context) {
+  if (targets.primary() == nullptr) return placer.Solve();
   ASSIGN_OR_RETURN(const auto shapes, context.analyses().Bound(model));
-  for (const Value* input : model.graph().inputs()) {
-    if (!(*shapes)[*input].is_tensor() || (*shapes)[*input].dims()) continue;
-    context.Warn(absl::StrCat("--gpu-memory leaves out the buffers whose size follows from input '",
-                              Printable(input->name), "'; give it with --dim or --shape"));
-    break;
-  }
-
-  Placer::Solution best = placer.Solve();
-  ASSIGN_OR_RETURN(const int64_t wanted, GpuBytes(placer, best, model, context));
-  if (wanted <= limit) return best;
-
-  const std::vector<Node*> nodes = placer.Evictable(best);
-  best = placer.Solve(nodes);
-  ASSIGN_OR_RETURN(const int64_t least, GpuBytes(placer, best, model, context));
-  if (least > limit) {
-    return absl::ResourceExhaustedError(
-        absl::StrCat("--gpu-memory=", limit, " is ", least - limit,
-                     " bytes short: what --pin and --io keep on ", "the GPU takes ", least,
-                     " bytes (", FormatBytes(least), "); raise it, or drop those flags"));
-  }
-
-  const std::vector<Node*> orders[] = {
-      ByLossPerByte(nodes, placer, model, *shapes), {nodes.rbegin(), nodes.rend()}, nodes};
-  for (const std::vector<Node*>& order : orders) {
-    int64_t too_few = 0;
-    for (int64_t enough = std::ssize(order); enough - too_few > 1;) {
-      const int64_t count = (too_few + enough) / 2;
-      Placer::Solution trial = placer.Solve({order.begin(), order.begin() + count});
-      ASSIGN_OR_RETURN(const int64_t bytes, GpuBytes(placer, trial, model, context));
-      (bytes <= limit ? enough : too_few) = count;
-      if (bytes <= limit && trial.estimated_us <= best.estimated_us) best = std::move(trial);
-    }
-  }
-  context.Note(absl::StrCat("the plan wanted ", FormatBytes(wanted),
-                            " of GPU memory, so work moved to the CPU to fit ",
-                            FormatBytes(limit)));
-  return best;
+  RETURN_IF_ERROR(CheckInputsHaveSizes(model, *shapes, context.options()));
+  return Fitter(placer, targets, model, context).Run(*shapes);
 }
 
 }  // namespace onnxopt

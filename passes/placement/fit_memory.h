@@ -6,11 +6,11 @@
 
 namespace onnxopt {
 
-// A placement whose GPU weights and arena take at most Options::gpu_memory once the rest of the
-// default pipeline has run. Fails with the shortfall when there is none. Leaves any plan in
-// `model`.
-absl::StatusOr<Placer::Solution> FitGpuMemory(const Placer& placer, Model& model,
-                                              PassContext& context);
+// A placement whose GpuFootprint is at most Options::gpu_memory once the rest of the default
+// pipeline has run. Fails with the shortfall when there is none, and when a size has no bound.
+// Leaves any plan in `model`.
+absl::StatusOr<Placer::Solution> FitGpuMemory(const Placer& placer, const TargetSet& targets,
+                                              Model& model, PassContext& context);
 
 }  // namespace onnxopt
 

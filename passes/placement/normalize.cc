@@ -3,9 +3,11 @@
 #include <algorithm>
 
 #include "absl/container/flat_hash_set.h"
+#include "ir/constants.h"
 #include "ir/edit.h"
 #include "ir/status.h"
 #include "passes/analyses.h"
+#include "passes/declared_sizes.h"
 
 namespace onnxopt {
 namespace {
@@ -24,41 +26,13 @@ void RaiseIrVersion(Model& model) {
   model.ir_version = std::max<int64_t>(model.ir_version, kNodeMetadataIrVersion);
 }
 
-template <typename T>
-std::optional<Tensor> TensorFrom(const Attribute::Data& data, DType dtype) {
-  if (const T* scalar = std::get_if<T>(&data)) return Tensor::Of<T>(dtype, {}, {*scalar});
-  const auto* list = std::get_if<std::vector<T>>(&data);
-  if (list == nullptr) return std::nullopt;
-  return Tensor::Of<T>(dtype, {std::ssize(*list)}, *list);
-}
-
-absl::StatusOr<Tensor> ValueOfConstant(const Node& node) {
-  for (const Attribute& attribute : node.attributes()) {
-    if (const auto* tensor = std::get_if<Tensor>(&attribute.data)) return *tensor;
-    // The node's result is dense, whereas ONNX types a sparse initializer as sparse.
-    if (const auto* sparse = std::get_if<SparseTensor>(&attribute.data)) return sparse->ToDense();
-    if (auto tensor = TensorFrom<int64_t>(attribute.data, DType::kInt64)) return *tensor;
-    if (auto tensor = TensorFrom<float>(attribute.data, DType::kFloat32)) return *tensor;
-    if (auto tensor = TensorFrom<std::string>(attribute.data, DType::kString)) return *tensor;
-  }
-  return Invalid("it has no value");
-}
-
 absl::Status LiftConstants(Model& model, PassContext& context) {
   std::vector<Node*> constants;
   ForEachNode(model.graph(), [&](Node& node) {
     if (node.Is("Constant") && node.num_outputs() <= 1) constants.push_back(&node);
   });
   for (Node* node : constants) {
-    if (Value* output = node->output()) {
-      absl::StatusOr<Tensor> tensor = ValueOfConstant(*node);
-      if (!tensor.ok()) return Within(node->Describe(), tensor.status());
-      Value& weight = node->graph().AddInitializer(output->name, *std::move(tensor));
-      weight.type = output->type;
-      weight.annotations = output->annotations;
-      output->ReplaceAllUsesWith(weight);
-    }
-    node->graph().EraseNode(*node);
+    RETURN_IF_ERROR(LiftConstant(*node));
     context.Count("constants");
   }
   return absl::OkStatus();
@@ -141,6 +115,7 @@ absl::Status Normalize(Model& model, PassContext& context) {
   RETURN_IF_ERROR(LiftConstants(model, context));
   RETURN_IF_ERROR(SeparateOutputs(model, context));
   NameEverything(model);
+  if (context.options().gpu_memory) RETURN_IF_ERROR(RecordDeclaredSizes(model, context.options()));
   ForEachNode(model.graph(), [](const Node& node) {
     for (Value* output : node.outputs()) {
       if (output != nullptr && !output->is_output()) ForgetAxisNames(*output);

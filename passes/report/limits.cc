@@ -1,6 +1,7 @@
 #include "passes/report/limits.h"
 
 #include "ir/status.h"
+#include "passes/placement/reasons.h"
 #include "passes/report/causes.h"
 
 namespace onnxopt {
@@ -19,6 +20,9 @@ absl::Status CheckLimits(const Model& model, PassContext& context, const PlanLim
       breach =
           absl::StrCat("--no-cpu-fallback: the CPU has ",
                        Counted(view.Count(Standing::kFallback), "node"), " that no GPU can run");
+    } else if (limits.no_cpu_fallback && cause.text == reason::kMemory) {
+      breach = absl::StrCat("--no-cpu-fallback: --gpu-memory moved ",
+                            Counted(std::ssize(cause.nodes), "node"), " to the CPU");
     } else if (inner > limits.max_inner_copies.value_or(inner) && cause.copies.count > 0) {
       breach = absl::StrCat("--max-copies=", *limits.max_inner_copies, ": the plan has ",
                             Counted(inner, "inner copy", "inner copies"));

@@ -11,7 +11,9 @@ namespace onnxopt {
 
 struct PlanLimits {
   std::optional<int64_t> max_inner_copies;
-  bool no_cpu_fallback = false;  // Shape arithmetic, pins and min-cost's choices are no fallback.
+  // A move to fit a memory limit is a fallback. Shape arithmetic, pins and min-cost's choices are
+  // not.
+  bool no_cpu_fallback = false;
 };
 
 // Names the costliest cause of a breach, and its remedy.

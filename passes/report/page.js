@@ -227,6 +227,18 @@ function drawBuffers() {
   canvas.onmouseleave();
 }
 
+// An alias has no bytes of its own, and a partly lowered model has no chart.
+const unsized = report.buffers.filter((buffer) =>
+  buffer.bytes === null && buffer.alias_of === null && report.memory.gpu.arena_bytes !== null);
+
+function describeLeftOut() {
+  const spaces = [...groupBy(unsized, (buffer) => buffer.space)]
+    .map(([space, buffers]) => `${buffers.length} ${space}`);
+  return `The chart and its figures leave out ${counted(unsized.length, "buffer")} of unknown size ` +
+    `(${spaces.join(", ")}), such as ${clip(unsized[0].value, 60)}: ${clip(unsized[0].type, 80)}. ` +
+    "--dim or --shape sizes those that follow from an input's axes; the others are sized at run time.";
+}
+
 byId("model").textContent = report.model;
 for (const [label, line] of Object.entries(report.summary)) {
   add(byId("summary"), "dt", {}, label);
@@ -239,7 +251,12 @@ byId("more-causes").onclick = () => drawCauses(Infinity);
 for (const space of ["gpu", "pinned", "host"]) {
   if (placed.has(space)) add(byId("space"), "option", {}, space);
 }
-byId("buffers-section").hidden = placed.size === 0;
+byId("buffers-section").hidden = placed.size === 0 && unsized.length === 0;
+if (unsized.length > 0) byId("left-out").textContent = describeLeftOut();
+if (placed.size === 0) {
+  byId("buffers").remove();
+  byId("space").remove();
+}
 if (placed.size > 0) {
   byId("space").onchange = window.onresize = drawBuffers;
   drawBuffers();

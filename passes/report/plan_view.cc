@@ -108,6 +108,11 @@ absl::StatusOr<PlanView> PlanView::Of(const Model& model, PassContext& context) 
   if (planned) {
     ASSIGN_OR_RETURN(const auto binder, Binder::Create(model));
     ASSIGN_OR_RETURN(view.binding, binder->Recorded(view.shapes));
+    if (context.options().gpu_memory) {
+      const absl::StatusOr<GpuFootprint> footprint =
+          GpuFootprint::Of(model, *view.binding, view.is_for(TargetRuntime::kOnnxOpt));
+      if (footprint.ok()) view.footprint = *footprint;
+    }
   }
   return view;
 }
@@ -127,6 +132,17 @@ CopyTotal PlanView::Total(CopyView::Kind kind) const {
 int PlanView::Count(Standing standing) const {
   return static_cast<int>(std::ranges::count_if(
       nodes, [&](const Node* node) { return StandingOf(*node) == standing; }));
+}
+
+int PlanView::CountUnsized(Space space) const {
+  int count = 0;
+  for (const Node* node : nodes) {
+    for (const Value* value : node->outputs()) {
+      if (value == nullptr || IsHostWait(*node) || value->plan.alias_of != nullptr) continue;
+      count += static_cast<int>((*binding)[*value].space == space && !(*binding)[*value].bytes);
+    }
+  }
+  return count;
 }
 
 int LoopDepth(const Graph& graph) {

@@ -12,6 +12,7 @@
 #include "onnxopt/pass.h"
 #include "onnxopt/target.h"
 #include "passes/memory/binding.h"
+#include "passes/memory/footprint.h"
 #include "passes/placement/cost_model.h"
 
 namespace onnxopt {
@@ -67,6 +68,8 @@ struct PlanView {
   CostModel costs() const;
   CopyTotal Total(CopyView::Kind kind) const;
   int Count(Standing standing) const;
+  // The values in `space` to which the binding gives no size.
+  int CountUnsized(Space space) const;
 
   const Model* model = nullptr;
   std::shared_ptr<const Target> primary;  // Null without a GPU target, or when it cannot be found.
@@ -75,7 +78,8 @@ struct PlanView {
   std::vector<const Node*> nodes;         // In issue order: a node, then its graphs.
   bool legalized = false;  // This run has cured the model, so the plan is not that of its file.
   std::vector<CopyView> copies;
-  std::optional<Binding> binding;  // From Stage::kPlanned on.
+  std::optional<Binding> binding;         // From Stage::kPlanned on.
+  std::optional<GpuFootprint> footprint;  // Likewise, under a memory limit, if all has a bound.
 };
 
 int LoopDepth(const Graph& graph);

@@ -64,26 +64,41 @@ std::string CopiesLine(const PlanView& view) {
                       part(CopyView::Kind::kOutput, "output"));
 }
 
-// Tensors whose size the recorded input sizes do not give.
 int CountUnsized(const PlanView& view) {
-  int count = 0;
-  for (const Node* node : view.nodes) {
-    for (const Value* value : node->outputs()) {
-      if (value == nullptr || IsHostWait(*node) || value->plan.alias_of != nullptr) continue;
-      count += static_cast<int>(!(*view.binding)[*value].bytes);
-    }
+  return view.CountUnsized(Space::kGpu) + view.CountUnsized(Space::kPinned) +
+         view.CountUnsized(Space::kHost);
+}
+
+// What the GPU holds beside the weights.
+std::string ArenaPhrase(const PlanView& view) {
+  const int64_t bytes = (*view.binding)[Space::kGpu].arena_bytes;
+  const bool is_partial = CountUnsized(view) > 0;
+  std::string arena = bytes == 0 && is_partial ? "no arena" : FormatBytes(bytes) + " arena";
+  if (view.footprint && view.footprint->other_bytes > 0) {
+    return absl::StrCat(arena, " + up to ", FormatBytes(view.footprint->other_bytes),
+                        " outside it");
   }
-  return count;
+  if (view.CountUnsized(Space::kGpu) == 0) return arena;
+  const std::vector<int64_t>& workspaces = view.binding->workspace_offsets;
+  const int64_t of_buffers = workspaces.empty() ? bytes : workspaces.front();
+  return of_buffers == 0 ? "activations of unknown size" : absl::StrCat("at least ", arena);
 }
 
 std::string MemoryLine(const PlanView& view) {
   const Binding& binding = *view.binding;
+  const auto total = [&](Space space, bool is_partial) -> std::string {
+    const int64_t bytes = binding[space].weight_bytes + binding[space].arena_bytes;
+    if (!is_partial && view.CountUnsized(space) == 0) return FormatBytes(bytes);
+    return bytes == 0 ? "unknown" : absl::StrCat("at least ", FormatBytes(bytes));
+  };
+  // An uploaded input is staged in pinned memory.
+  const bool unsized_copy = std::ranges::any_of(view.copies, [](const CopyView& copy) {
+    return copy.kind == CopyView::Kind::kInput && !copy.bytes;
+  });
   const int unsized = CountUnsized(view);
   return absl::StrCat(
-      "GPU ", FormatBytes(binding[Space::kGpu].weight_bytes), " weights + ",
-      FormatBytes(binding[Space::kGpu].arena_bytes), " arena, pinned ",
-      FormatBytes(binding[Space::kPinned].arena_bytes), ", host ",
-      FormatBytes(binding[Space::kHost].weight_bytes + binding[Space::kHost].arena_bytes),
+      "GPU ", FormatBytes(binding[Space::kGpu].weight_bytes), " weights + ", ArenaPhrase(view),
+      ", pinned ", total(Space::kPinned, unsized_copy), ", host ", total(Space::kHost, false),
       unsized > 0 ? absl::StrCat("; ", Counted(unsized, "buffer"), " sized at run time") : "");
 }
 
@@ -124,6 +139,10 @@ void AppendMemory(const PlanView& view, std::string& text) {
   if (const int unsized = CountUnsized(view)) {
     absl::StrAppend(&text, "  Left out: ", Counted(unsized, "buffer"),
                     " sized by data, or by axes that --dim did not give.\n");
+  }
+  if (view.footprint && view.footprint->other_bytes > 0) {
+    absl::StrAppend(&text, "  With what lies outside the arena, the GPU needs at most ",
+                    FormatBytes(view.footprint->total()), ".\n");
   }
 }
 
