@@ -28,6 +28,14 @@ find_package(Protobuf CONFIG REQUIRED)
 find_package(ONNX CONFIG REQUIRED)
 find_package(nlohmann_json CONFIG REQUIRED)
 find_package(CLI11 CONFIG REQUIRED)
+find_package(utf8proc CONFIG REQUIRED)
+
+# iconv is in the C library, unless GNU libiconv is installed and its header takes over.
+find_library(ONNXOPT_ICONV_LIBRARY iconv)
+add_library(onnxopt_iconv INTERFACE)
+if(ONNXOPT_ICONV_LIBRARY)
+  target_link_libraries(onnxopt_iconv INTERFACE ${ONNXOPT_ICONV_LIBRARY})
+endif()
 
 add_subdirectory(ir)
 add_subdirectory(passes)

@@ -14,6 +14,8 @@ dependencies:
   - zlib
   - re2
   - libutf8proc=2
+  - libiconv
+  - miniz=3
   - onednn=3.13=omp*
   - cli11=2.7
   - nlohmann_json=3

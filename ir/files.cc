@@ -13,6 +13,7 @@
 #include <system_error>
 
 #include "absl/cleanup/cleanup.h"
+#include "ir/permissions.h"
 #include "ir/status.h"
 #include "ir/text.h"
 
@@ -65,6 +66,13 @@ std::string TemporaryName(const std::string& path) {
 
 std::string NameOfDescriptor(int descriptor) { return absl::StrCat("/proc/self/fd/", descriptor); }
 
+bool IsWrittenDirectly(const std::string& path) {
+  // A name such as /dev/stdout stands for an open file, which a rename would not reach.
+  const bool is_alias = path.starts_with("/dev/std") || path.starts_with("/dev/fd/");
+  struct stat existing{};
+  return stat(path.c_str(), &existing) == 0 && (is_alias || !S_ISREG(existing.st_mode));
+}
+
 }  // namespace
 
 absl::StatusOr<std::string> ReadFile(const std::string& path) {
@@ -78,6 +86,14 @@ absl::Status WriteFileAtomically(const std::string& path, std::string_view conte
   ASSIGN_OR_RETURN(const std::unique_ptr<AtomicFile> file, AtomicFile::Create(path));
   RETURN_IF_ERROR(file->Write(contents));
   return file->Commit();
+}
+
+absl::Status CheckWritable(const std::string& path) {
+  struct stat existing{};
+  if (stat(path.c_str(), &existing) != 0 && errno != ENOENT) return SystemError(path, "write");
+  if (S_ISDIR(existing.st_mode)) return SystemError(path, "write", EISDIR);
+  if (!IsWrittenDirectly(path)) return AtomicFile::Create(path).status();
+  return access(path.c_str(), W_OK) == 0 ? absl::OkStatus() : SystemError(path, "write");
 }
 
 absl::StatusOr<std::shared_ptr<const MappedFile>> MappedFile::Open(const std::string& path) {
@@ -110,6 +126,10 @@ std::shared_ptr<const MappedFile> MappedFile::Map(int descriptor, size_t size) {
   auto file = std::make_shared<MappedFile>();
   file->bytes_ = std::string_view(static_cast<const char*>(address), size);
   file->mapped_ = true;
+  if (struct stat status{}; fstat(descriptor, &status) == 0) {
+    file->device_ = status.st_dev;
+    file->inode_ = status.st_ino;
+  }
   return file;
 }
 
@@ -130,6 +150,12 @@ bool MappedFile::Holds(std::string_view part) const {
          at_most(part.data() + part.size(), bytes_.data() + bytes_.size());
 }
 
+bool MappedFile::IsAt(const std::string& path) const {
+  struct stat status{};
+  return mapped_ && stat(path.c_str(), &status) == 0 && status.st_dev == device_ &&
+         status.st_ino == inode_;
+}
+
 void MappedFile::Release(std::string_view part) const {
   if (!mapped_ || !Holds(part)) return;
   static const size_t kPage = sysconf(_SC_PAGESIZE);
@@ -138,27 +164,26 @@ void MappedFile::Release(std::string_view part) const {
   madvise(const_cast<char*>(part.data()) - slack, part.size() + slack, MADV_DONTNEED);
 }
 
-absl::StatusOr<std::unique_ptr<AtomicFile>> AtomicFile::Create(const std::string& path) {
+absl::StatusOr<std::unique_ptr<AtomicFile>> AtomicFile::Create(
+    const std::string& path, absl::Span<const std::string> sources) {
   auto file = std::make_unique<AtomicFile>();
   file->path_ = path;
-  struct stat existing{};
-  const bool exists = stat(path.c_str(), &existing) == 0;
-  // A name such as /dev/stdout stands for an open file, which a rename would not reach.
-  const bool is_alias = path.starts_with("/dev/std") || path.starts_with("/dev/fd/");
-  if (exists && (is_alias || !S_ISREG(existing.st_mode))) {
+  if (IsWrittenDirectly(path)) {
     file->direct_ = true;
     file->descriptor_ = open(path.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC);
   } else {
-    file->descriptor_ = open(FolderOf(path).c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666);
+    const Permissions permissions(path, sources);
+    const mode_t mode = permissions.initial_mode();
+    file->descriptor_ = open(FolderOf(path).c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, mode);
     if (file->descriptor_ >= 0 && access(NameOfDescriptor(file->descriptor_).c_str(), F_OK) != 0) {
       close(std::exchange(file->descriptor_, -1));  // Without /proc it could never get a name.
     }
     if (file->descriptor_ < 0) {
       const std::string name = TemporaryName(path);
-      file->descriptor_ = open(name.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, 0666);
+      file->descriptor_ = open(name.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, mode);
       if (file->descriptor_ >= 0) file->temporary_ = name;
     }
-    if (exists && file->descriptor_ >= 0) fchmod(file->descriptor_, existing.st_mode & 0777);
+    if (file->descriptor_ >= 0) permissions.Apply(file->descriptor_);
   }
   if (file->descriptor_ < 0) return SystemError(path, "write");
   return file;
@@ -196,11 +221,10 @@ absl::Status AtomicFile::Flush() {
   return absl::OkStatus();
 }
 
-absl::Status AtomicFile::Commit() {
+absl::Status AtomicFile::Close() {
+  if (descriptor_ < 0) return absl::OkStatus();
   RETURN_IF_ERROR(Flush());
-  if (direct_) return absl::OkStatus();
-  const DeferSignals deferred;
-  if (temporary_.empty()) {
+  if (!direct_ && temporary_.empty()) {
     // A link cannot replace a file, so it takes two steps.
     const std::string name = TemporaryName(path_);
     if (linkat(AT_FDCWD, NameOfDescriptor(descriptor_).c_str(), AT_FDCWD, name.c_str(),
@@ -209,6 +233,15 @@ absl::Status AtomicFile::Commit() {
     }
     temporary_ = name;
   }
+  close(std::exchange(descriptor_, -1));
+  std::string().swap(buffer_);
+  return absl::OkStatus();
+}
+
+absl::Status AtomicFile::Commit() {
+  if (direct_) return Close();
+  const DeferSignals deferred;
+  RETURN_IF_ERROR(Close());
   if (rename(temporary_.c_str(), path_.c_str()) != 0) return SystemError(path_, "write");
   temporary_.clear();
   return absl::OkStatus();

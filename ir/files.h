@@ -10,6 +10,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "absl/types/span.h"
 
 namespace onnxopt {
 
@@ -17,6 +18,8 @@ namespace onnxopt {
 
 absl::StatusOr<std::string> ReadFile(const std::string& path);
 absl::Status WriteFileAtomically(const std::string& path, std::string_view contents);
+// Fails as AtomicFile would, but leaves no trace and opens no pipe.
+absl::Status CheckWritable(const std::string& path);
 
 // A whole file as read-only memory. What cannot be mapped, such as a pipe, is read instead.
 class MappedFile {
@@ -34,6 +37,8 @@ class MappedFile {
   std::string_view bytes() const { return bytes_; }
   // Whether `part` lies inside bytes().
   bool Holds(std::string_view part) const;
+  // Whether this is mapped from the file that has the name `path` now.
+  bool IsAt(const std::string& path) const;
   // Takes the pages of `part` out of this process's resident memory. They stay readable.
   void Release(std::string_view part) const;
 
@@ -42,6 +47,8 @@ class MappedFile {
 
   std::string_view bytes_;
   bool mapped_ = false;
+  uint64_t device_ = 0;
+  uint64_t inode_ = 0;
   std::string copy_;
 };
 
@@ -49,7 +56,9 @@ class MappedFile {
 // otherwise. A device or a pipe is written directly.
 class AtomicFile {
  public:
-  static absl::StatusOr<std::unique_ptr<AtomicFile>> Create(const std::string& path);
+  // It has the permissions of the file that it replaces, and is as private as each of `sources`.
+  static absl::StatusOr<std::unique_ptr<AtomicFile>> Create(
+      const std::string& path, absl::Span<const std::string> sources = {});
 
   AtomicFile() = default;
   AtomicFile(const AtomicFile&) = delete;
@@ -63,6 +72,9 @@ class AtomicFile {
   bool is_direct() const { return direct_; }
   // Does all that needs disk space, so that several files can then be committed together.
   absl::Status Flush();
+  // Flushes, and trades the descriptor for a temporary name, so that any number of files can wait
+  // for their commit. A signal would leave that name behind: see DeferSignals.
+  absl::Status Close();
   // Replaces whatever has the path. Readers of the old file keep its bytes.
   absl::Status Commit();
 

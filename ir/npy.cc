@@ -8,6 +8,7 @@
 #include "absl/strings/str_split.h"
 #include "ir/status.h"
 #include "ir/text.h"
+#include "ir/utf8.h"
 
 namespace onnxopt {
 namespace {
@@ -81,14 +82,14 @@ absl::StatusOr<Header> ParseHeader(std::string_view dictionary) {
 }
 
 // From fixed-width bytes or UTF-32, padded with zeros.
-std::string DecodeString(std::string_view element, int64_t unit) {
-  std::string text;
-  for (size_t at = 0; at < element.size(); at += unit) {
+absl::StatusOr<std::string> DecodeString(std::string_view element, int64_t unit) {
+  std::string text(unit == 1 ? element : "");
+  for (size_t at = 0; unit > 1 && at < element.size(); at += unit) {
     uint32_t code = 0;
-    std::memcpy(&code, element.data() + at, unit);
-    const int tail = unit == 1 || code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
-    text += static_cast<char>((tail == 0 ? 0 : 0xff80 >> tail) | code >> (6 * tail));
-    for (int i = tail - 1; i >= 0; --i) text += static_cast<char>(0x80 | (code >> (6 * i) & 0x3f));
+    std::memcpy(&code, element.data() + at, sizeof(code));
+    if (!AppendUtf8(code, text)) {
+      return Invalid("a string holds 0x", absl::Hex(code), ", which is no Unicode character");
+    }
   }
   text.erase(text.find_last_not_of('\0') + 1);
   return text;
@@ -136,7 +137,7 @@ absl::StatusOr<Tensor> DecodeNpy(std::string_view bytes) {
       std::reverse(unit, unit + header.unit);
     }
     if (header.dtype == DType::kString) {
-      tensor.mutable_data<std::string>()[i] = DecodeString(element, header.unit);
+      ASSIGN_OR_RETURN(tensor.mutable_data<std::string>()[i], DecodeString(element, header.unit));
     } else {
       element.copy(tensor.mutable_data<char>() + i * header.width, header.width);
     }
@@ -153,7 +154,12 @@ absl::StatusOr<std::string> EncodeNpy(const Tensor& tensor) {
   if (tensor.dtype() == DType::kString) {
     const auto strings = absl::MakeConstSpan(tensor.data<std::string>(), tensor.size());
     size_t width = 1;
-    for (const std::string& text : strings) width = std::max(width, text.size());
+    for (const std::string& text : strings) {
+      if (text.ends_with('\0')) {
+        return Unsupported("NumPy drops the zero bytes at the end of a string; write a .pb file");
+      }
+      width = std::max(width, text.size());
+    }
     for (const std::string& text : strings) elements.append(text).append(width - text.size(), '\0');
     code = absl::StrCat("|S", width);
   } else if (code.empty()) {

@@ -25,9 +25,11 @@ struct SaveOptions {
   bool external_data = false;
 };
 
-// Writes all of the model or nothing. `path` may be the file that the model was loaded from.
-absl::Status SaveModel(const Model& model, const std::string& path,
-                       const SaveOptions& options = {});
+// Writes all of the model or nothing. `path` may be the file that the model was loaded from. No
+// other model's weight file is replaced; if that takes another name than `path`.data, `warnings`
+// says so. New files are as private as those that the model was loaded from.
+absl::Status SaveModel(const Model& model, const std::string& path, const SaveOptions& options = {},
+                       std::vector<std::string>* warnings = nullptr);
 
 // The IR and its plan, for people and for golden files.
 std::string PrintModel(const Model& model);

@@ -1,4 +1,6 @@
 // A run's inputs and outputs as files: the messages of onnx-data.proto, and .npy.
+#include "ir/onnx/datum.h"
+
 #include "ir/npy.h"
 #include "ir/onnx/codec.h"
 #include "ir/status.h"
@@ -138,18 +140,27 @@ absl::StatusOr<Datum> LoadDatum(const std::string& path, TypeKind kind) {
   return datum;
 }
 
-absl::Status SaveDatum(const Datum& datum, std::string_view name, const std::string& path) {
+absl::StatusOr<std::unique_ptr<AtomicFile>> PrepareDatumFile(const Datum& datum,
+                                                             std::string_view name,
+                                                             const std::string& path) {
+  ASSIGN_OR_RETURN(std::unique_ptr<AtomicFile> file, AtomicFile::Create(path));
   if (path.ends_with(".npy")) {
     if (!datum.is_tensor() || datum.tensor.space() == Space::kGpu || !datum.tensor.has_data()) {
       return Invalid(Printable(path), ": a .npy file holds one tensor from the host; write .pb");
     }
     const absl::StatusOr<std::string> bytes = EncodeNpy(datum.tensor);
-    return bytes.ok() ? WriteFileAtomically(path, *bytes) : Within(Printable(path), bytes.status());
+    RETURN_IF_ERROR(Within(Printable(path), bytes.status()));
+    RETURN_IF_ERROR(file->Write(*bytes));
+    return file;
   }
   WireWriter out;
   RETURN_IF_ERROR(Within(Printable(path), Encode(datum, name, out)));
-  ASSIGN_OR_RETURN(const std::unique_ptr<AtomicFile> file, AtomicFile::Create(path));
   RETURN_IF_ERROR(out.WriteTo(*file));
+  return file;
+}
+
+absl::Status SaveDatum(const Datum& datum, std::string_view name, const std::string& path) {
+  ASSIGN_OR_RETURN(const std::unique_ptr<AtomicFile> file, PrepareDatumFile(datum, name, path));
   return file->Commit();
 }
 

@@ -6,6 +6,8 @@
 #include "absl/strings/strip.h"
 #include "ir/onnx/codec.h"
 #include "ir/onnx/fields.h"
+#include "ir/onnx/graph_defaults.h"
+#include "ir/onnx/model_files.h"
 #include "ir/onnx/text_formats.h"
 #include "ir/status.h"
 #include "ir/text.h"
@@ -35,7 +37,8 @@ constexpr Impostor kImpostors[] = {
     {0, "\x80\x04", kPickle},
     {0, "\x80\x05", kPickle},
     {0, "\x1f\x8b", "a gzip archive; unpack it"},
-    {257, "ustar", "a tar archive; unpack it"},
+    {257, "ustar\0"sv, "a tar archive; unpack it"},
+    {257, "ustar  \0"sv, "a tar archive; unpack it"},
     {0, "\x89HDF", "an HDF5 file, such as a Keras model; convert it with tf2onnx"},
     {0, "\x93NUMPY", "a NumPy array"},
     {0, "GGUF", "a GGUF file; export the original model to ONNX"},
@@ -45,6 +48,8 @@ constexpr Impostor kImpostors[] = {
 };
 
 bool IsText(std::string_view bytes) {
+  // No message starts so, and the strings of ONNX's syntax hold control characters as they are.
+  if (bytes.starts_with('<')) return true;
   return std::ranges::none_of(bytes.substr(0, 512), [](char c) {
     return absl::ascii_iscntrl(c) && !absl::ascii_isspace(c);
   });
@@ -81,24 +86,32 @@ absl::StatusOr<std::string> ReadText(std::string_view text) {
 }
 
 absl::StatusOr<std::unique_ptr<Model>> Read(const std::shared_ptr<TensorSource>& source) {
-  const std::string_view bytes = source->file->bytes();
-  if (bytes.empty()) return Invalid("it is empty; export or download the model again");
-  // Exporters write the IR version first, and no text or impostor starts so.
-  constexpr char kIrVersionTag = 8;
-  if (bytes[0] == kIrVersionTag) return DecodeModel(source);
-  for (const auto& [offset, magic, message] : kImpostors) {
-    if (bytes.substr(std::min(offset, bytes.size())).starts_with(magic)) {
-      return Invalid("it is not an ONNX model: it is ", message);
-    }
-  }
-  if (IsText(bytes)) {
-    ASSIGN_OR_RETURN(std::string binary, ReadText(bytes));
-    source->file = MappedFile::FromBytes(std::move(binary));
+  ASSIGN_OR_RETURN(source->file, ModelMessage(source->file));
+  if (HasGraphDefaults(source->file->bytes())) {
+    ASSIGN_OR_RETURN(std::string substituted, SubstituteGraphDefaults(source->file->bytes()));
+    source->file = MappedFile::FromBytes(std::move(substituted));
   }
   return DecodeModel(source);
 }
 
 }  // namespace
+
+absl::StatusOr<std::shared_ptr<const MappedFile>> ModelMessage(
+    std::shared_ptr<const MappedFile> file) {
+  const std::string_view bytes = file->bytes();
+  if (bytes.empty()) return Invalid("it is empty; export or download the model again");
+  // Exporters write the IR version first, and no text or impostor starts so.
+  constexpr char kIrVersionTag = 8;
+  if (bytes[0] == kIrVersionTag) return file;
+  for (const auto& [offset, magic, message] : kImpostors) {
+    if (bytes.substr(std::min(offset, bytes.size())).starts_with(magic)) {
+      return Invalid("it is not an ONNX model: it is ", message);
+    }
+  }
+  if (!IsText(bytes)) return file;
+  ASSIGN_OR_RETURN(std::string binary, ReadText(bytes));
+  return MappedFile::FromBytes(std::move(binary));
+}
 
 absl::StatusOr<std::unique_ptr<Model>> LoadModel(const std::string& path,
                                                  std::vector<std::string>* notes) {

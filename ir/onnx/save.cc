@@ -1,12 +1,14 @@
 // Decides which weights go into a file beside the model, and writes both files.
 #include <filesystem>
-#include <set>
+#include <optional>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
+#include "ir/file_identity.h"
 #include "ir/onnx/codec.h"
-#include "ir/onnx/fields.h"
+#include "ir/onnx/model_files.h"
 #include "ir/onnx/text_formats.h"
+#include "ir/onnx/weight_name.h"
 #include "ir/plan_metadata.h"
 #include "ir/status.h"
 #include "ir/text.h"
@@ -19,12 +21,6 @@ namespace fs = std::filesystem;
 
 // The most that protobuf's parsers take, less some room.
 constexpr int64_t kMaxMessageBytes = (int64_t{2} << 30) - (1 << 20);
-
-// Names a folder's entry whatever links lead to the folder; the entry itself may be a link.
-fs::path Entry(const fs::path& path) {
-  std::error_code error;
-  return fs::weakly_canonical(fs::absolute(path, error).parent_path(), error) / path.filename();
-}
 
 std::optional<TextFormat> TextFormatOf(const fs::path& path) {
   const std::string extension = path.extension().string();
@@ -46,14 +42,11 @@ class WeightFile {
   };
 
   WeightFile(const Model& model, const std::string& path)
-      : path_(path), is_plain_(!HasPlan(model)) {
-    WireReader reader(model.annotations.other_fields);
-    for (WireField field; reader.Next(field);) {
-      std::error_code error;
-      if (field.tag == BytesTag(kept_field::kModelFile)) model_file_ = Entry(field.bytes);
-      if (field.tag != BytesTag(kept_field::kWeightFile)) continue;
-      weight_files_.insert({Entry(field.bytes), fs::canonical(field.bytes, error)});
-    }
+      : path_(path),
+        is_plain_(!HasPlan(model)),
+        sources_(SourceFiles(model)),
+        in_place_(!sources_.empty() && FolderEntry(sources_[0]) == FolderEntry(path_)),
+        needed_(sources_) {
     const auto survey_graph = [&](Graph& graph) {
       for (const Value* weight : graph.initializers()) {
         if (weight->initializer() != nullptr) Survey(*weight->initializer());
@@ -67,12 +60,6 @@ class WeightFile {
     };
     ForEachGraph(model.graph(), survey_graph);
     for (const auto& function : model.functions()) ForEachGraph(function->body, survey_graph);
-
-    const std::string name = path_.filename().string();
-    location_ = name + ".data";
-    for (int attempt = 1; IsTaken(location_); ++attempt) {
-      location_ = absl::StrCat(name, ".", attempt, ".data");
-    }
   }
 
   absl::StatusOr<WireWriter> Encode(const Model& model, Policy policy) {
@@ -88,8 +75,12 @@ class WeightFile {
   // Null when no weight goes there.
   absl::StatusOr<std::unique_ptr<AtomicFile>> Write() const {
     if (tensors_.empty()) return nullptr;
+    // Nobody gets to read these weights who could not read the model that they replace.
+    std::vector<std::string> guides = WeightFilesOf(path_);
+    guides.push_back(path_);
+    guides.insert(guides.end(), sources_.begin(), sources_.end());
     ASSIGN_OR_RETURN(std::unique_ptr<AtomicFile> file,
-                     AtomicFile::Create((path_.parent_path() / location_).string()));
+                     AtomicFile::Create(path_.parent_path() / name_->location, guides));
     RETURN_IF_ERROR(file->Reserve(size_));
     for (const auto& [offset, tensor] : tensors_) {
       RETURN_IF_ERROR(file->Write(std::string(offset - file->size(), '\0')));
@@ -99,8 +90,13 @@ class WeightFile {
     return file;
   }
 
+  std::string warning() const { return tensors_.empty() ? "" : name_->warning; }
+
   bool IsSourceWeightFile(const fs::path& path) const {
-    return weight_files_.contains(Entry(path));
+    const FileIdentity identity = FileIdentity::Of(path);
+    const size_t first = sources_.empty() ? 0 : 1;
+    return std::any_of(needed_.begin() + first, needed_.end(),
+                       [&](const std::string& file) { return FileIdentity::Of(file) == identity; });
   }
 
  private:
@@ -109,18 +105,13 @@ class WeightFile {
     const TensorSource& source = *tensor.origin()->source;
     if (!surveyed_.insert(&source).second) return;
     for (const auto& [location, external] : source.externals) {
+      const fs::path beside = path_.parent_path() / location;
       if (external.file == nullptr) {
-        absent_.insert(location);
-      } else if (model_file_ == Entry(path_) &&
-                 Entry(external.path) == Entry(path_.parent_path() / location)) {
+        needed_.push_back(beside);
+      } else if (in_place_ && external.file->IsAt(beside)) {
         staying_.insert(&external);
       }
     }
-  }
-
-  bool IsTaken(const std::string& location) const {
-    const fs::path entry = Entry(path_.parent_path() / location);
-    return absent_.contains(location) || weight_files_.contains(entry) || entry == model_file_;
   }
 
   TensorPlace Place(const Tensor& tensor, Policy policy) {
@@ -133,7 +124,7 @@ class WeightFile {
     if (bytes.empty() || (is_small && !(was_external && is_plain_))) return {};
     if (was_external && staying_.contains(origin->external)) return {TensorPlace::Kind::kAsRead};
     if (policy == Policy::kAsBefore && !was_external &&
-        (origin != nullptr || weight_files_.empty())) {
+        (origin != nullptr || sources_.size() <= 1)) {
       return {};
     }
     // Tied weights are written once. Large ones start on a page, for readers that map them.
@@ -144,17 +135,18 @@ class WeightFile {
       tensors_.emplace_back(next, tensor);
       size_ = next + std::ssize(bytes);
     }
-    return {TensorPlace::Kind::kExternal, location_, it->second};
+    if (!name_) name_ = ChooseWeightName(path_, needed_);
+    return {TensorPlace::Kind::kExternal, name_->location, it->second};
   }
 
   const fs::path path_;
   const bool is_plain_;
-  std::string location_;
+  const std::vector<std::string> sources_;  // The model's file, then its weight files.
+  const bool in_place_;
+  std::vector<std::string> needed_;  // Those, and where the output will look for absent weights.
+  std::optional<WeightName> name_;   // Chosen only if a weight goes there.
 
   absl::flat_hash_set<const TensorSource*> surveyed_;
-  fs::path model_file_;  // Both as they were read.
-  std::set<fs::path> weight_files_;
-  std::set<std::string> absent_;  // Locations.
   absl::flat_hash_set<const TensorSource::External*> staying_;
 
   std::vector<std::pair<int64_t, Tensor>> tensors_;  // By offset.
@@ -164,7 +156,8 @@ class WeightFile {
 
 }  // namespace
 
-absl::Status SaveModel(const Model& model, const std::string& path, const SaveOptions& options) {
+absl::Status SaveModel(const Model& model, const std::string& path, const SaveOptions& options,
+                       std::vector<std::string>* warnings) {
   using Policy = WeightFile::Policy;
   const std::string where = Printable(path);
   const std::optional<TextFormat> text_format = TextFormatOf(path);
@@ -175,7 +168,11 @@ absl::Status SaveModel(const Model& model, const std::string& path, const SaveOp
   if (weights.IsSourceWeightFile(path)) {
     return Invalid(where, ": this file holds the input's weights; choose another name");
   }
-  ASSIGN_OR_RETURN(const std::unique_ptr<AtomicFile> file, AtomicFile::Create(path));
+  // As with cp, a file that exists keeps its own permissions.
+  std::error_code error;
+  ASSIGN_OR_RETURN(const std::unique_ptr<AtomicFile> file,
+                   fs::exists(path, error) ? AtomicFile::Create(path)
+                                           : AtomicFile::Create(path, SourceFiles(model)));
 
   Policy policy = options.external_data ? Policy::kAll : Policy::kAsBefore;
   if (file->is_direct()) policy = Policy::kNone;  // A pipe has no folder for a second file.
@@ -202,7 +199,9 @@ absl::Status SaveModel(const Model& model, const std::string& path, const SaveOp
   ASSIGN_OR_RETURN(const std::unique_ptr<AtomicFile> weight_file, weights.Write());
   const DeferSignals deferred;
   if (weight_file != nullptr) RETURN_IF_ERROR(weight_file->Commit());
-  return file->Commit();
+  RETURN_IF_ERROR(file->Commit());
+  if (warnings != nullptr && !weights.warning().empty()) warnings->push_back(weights.warning());
+  return absl::OkStatus();
 }
 
 }  // namespace onnxopt

@@ -13,6 +13,8 @@ namespace onnxopt {
 enum class TextFormat : uint8_t { kOnnx, kProto };
 
 absl::StatusOr<std::string> TextToBinary(std::string_view text, TextFormat format);
+// Reads the text back, and fails with the name of what it would lose. A tensor keeps the bits of
+// its elements, but not always the field that held them.
 absl::StatusOr<std::string> BinaryToText(std::string_view binary, TextFormat format);
 
 }  // namespace onnxopt

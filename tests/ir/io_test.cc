@@ -62,6 +62,38 @@ TEST(SaveModelTest, ExternalDataOnRequestWritesTiedWeightsOnce) {
   EXPECT_EQ(Elements<float>(*ValueNamed(*loaded, "b").constant()), Elements<float>(weight));
 }
 
+// A model whose one weight is 1024 times `value`.
+std::unique_ptr<Model> FilledModel(float value) {
+  auto model = ModelFromGraph("g (float[1] x) => (float[1] y) { y = Neg(x) }");
+  model->graph().AddInitializer(
+      "w", Tensor::Of(DType::kFloat32, {1024}, std::vector<float>(1024, value)));
+  return model;
+}
+
+float FillOf(const std::string& path) {
+  return ValueNamed(*Must(LoadModel(path)), "w").constant()->data<float>()[0];
+}
+
+TEST(SaveModelTest, SparesTheWeightsOfACopyAndSaysSo) {
+  const TemporaryFolder folder;
+  std::vector<std::string> warnings;
+  ASSERT_OK(SaveModel(*FilledModel(1), folder / "m.onnx", {.external_data = true}, &warnings));
+  std::filesystem::copy(folder / "m.onnx", folder / "copy.onnx");
+  ASSERT_OK(SaveModel(*FilledModel(2), folder / "m.onnx", {.external_data = true}, &warnings));
+  EXPECT_THAT(warnings, ElementsAre(HasSubstr("m.onnx.1.data")));
+  EXPECT_EQ(FillOf(folder / "copy.onnx"), 1);
+  EXPECT_EQ(FillOf(folder / "m.onnx"), 2);
+}
+
+TEST(SaveModelTest, InPlaceDoesNotTrustAWeightFileThatWasReplacedMeanwhile) {
+  const TemporaryFolder folder;
+  ASSERT_OK(SaveModel(*FilledModel(1), folder / "m.onnx", {.external_data = true}));
+  const auto first = Must(LoadModel(folder / "m.onnx"));
+  ASSERT_OK(SaveModel(*FilledModel(2), folder / "m.onnx", {.external_data = true}));
+  ASSERT_OK(SaveModel(*first, folder / "m.onnx"));
+  EXPECT_EQ(FillOf(folder / "m.onnx"), 1);
+}
+
 TEST(ParseModelTest, RefusesEveryPrefixOfAModel) {
   const TemporaryFolder folder;
   ASSERT_OK(
@@ -133,6 +165,10 @@ TEST(NpyTest, RefusesDamage) {
   EXPECT_ERROR(DecodeNpy(Npy("{'descr': '|O', 'shape': (1,), }", "")), "element type");
   EXPECT_ERROR(DecodeNpy(Npy("{'descr': '<f4', 'shape': (9999999999,), }", "1234")), "cut off");
   EXPECT_ERROR(DecodeNpy(Npy("{'descr': '<f4', }", "1234")), "no shape");
+  for (const std::string& code : {"\0\xd8\0\0"s, "\0\0\x11\0"s, "\xff\xff\xff\xff"s}) {
+    EXPECT_ERROR(DecodeNpy(Npy("{'descr': '<U1', 'shape': (), }", code)), "no Unicode character");
+  }
+  EXPECT_ERROR(EncodeNpy(Tensor::Of<std::string>(DType::kString, {1}, {"a\0"s})), "zero bytes");
 }
 
 TEST(SchemasTest, ExpandsWithAttributesAndDefaults) {

@@ -112,6 +112,22 @@ class FilesTest(unittest.TestCase):
         run("onnx-opt", self.input, "--passes=", "-o", self.output)
         self.assertEqual(self.output.read_bytes().count(unknown), 5)
 
+    def test_a_graph_may_be_the_default_of_an_attribute(self):
+        function = """<domain: "local", opset_import: ["" : 21]>
+            F <b: graph = t () => (float[1] p) { p = Constant <value = float[1] {3}> () }>
+                (c) => (r) {
+              r = If(c) <then_branch: graph = @b, else_branch = e () => (float[1] q) {
+                q = Constant <value = float[1] {0}> () }>
+            }"""
+        given = "<b = o () => (float[1] k) { k = Constant <value = float[1] {40}> () }>"
+        for first, second, total in [("", "", 6), (given, "", 43), (given, given, 80)]:
+            calls = f"u = local.F {first} (c)  v = local.F {second} (c)  y = Add(u, v)"
+            text = f"{HEADER}g (bool c) => (float[1] y) {{ {calls} }}\n{function}"
+            onnx.save(parser.parse_model(text), self.input)
+            run("onnx-opt", self.input, "--passes=", "-o", self.output)
+            for path in (self.input, self.output):
+                self.assertEqual(open_session(path).run(None, {"c": np.array(True)})[0], total)
+
     def test_external_data_moves_to_another_folder(self):
         self.save_external()
         output = self.folder / "there" / "out.onnx"
