@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <nlohmann/json.hpp>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
@@ -22,6 +23,7 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
+constexpr std::string_view kProviderSuffix = "ExecutionProvider";
 constexpr int kMaxExtends = 16;
 constexpr int kMaxNesting = 32;
 constexpr int kLastDType = static_cast<int>(DType::kInt2);
@@ -276,6 +278,8 @@ absl::StatusOr<Json> ParseJson(std::string_view text) {
   }
 }
 
+bool IsTargetFile(std::string_view name) { return absl::EndsWithIgnoreCase(name, ".json"); }
+
 absl::StatusOr<TargetTable> Load(std::string_view name, const std::filesystem::path& folder,
                                  int depth);
 
@@ -299,7 +303,7 @@ absl::StatusOr<TargetTable> Parse(std::string_view text, std::string name,
 
 absl::StatusOr<TargetTable> Load(std::string_view name, const std::filesystem::path& folder,
                                  int depth) {
-  if (absl::EndsWithIgnoreCase(name, ".json")) {
+  if (IsTargetFile(name)) {
     const std::filesystem::path path = folder / name;
     ASSIGN_OR_RETURN(const std::string text, ReadFile(path));
     absl::StatusOr<TargetTable> table = Parse(text, path.stem(), path.parent_path(), depth);
@@ -307,13 +311,13 @@ absl::StatusOr<TargetTable> Load(std::string_view name, const std::filesystem::p
     if (table.ok() || absl::StrContains(table.status().message(), where + ": ")) return table;
     return Within(where, table.status());
   }
+  const std::string own = OwnTargetName(name);
   for (const EmbeddedFile& file : BuiltinTargetFiles()) {
-    if (absl::StripSuffix(file.name, ".json") != name) continue;
-    if (depth > 0 || !name.ends_with("-common")) {
-      return Parse(file.text, std::string(name), {}, depth);
-    }
+    if (absl::StripSuffix(file.name, ".json") != own) continue;
+    if (depth > 0 || !own.ends_with("-common")) return Parse(file.text, own, {}, depth);
   }
-  return Invalid("unknown target ", Quote(name), Suggest(name, BuiltinTargetNames()));
+  return Invalid("unknown target ", Quote(name),
+                 Suggest(absl::StripSuffix(name, kProviderSuffix), BuiltinTargetNames()));
 }
 
 // What only the last file of a chain of `extends` must have.
@@ -339,7 +343,7 @@ const std::vector<KernelRule>* TargetTable::Find(std::string_view domain,
 
 absl::StatusOr<TargetTable> LoadTargetTable(std::string_view name_or_path) {
   ASSIGN_OR_RETURN(TargetTable table, Load(name_or_path, {}, 0));
-  if (name_or_path != kCpuTarget) {
+  if (OwnTargetName(name_or_path) != kCpuTarget) {
     RETURN_IF_ERROR(Within(Printable(name_or_path), CheckComplete(table)));
   }
   return table;
@@ -359,6 +363,27 @@ std::vector<std::string> BuiltinTargetNames() {
   }
   std::ranges::sort(names);
   return names;
+}
+
+std::string OwnTargetName(std::string_view name) {
+  if (!absl::EndsWithIgnoreCase(name, kProviderSuffix)) return std::string(name);
+  const std::string own =
+      absl::AsciiStrToLower(name.substr(0, name.size() - kProviderSuffix.size()));
+  return std::ranges::count(BuiltinTargetNames(), own) > 0 ? own : std::string(name);
+}
+
+std::vector<std::string> TargetFiles(std::string_view name_or_path) {
+  std::vector<std::string> files;
+  std::filesystem::path path = name_or_path;
+  while (IsTargetFile(path.string()) && files.size() <= kMaxExtends) {
+    files.push_back(path);
+    // A pipe can be read only once.
+    if (std::error_code error; !std::filesystem::is_regular_file(path, error)) break;
+    const absl::StatusOr<Json> json = ParseJson(ReadFile(path).value_or(""));
+    if (!json.ok() || !json->contains("extends") || !json->at("extends").is_string()) break;
+    path = path.parent_path() / json->at("extends").get<std::string>();
+  }
+  return files;
 }
 
 }  // namespace onnxopt

@@ -30,6 +30,7 @@ absl::StatusOr<const Target*> TargetSet::Open(const std::string& name, const Pas
     if (added->name() == name) target = added;
   }
   if (target == nullptr) {
+    if (const std::string own = OwnTargetName(name); own != name) return Open(own, context);
     ASSIGN_OR_RETURN(target, Target::Load(name));
   }
   for (const auto& other : owned_) {
@@ -50,7 +51,7 @@ absl::StatusOr<TargetSet> TargetSet::Resolve(const PassContext& context) {
                         absl::StrCat(target.name(), whence), target.vendor());
   };
   for (const std::string& name : options.targets) {
-    if (name == kCpuTarget) continue;
+    if (OwnTargetName(name) == kCpuTarget) continue;
     ASSIGN_OR_RETURN(const Target* target, set.Open(name, context));
     RETURN_IF_ERROR(admit(*target, ""));
     if (std::ranges::find(set.gpus_, target) == set.gpus_.end()) set.gpus_.push_back(target);
@@ -59,7 +60,7 @@ absl::StatusOr<TargetSet> TargetSet::Resolve(const PassContext& context) {
     const std::string flag = absl::StrCat("--pin ", Printable(pin.ToString()));
     ResolvedPin& resolved = set.pins_.emplace_back();
     resolved.pin = pin;
-    if (pin.device == kCpuTarget) continue;
+    if (OwnTargetName(pin.device) == kCpuTarget) continue;
     resolved.side = Side::kGpu;
     if (pin.device == "gpu") {
       if (set.gpus_.empty()) return Invalid(flag, " needs a GPU, and --target names none");

@@ -117,6 +117,10 @@ struct TargetTable {
 absl::StatusOr<TargetTable> LoadTargetTable(std::string_view name_or_path);
 absl::StatusOr<TargetTable> ParseTargetTable(std::string_view json);
 std::vector<std::string> BuiltinTargetNames();
+// "cuda" for "CUDAExecutionProvider", and so for each built-in target. Any other name as it is.
+std::string OwnTargetName(std::string_view name);
+// The files that loading this target would read, as far as its chain of `extends` can be followed.
+std::vector<std::string> TargetFiles(std::string_view name_or_path);
 
 }  // namespace onnxopt
 
