@@ -1,9 +1,11 @@
 """onnx-run as its users call it."""
 
+import contextlib
 import json
 import tempfile
 import unittest
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -32,6 +34,56 @@ class OnnxRunTest(unittest.TestCase):
         out = self.folder / "new" / "out"
         run("onnx-run", self.model, "--input", f"x={self.folder}/x.npy", f"--output-dir={out}")
         np.testing.assert_allclose(np.load(out / "output_0.npy"), self.y, rtol=1e-6)
+
+    def difference(self, *inputs, status=0):
+        """Runs a model whose inputs are called "a" and "a=b", and returns what it gives or says."""
+        self.model.write_text(
+            '<ir_version: 10, opset_import: ["" : 18]>'
+            'g (float[2] a, float[2] "a=b") => (float[2] y) { y = Sub(a, "a=b") }'
+        )
+        flags = [f"--input={text}" for text in inputs]
+        with contextlib.chdir(self.folder):
+            result = run("onnx-run", self.model, *flags, "--output-dir=out", status=status)
+        return result.stderr if status else np.load(self.folder / "out/output_0.npy").tolist()
+
+    def test_an_npz_gives_inputs_by_name(self):
+        arrays: dict[str, Any] = {"a=b": np.float32([1, 2]), "a": np.float32([10, 30])}
+        np.savez(self.folder / "plain.npz", **arrays)
+        np.savez_compressed(self.folder / "a=small.npz", **arrays)
+        np.savez(self.folder / "one.npz", np.float32([5, 5]))
+        self.assertEqual(self.difference("plain.npz"), [9, 28])
+        self.assertEqual(self.difference("a=small.npz"), [9, 28])
+        self.assertEqual(self.difference("a=plain.npz", "a=b=a=small.npz"), [9, 28])
+        self.assertEqual(self.difference("plain.npz", "a=one.npz"), [4, 3])
+        self.assertEqual(self.difference("a=one.npz", "plain.npz"), [9, 28])
+
+    def test_a_bad_npz_is_named(self):
+        np.savez(self.folder / "two.npz", p=self.x, q=self.x)
+        np.savez(self.folder / "objects.npz", a=np.array([None]))
+        np.savez(self.folder / "good.npz", a=np.float32([1, 2]))
+        good = (self.folder / "good.npz").read_bytes()
+        (self.folder / "cut.npz").write_bytes(good[:-30])
+        (self.folder / "flipped.npz").write_bytes(good.replace(b"\x80\x3f", b"\x81\x3f"))
+        for text, cause in [
+            ("two.npz", "two.npz: the model has no input 'q'"),
+            ("a=two.npz", "none of its 2 arrays is called 'a'"),
+            ("objects.npz", "array 'a': its element type"),
+            ("good.npz", "input 'a=b' is missing"),
+            ("cut.npz", "cut off"),
+            ("flipped.npz", "array 'a' cannot be unpacked"),
+            ("absent.npz", "cannot open"),
+        ]:
+            self.assertIn(cause, self.difference(text, status=1))
+
+    def test_names_and_files_may_hold_an_equals_sign(self):
+        np.save(self.folder / "lr=3.npy", np.float32([3, 3]))
+        np.save(self.folder / "v.npy", np.float32([1, 2]))
+        self.assertEqual(self.difference("a=lr=3.npy", "a=b=v.npy"), [2, 1])
+        self.assertEqual(self.difference("a=v.npy", "a=b=lr=3.npy"), [-2, -1])
+        self.assertIn("no input 'c=d'", self.difference("c=d=v.npy", status=1))
+        np.save(self.folder / "b=v.npy", np.float32([7, 7]))
+        self.assertIn("can mean", self.difference("a=b=v.npy", status=1))
+        self.assertEqual(self.difference("a=./b=v.npy", "a=b=./v.npy"), [6, 5])
 
     def test_check_passes_and_fails(self):
         self.save("input_0.pb", self.x)

@@ -29,15 +29,24 @@ class PackBuffersTest(unittest.TestCase):
             "\ufeff" + PLAIN.replace("\n", "\r\n"),
             PLAIN.replace("\n", "\r"),
             PLAIN.replace(",", "\t").encode("utf-16"),
+            ("\ufeff" + PLAIN.replace(",", "|")).encode("utf-16-be"),
+            PLAIN.replace(",", ";").replace("2048", "2.048,00"),
             "sep=;\n" + PLAIN.replace(",", ";").replace("2048", "2048,00"),
             "Buffers, first try\n\n" + PLAIN.replace("\n", ",,\n") + ",,,,,\n",
             PLAIN.replace("2048", '"2,048"').replace("1024", "1024.0"),
-            'Size, "ID" ,note,Upper,Lower\n2048,a,"x,\ny",2,0\n1 024,b,,3,1\n2048,c,,4,2',
+            'Size, "ID" ,note,Upper,Lower\n2048,a,"x,\ny",2,0\n1024,b,,3,1\n2048,c,,4,2',
         ]:
             with self.subTest(contents):
                 result = self.pack(contents)
                 self.assertEqual(self.output.read_text(), PACKED)
                 self.assertIn("height 3072, lower bound 3072, gap 0.00%", result.stdout)
+
+    def test_utf16_is_known_by_its_mark_alone(self):
+        self.pack(PLAIN.replace("a,", "é\U0001f600,").encode("utf-16"))
+        self.assertIn("\né\U0001f600,0,2,".encode(), self.output.read_bytes())
+        self.assertIn("byte order mark", self.pack(PLAIN.encode("utf-16-le"), status=1).stderr)
+        for tail in (b"x", b"\x00\xd8x\x00"):
+            self.assertIn("damaged", self.pack(PLAIN.encode("utf-16") + tail, status=1).stderr)
 
     def test_quotes_ids(self):
         self.pack('id;lower;upper;size\n"a,""b";0;1;1\n')
@@ -48,8 +57,11 @@ class PackBuffersTest(unittest.TestCase):
             ("d,0,1,-4", "line 5: buffer 'd' has the negative size"),
             ("d,3,1,4", "line 5: buffer 'd' has upper 1 below lower 3"),
             ("d,0,1,1.5", "line 5: size: '1.5' is not a whole number"),
+            ("d,0,1,1 024", "not a whole number"),
+            ('d,0,1,"10,24"', "not a whole number"),
             ("d,0,1,1.000", "two readings"),
             ("d,0,1,1.05E+06", "rounded"),
+            ("d,0,1,1E+06", "rounded"),
             ("d,0,1,99999999999999999999", "overflows"),
             ("d,0,1,9223372036854775807", "overflow"),
             ("d,0,1,1,024", "5 cells"),

@@ -33,7 +33,8 @@ void Command::AddFlags(Flags& flags) {
   });
   flags.Add("--max-copies", "N", "Fail when the plan has more inner copies",
             StoreInteger(max_copies, 0));
-  add_switch("--no-cpu-fallback", no_cpu_fallback, "Fail when a node falls back to the CPU");
+  add_switch("--no-cpu-fallback", no_cpu_fallback,
+             "Fail when a node falls back to the CPU, or --gpu-memory moves one");
   add_switch("-q,--quiet", quiet, "Print no summary and no notes");
 
   flags.Group("Passes");
@@ -53,6 +54,16 @@ void Command::AddFlags(Flags& flags) {
             StoreText(reproducer));
   add_switch("--list-passes", list_passes, "List the passes and their options");
   add_switch("--list-targets", list_targets, "List the built-in targets");
+}
+
+RunPaths Command::Paths() const {
+  RunPaths paths;
+  paths.ReadsModel(input);
+  paths.ReadsTargets(options);
+  paths.WritesModel("-o", output, /*in_place=*/true);
+  paths.WritesModel("--reproducer", reproducer, /*in_place=*/false);
+  for (const std::string& report : reports) paths.Writes("--report", report);
+  return paths;
 }
 
 }  // namespace onnxopt

@@ -9,6 +9,7 @@
 #include "onnxopt/io.h"
 #include "onnxopt/options.h"
 #include "tools/driver/flags.h"
+#include "tools/driver/run_paths.h"
 
 namespace onnxopt {
 
@@ -35,6 +36,7 @@ struct Command {
   bool list_targets = false;
 
   void AddFlags(Flags& flags);
+  RunPaths Paths() const;
 };
 
 }  // namespace onnxopt

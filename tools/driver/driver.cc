@@ -1,8 +1,8 @@
 #include "onnxopt/driver.h"
 
-#include <unistd.h>
-
 #include <algorithm>
+#include <cerrno>
+#include <cstdlib>
 #include <filesystem>
 #include <ostream>
 
@@ -11,6 +11,7 @@
 #include "onnxopt/target.h"
 #include "passes/lower.h"
 #include "passes/pipeline_text.h"
+#include "passes/placement/target_table.h"
 #include "tools/driver/command.h"
 #include "tools/driver/results.h"
 #include "tools/driver/watcher.h"
@@ -51,6 +52,17 @@ absl::Status ListTargets(std::vector<std::shared_ptr<const Target>> added, std::
   return absl::OkStatus();
 }
 
+// Anyone can look into the temporary folder, and a model's own folder may be all that kept it
+// private.
+absl::StatusOr<std::string> PrivateReproducerPath() {
+  std::error_code error;
+  std::string folder = std::filesystem::temp_directory_path(error) / "onnx-opt-reproducer-XXXXXX";
+  if (error || mkdtemp(folder.data()) == nullptr) {
+    return absl::ErrnoToStatus(error ? error.value() : errno, "cannot make a temporary folder");
+  }
+  return folder + "/model.onnx";
+}
+
 // One command line's work.
 class Job {
  public:
@@ -67,12 +79,17 @@ class Job {
     for (const std::string& name : command_.print_after) {
       if (name != "all") RETURN_IF_ERROR(driver_.passes.Create(name).status());
     }
+    RETURN_IF_ERROR(command_.Paths().Check());
     watcher_.Begin("load");
     std::vector<std::string> notes;
     const absl::StatusOr<std::unique_ptr<Model>> model = LoadModel(command_.input, &notes);
     watcher_.End();
     RETURN_IF_ERROR(model.status());
     if (command_.options.targets.empty()) command_.options.targets = DefaultTargets(**model);
+    // One spelling, so that a model that is lowered already is recognised under the other.
+    for (std::string& name : command_.options.targets) {
+      if (!std::ranges::count(driver_.targets, name, &Target::name)) name = OwnTargetName(name);
+    }
     context_.emplace(command_.options);
     context_->set_evaluator(driver_.evaluator);
     for (const auto& target : driver_.targets) context_->AddTarget(target);
@@ -134,23 +151,22 @@ class Job {
 
   // Runs the passes before the failed one again, which spares every good run a copy of the model.
   std::string WriteReproducer(const Pipeline& pipeline, int failed) {
-    std::error_code ignored;
-    const std::string path = !command_.reproducer.empty()
-                                 ? command_.reproducer
-                                 : (std::filesystem::temp_directory_path(ignored) /
-                                    absl::StrCat("onnx-opt-reproducer-", getpid(), ".onnx"))
-                                       .string();
+    const absl::StatusOr<std::string> path =
+        command_.reproducer.empty() ? PrivateReproducerPath() : command_.reproducer;
+    if (!path.ok()) return absl::StrCat("\nno reproducer was written: ", path.status().message());
+    std::vector<std::string> warnings;
     absl::StatusOr<std::unique_ptr<Model>> model = LoadModel(command_.input);
     absl::Status saved = model.status();
     int position = 0;
     const auto save_and_stop = [&](const Pass& /*pass*/, const Model& given) {
       if (position++ < failed) return absl::OkStatus();
-      saved = SaveModel(given, path);
+      saved = SaveModel(given, *path, {}, &warnings);
       return absl::CancelledError();
     };
     if (model.ok()) pipeline.Run(**model, *context_, {.before = save_and_stop}).IgnoreError();
+    for (std::string& warning : warnings) context_->Warn(std::move(warning));
     if (!saved.ok()) return absl::StrCat("\nno reproducer was written: ", saved.message());
-    return absl::StrCat("\nto reproduce: onnx-opt ", path, " --passes='",
+    return absl::StrCat("\nto reproduce: onnx-opt ", *path, " --passes='",
                         FormatPass(*pipeline.passes()[failed]), "' ", command_.options.ToString());
   }
 

@@ -1,5 +1,6 @@
 #include "tools/driver/lowering_flags.h"
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_split.h"
 #include "ir/status.h"
 
@@ -10,6 +11,7 @@ constexpr int kMostStreams = 16;
 
 absl::Status SetTargets(Options& options, const std::string& text) {
   options.targets = absl::StrSplit(text, ',', absl::SkipWhitespace());
+  for (std::string& name : options.targets) absl::StripAsciiWhitespace(&name);
   return options.targets.empty() ? Invalid("name a target; --list-targets shows them")
                                  : absl::OkStatus();
 }
@@ -64,7 +66,8 @@ void AddLoweringFlags(Flags& flags, Options& options) {
     return [&options, set](const std::string& text) { return set(options, text); };
   };
   flags.Group("Placement");
-  flags.Add("--target", "A[,B]", "Targets in priority order: names or .json files",
+  flags.Add("--target", "A[,B]",
+            "Targets in priority order: names, ONNX Runtime's providers or .json files",
             with_options(SetTargets));
   flags.Add("--placement", "min-cost|gpu-first",
             "By default min-cost for hip-*, and gpu-first for ONNX Runtime's providers",

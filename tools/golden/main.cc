@@ -5,13 +5,16 @@
 #include <cstdio>
 #include <filesystem>
 #include <iostream>
+#include <set>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
+#include "ir/file_identity.h"
 #include "ir/files.h"
 #include "ir/status.h"
 #include "tools/driver/flags.h"
+#include "tools/driver/run_paths.h"
 #include "tools/golden/script.h"
 
 namespace onnxopt {
@@ -72,7 +75,7 @@ struct Runner {
       section.body = actual;
     }
     if (same || !update) return same;
-    RETURN_IF_ERROR(WriteFileAtomically(test, FormatScript(sections)));
+    RETURN_IF_ERROR(WriteFileAtomically(fs::canonical(test), FormatScript(sections)));
     std::cout << "updated " << test.string() << '\n';
     return true;
   }
@@ -117,6 +120,16 @@ int Main(int argc, char** argv) {
   if (tests.empty()) return flags.WrongUsage(std::cerr, "no *.test file was named or found");
 
   std::ranges::sort(tests);
+  if (runner.update) {
+    // A test that was named twice, or through a link, is rewritten once and where it is.
+    std::set<FileIdentity> seen;
+    std::erase_if(
+        tests, [&](const fs::path& test) { return !seen.insert(FileIdentity::Of(test)).second; });
+    RunPaths paths;
+    for (const fs::path& test : tests) paths.Writes("--update", fs::canonical(test));
+    if (const absl::Status status = paths.Check(); !status.ok())
+      return flags.Fail(std::cerr, status);
+  }
   size_t failed = 0;
   for (const fs::path& test : tests) {
     const absl::StatusOr<bool> passed = runner.Run(test);

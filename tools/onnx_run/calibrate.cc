@@ -4,11 +4,13 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cmath>
+#include <nlohmann/json.hpp>
 
 #include "absl/strings/str_format.h"
 #include "ir/status.h"
+#include "ir/text.h"
 #include "passes/placement/target_table.h"
-#include "passes/report/json_writer.h"
 
 namespace onnxopt {
 namespace {
@@ -154,28 +156,26 @@ class Calibrator {
   }
 
   std::string Write(const Costs& costs) const {
-    JsonWriter json;
-    const auto figure = [&](std::string_view key, double value) {
-      json.Key(key).Number(std::max(std::round(value * 100) / 100, kShortestUs));
+    using Json = nlohmann::ordered_json;
+    const auto figure = [](double value) {
+      return std::max(std::round(value * 100) / 100, kShortestUs);
     };
-    json.Open('{');
-    json.Key("format").Integer(1);
-    json.Key("extends").String(target_);
-    json.Key("description").String(absl::StrCat(target_, " with the costs of ", device_));
-    json.Key("cost").Open('{');
-    for (const auto& [key, device] : {std::pair("gpu", costs.gpu), {"host", costs.host}}) {
-      json.Key(key).Open('{');
-      figure("launch_us", device.launch_us);
-      figure("gflops", device.gflops);
-      figure("gb_per_s", device.gb_per_s);
-      json.Close('}');
-    }
-    figure("copy_us", costs.copy_us);
-    figure("copy_gb_per_s", costs.copy_gb_per_s);
-    figure("split_us", costs.split_us);
-    json.Close('}');
-    json.Close('}');
-    return std::move(json).Finish();
+    const auto figures = [&](const DeviceCosts& device) {
+      return Json{{"launch_us", figure(device.launch_us)},
+                  {"gflops", figure(device.gflops)},
+                  {"gb_per_s", figure(device.gb_per_s)}};
+    };
+    const Json target = {
+        {"format", 1},
+        {"extends", target_},
+        {"description", absl::StrCat(target_, " with the costs of ", Printable(device_))},
+        {"cost",
+         {{"gpu", figures(costs.gpu)},
+          {"host", figures(costs.host)},
+          {"copy_us", figure(costs.copy_us)},
+          {"copy_gb_per_s", figure(costs.copy_gb_per_s)},
+          {"split_us", figure(costs.split_us)}}}};
+    return target.dump(2) + "\n";
   }
 
   SessionOptions options_;

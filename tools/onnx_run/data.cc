@@ -2,12 +2,12 @@
 
 #include <algorithm>
 #include <cstring>
-#include <filesystem>
 #include <random>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "ir/elements.h"
+#include "ir/onnx/datum.h"
 #include "ir/status.h"
 #include "ir/text.h"
 #include "onnxopt/io.h"
@@ -65,37 +65,12 @@ absl::StatusOr<Inputs> SeededInputs(const Request& request, const Model& model,
   return inputs;
 }
 
-std::string NumberedFile(const std::string& folder, std::string_view stem, size_t index,
-                         std::string_view extension = "pb") {
-  return std::filesystem::path(folder) / absl::StrCat(stem, "_", index, ".", extension);
-}
-
-TypeKind FileKind(const Value& value) {
-  return value.type.kind == TypeKind::kUnknown ? TypeKind::kTensor : value.type.kind;
-}
-
 }  // namespace
 
-absl::StatusOr<Inputs> GatherInputs(const Request& request, const Model& model,
-                                    std::vector<std::string>& notes) {
-  if (request.data.empty() && request.input_files.empty()) {
-    return SeededInputs(request, model, notes);
-  }
-  std::map<std::string, std::string> files = request.input_files;
-  std::map<std::string, TypeKind> kinds;
-  size_t index = 0;
-  for (const Value* input : model.graph().inputs()) {
-    kinds[input->name] = FileKind(*input);
-    if (input->is_weight() || request.data.empty()) continue;
-    files.try_emplace(input->name, NumberedFile(request.data, "input", index++));
-  }
-  Inputs inputs;
-  for (const auto& [name, path] : files) {
-    // The session reports a name that the model lacks.
-    const TypeKind kind = kinds.try_emplace(name, TypeKind::kTensor).first->second;
-    ASSIGN_OR_RETURN(inputs[name], LoadDatum(path, kind));
-  }
-  return inputs;
+absl::StatusOr<Inputs> GatherInputs(const Request& request, const std::vector<InputFile>& files,
+                                    const Model& model, std::vector<std::string>& notes) {
+  if (request.data.empty() && request.inputs.empty()) return SeededInputs(request, model, notes);
+  return ReadInputFiles(files, model);
 }
 
 absl::StatusOr<Inputs> PlaceInputs(Session& session, Inputs inputs, Space host_space) {
@@ -121,28 +96,34 @@ absl::StatusOr<std::vector<Datum>> RunOnHostData(Session& session, const Inputs&
   return outputs;
 }
 
-absl::Status WriteOutputs(const Request& request, const Model& model,
-                          const std::vector<Datum>& outputs) {
-  const auto is_npy = [](const auto& entry) { return entry.second.ends_with(".npy"); };
+std::vector<std::string> OutputFiles(const Request& request, const Model& model) {
+  if (request.output_folder.empty()) return {};
+  const auto is_numpy = [](const std::string& text) {
+    return text.ends_with(".npy") || text.ends_with(".npz");
+  };
   std::string format = request.output_format;
   if (format.empty()) {
-    format =
-        request.data.empty() && std::ranges::any_of(request.input_files, is_npy) ? "npy" : "pb";
+    format = request.data.empty() && std::ranges::any_of(request.inputs, is_numpy) ? "npy" : "pb";
   }
-  std::error_code error;
-  std::filesystem::create_directories(request.output_folder, error);
-  if (error) return Invalid(request.output_folder, ": ", error.message());
-  for (size_t index = 0; index < outputs.size(); ++index) {
-    const absl::Status saved =
-        SaveDatum(outputs[index], model.graph().outputs()[index]->name,
-                  NumberedFile(request.output_folder, "output", index, format));
-    if (saved.ok()) continue;
-    while (index > 0) {
-      std::filesystem::remove(NumberedFile(request.output_folder, "output", --index, format),
-                              error);
-    }
-    return saved;
+  std::vector<std::string> paths;
+  for (size_t index = 0; index < model.graph().outputs().size(); ++index) {
+    paths.push_back(NumberedFile(request.output_folder, "output", index, format));
   }
+  return paths;
+}
+
+absl::Status WriteOutputs(const Request& request, const Model& model,
+                          const std::vector<Datum>& outputs) {
+  const std::vector<std::string> paths = OutputFiles(request, model);
+  const DeferSignals deferred;
+  std::vector<std::unique_ptr<AtomicFile>> files;
+  for (size_t index = 0; index < paths.size(); ++index) {
+    ASSIGN_OR_RETURN(
+        files.emplace_back(),
+        PrepareDatumFile(outputs[index], model.graph().outputs()[index]->name, paths[index]));
+    RETURN_IF_ERROR(files.back()->Close());
+  }
+  for (const auto& file : files) RETURN_IF_ERROR(file->Commit());
   return absl::OkStatus();
 }
 

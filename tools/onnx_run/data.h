@@ -5,13 +5,14 @@
 #include <string>
 #include <vector>
 
+#include "tools/onnx_run/input_files.h"
 #include "tools/onnx_run/request.h"
 
 namespace onnxopt {
 
 // From the files that `request` names. If it names none, they are seeded, and `notes` says so.
-absl::StatusOr<Inputs> GatherInputs(const Request& request, const Model& model,
-                                    std::vector<std::string>& notes);
+absl::StatusOr<Inputs> GatherInputs(const Request& request, const std::vector<InputFile>& files,
+                                    const Model& model, std::vector<std::string>& notes);
 
 // Moves each tensor to the side where the session's plan has it; host ones into `host_space`.
 absl::StatusOr<Inputs> PlaceInputs(Session& session, Inputs inputs, Space host_space);
@@ -20,6 +21,9 @@ absl::StatusOr<Inputs> PlaceInputs(Session& session, Inputs inputs, Space host_s
 absl::StatusOr<std::vector<Datum>> RunOnHostData(Session& session, const Inputs& inputs,
                                                  const RunOptions& options = {});
 
+// Where --output-dir puts each output. None without that flag.
+std::vector<std::string> OutputFiles(const Request& request, const Model& model);
+// Writes all of those or none. The folder must exist.
 absl::Status WriteOutputs(const Request& request, const Model& model,
                           const std::vector<Datum>& outputs);
 

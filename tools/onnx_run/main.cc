@@ -1,13 +1,16 @@
 // onnx-run: runs a model, and checks, times or traces it.
 #include <csignal>
+#include <filesystem>
 #include <iostream>
 
+#include "absl/strings/match.h"
 #include "ir/files.h"
 #include "ir/guarded.h"
 #include "ir/status.h"
 #include "ir/text.h"
 #include "onnxopt/io.h"
 #include "runtime/inputs.h"
+#include "tools/driver/run_paths.h"
 #include "tools/onnx_run/calibrate.h"
 #include "tools/onnx_run/data.h"
 #include "tools/onnx_run/measure.h"
@@ -17,6 +20,7 @@ namespace {
 
 constexpr char kExamples[] = R"(Examples:
   onnx-run model.onnx --input x=x.npy --output-dir=out
+  onnx-run model.onnx --input inputs.npz
   onnx-run model.onnx --data=test_data_set_0 --check
   onnx-run model.onnx --device=gpu --dim batch=8 --benchmark
   onnx-run model.onnx --device=sim --placement=gpu-first --seed=7 --compare=cpu)";
@@ -37,10 +41,39 @@ void PrintStats(const SessionStats& stats) {
             << stats.pinned_arena_bytes << " B, host arena " << stats.host_arena_bytes << " B\n";
 }
 
-absl::Status RunModel(const Request& request, const Flags& flags) {
-  std::vector<std::string> notes;
-  ASSIGN_OR_RETURN(std::unique_ptr<Model> model, LoadModel(request.model, &notes));
-  ASSIGN_OR_RETURN(const Inputs inputs, GatherInputs(request, *model, notes));
+// Without a model, which --calibrate does not need, the files of a run are unknown and unused.
+RunPaths PathsOf(const Request& request, const Model* model, const std::vector<InputFile>& inputs) {
+  RunPaths paths;
+  paths.ReadsModel(request.model);
+  paths.ReadsTargets(request.session.lowering);
+  paths.Writes("--trace", request.trace);
+  paths.Writes("--calibrate", request.calibrate);
+  if (model == nullptr) return paths;
+  for (const InputFile& input : inputs) paths.ReadsDatum(input.path);
+  for (size_t index = 0; request.check && index < model->graph().outputs().size(); ++index) {
+    paths.ReadsDatum(NumberedFile(request.data, "output", index));
+  }
+  paths.MakesFolder("--output-dir", request.output_folder);
+  for (const std::string& path : OutputFiles(request, *model)) paths.Writes("--output-dir", path);
+  return paths;
+}
+
+absl::Status WriteCalibration(const Request& request) {
+  // In "--calibrate model.onnx", the flag was taken for a switch.
+  if (std::error_code error; !absl::EndsWithIgnoreCase(request.calibrate, ".json") &&
+                             !request.calibrate.starts_with("/dev/") &&
+                             std::filesystem::exists(request.calibrate, error)) {
+    return Invalid(request.calibrate, ": --calibrate would replace this file with a target; ",
+                   "give it a name that ends in .json");
+  }
+  ASSIGN_OR_RETURN(const std::string target, Calibrate(request.session));
+  RETURN_IF_ERROR(WriteFileAtomically(request.calibrate, target));
+  std::cout << "measured the costs; use them with --target=" << request.calibrate << '\n';
+  return absl::OkStatus();
+}
+
+absl::Status RunModel(const Request& request, const Flags& flags, std::unique_ptr<Model> model,
+                      const Inputs& inputs, std::vector<std::string> notes) {
   SessionOptions options = request.session;
   // Placement by cost should see the sizes that will run.
   if (!options.lowering.freeze_dims && options.lowering.dims.empty()) {
@@ -72,16 +105,28 @@ absl::Status RunModel(const Request& request, const Flags& flags) {
     ASSIGN_OR_RETURN(const std::string line, Benchmark(**session, inputs, request.repeats));
     std::cout << line << '\n';
   }
+  if (!request.output_folder.empty()) {
+    std::error_code error;
+    std::filesystem::create_directories(request.output_folder, error);
+    if (error) return Invalid(request.output_folder, ": ", error.message());
+  }
   if (!request.trace.empty()) RETURN_IF_ERROR(WriteTrace(**session, inputs, request.trace));
   if (request.statistics) PrintStats((*session)->stats());
-  return request.output_folder.empty() ? absl::OkStatus() : WriteOutputs(request, loaded, outputs);
+  return WriteOutputs(request, loaded, outputs);
 }
 
-absl::Status WriteCalibration(const Request& request) {
-  ASSIGN_OR_RETURN(const std::string target, Calibrate(request.session));
-  RETURN_IF_ERROR(WriteFileAtomically(request.calibrate, target));
-  std::cout << "measured the costs; use them with --target=" << request.calibrate << '\n';
-  return absl::OkStatus();
+absl::Status Serve(const Request& request, const Flags& flags) {
+  std::vector<std::string> notes;
+  std::unique_ptr<Model> model;
+  std::vector<InputFile> files;
+  if (!request.model.empty()) {
+    ASSIGN_OR_RETURN(model, LoadModel(request.model, &notes));
+    ASSIGN_OR_RETURN(files, FindInputFiles(request, *model));
+  }
+  RETURN_IF_ERROR(PathsOf(request, model.get(), files).Check());
+  if (!request.calibrate.empty()) return WriteCalibration(request);
+  ASSIGN_OR_RETURN(const Inputs inputs, GatherInputs(request, files, *model, notes));
+  return RunModel(request, flags, std::move(model), inputs, std::move(notes));
 }
 
 int Main(int argc, char** argv) {
@@ -90,15 +135,13 @@ int Main(int argc, char** argv) {
   Request request;
   request.AddFlags(flags);
   if (const std::optional<int> stop = flags.Parse(argc, argv, std::cout, std::cerr)) return *stop;
-  if (!request.calibrate.empty()) {
-    const absl::Status status = Guarded([&] { return WriteCalibration(request); });
-    return status.ok() ? 0 : flags.Fail(std::cerr, status);
+  if (request.model.empty() && request.calibrate.empty()) {
+    return flags.WrongUsage(std::cerr, "name a model");
   }
-  if (request.model.empty()) return flags.WrongUsage(std::cerr, "name a model");
   if (request.check && request.data.empty()) {
     return flags.WrongUsage(std::cerr, "--check needs --data=DIR; --compare=cpu needs no data");
   }
-  const absl::Status status = Guarded([&] { return RunModel(request, flags); });
+  const absl::Status status = Guarded([&] { return Serve(request, flags); });
   return status.ok() ? 0 : flags.Fail(std::cerr, status);
 }
 

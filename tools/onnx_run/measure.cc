@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <chrono>
 #include <deque>
+#include <nlohmann/json.hpp>
 #include <set>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "absl/strings/str_replace.h"
 #include "ir/files.h"
 #include "ir/status.h"
 #include "ir/text.h"
@@ -21,10 +21,7 @@ namespace {
 // The second run captures, and the clocks of a GPU take a few more to rise.
 constexpr int kWarmUpRuns = 10;
 
-std::string JsonString(std::string_view text) {
-  return absl::StrCat("\"", absl::StrReplaceAll(Printable(text), {{"\\", "\\\\"}, {"\"", "\\\""}}),
-                      "\"");
-}
+std::string JsonString(std::string_view text) { return nlohmann::json(Printable(text)).dump(); }
 
 }  // namespace
 

@@ -1,5 +1,6 @@
 #include "tools/onnx_run/request.h"
 
+#include "absl/strings/match.h"
 #include "ir/status.h"
 #include "tools/driver/lowering_flags.h"
 
@@ -24,15 +25,16 @@ void Request::AddFlags(Flags& flags) {
             StoreDevice(session.device));
 
   flags.Group("Inputs and outputs");
-  flags.Add("--input", "NAME=FILE", "An input from .npy or .pb; with none, inputs are seeded",
+  flags.Add("--input", "NAME=FILE|FILE.npz",
+            "An input from .npy, .npz or .pb, or several by name; with none, inputs are seeded",
             [this](const std::string& text) {
-              const size_t equals = text.find('=');
-              if (equals == std::string::npos) return Invalid("'", text, "' is not NAME=FILE");
-              input_files[text.substr(0, equals)] = text.substr(equals + 1);
-              return absl::OkStatus();
+              inputs.push_back(text);
+              return absl::StrContains(text, '=') || text.ends_with(".npz")
+                         ? absl::OkStatus()
+                         : Invalid("'", text, "' is not NAME=FILE or FILE.npz");
             });
   flags.Add("--data", "DIR", "Read the inputs from DIR/input_N.pb", StoreText(data));
-  flags.Add("--output-dir", "DIR", "Write DIR/output_N.pb, or .npy if the inputs are .npy",
+  flags.Add("--output-dir", "DIR", "Write DIR/output_N.pb, or .npy if the inputs are NumPy's",
             StoreText(output_folder));
   flags.Add("--output-format", "pb|npy", "Choose that format yourself",
             [this](const std::string& text) {

@@ -2,8 +2,8 @@
 #ifndef ONNXOPT_TOOLS_ONNX_RUN_REQUEST_H_
 #define ONNXOPT_TOOLS_ONNX_RUN_REQUEST_H_
 
-#include <map>
 #include <string>
+#include <vector>
 
 #include "onnxopt/session.h"
 #include "runtime/compare.h"
@@ -15,7 +15,7 @@ struct Request {
   std::string model;
   SessionOptions session;
 
-  std::map<std::string, std::string> input_files;
+  std::vector<std::string> inputs;  // As given: only the model tells where a name ends.
   std::string data;
   std::string output_folder;
   std::string output_format;  // Empty: as the inputs are.

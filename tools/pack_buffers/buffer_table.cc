@@ -5,7 +5,6 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/ascii.h"
-#include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "ir/status.h"
 #include "tools/pack_buffers/csv.h"
@@ -44,13 +43,6 @@ absl::StatusOr<Header> FindHeader(std::string_view text) {
   }
   return Invalid("the header must name the columns id, lower, upper and size; missing: ",
                  absl::StrJoin(least_missing, ", "));
-}
-
-// Empty rows, comments, and the header again where files were joined.
-bool HoldsNoBuffer(const Row& row, const Header& header) {
-  const auto filled = std::ranges::count_if(row, [](const auto& cell) { return !cell.empty(); });
-  return filled == 0 || (filled == 1 && row[0].starts_with('#')) ||
-         std::ranges::equal(row, header.names, absl::EqualsIgnoreCase);
 }
 
 absl::StatusOr<PackBuffer> ParseBuffer(const Row& row, const Header& header) {
@@ -108,7 +100,7 @@ absl::StatusOr<BufferTable> BufferTable::Parse(std::string bytes) {
   Row row;
   const auto read_row = [&]() -> absl::Status {
     RETURN_IF_ERROR(header.reader.ReadRow(row));
-    if (HoldsNoBuffer(row, header)) return absl::OkStatus();
+    if (std::ranges::all_of(row, &std::string::empty)) return absl::OkStatus();
     ASSIGN_OR_RETURN(table.problem.buffers.emplace_back(), ParseBuffer(row, header));
     const std::string& id = table.ids.emplace_back(row[header.positions[0]]);
     const auto [first, is_new] = lines.emplace(id, header.reader.line());

@@ -1,7 +1,12 @@
 #include "tools/pack_buffers/csv.h"
 
+#include <iconv.h>
+
 #include <algorithm>
+#include <cerrno>
 #include <cmath>
+#include <optional>
+#include <utility>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
@@ -15,39 +20,20 @@
 namespace onnxopt {
 namespace {
 
-constexpr std::string_view kNoBreakSpace = "\u00a0";
-constexpr std::string_view kNarrowSpace = "\u202f";
-
-void AppendUtf8(uint32_t code, std::string& text) {
-  constexpr uint32_t kLeads[] = {0, 0xc0, 0xe0, 0xf0};
-  int trailing = 0;
-  for (const uint32_t limit : {0x80, 0x800, 0x10000}) trailing += code >= limit ? 1 : 0;
-  text += static_cast<char>(kLeads[trailing] | code >> (6 * trailing));
-  while (trailing-- > 0) text += static_cast<char>(0x80 | ((code >> (6 * trailing)) & 0x3f));
-}
-
-absl::StatusOr<std::string> DecodeUtf16(std::string_view bytes, bool big_endian) {
-  if (bytes.size() % 2 != 0) return Invalid("this UTF-16 text is cut short");
-  const auto unit = [&](size_t at) -> uint32_t {
-    return static_cast<uint8_t>(bytes[at + (big_endian ? 0 : 1)]) << 8 |
-           static_cast<uint8_t>(bytes[at + (big_endian ? 1 : 0)]);
-  };
-  std::string text;
-  for (size_t at = 0; at < bytes.size(); at += 2) {
-    uint32_t code = unit(at);
-    if ((code & 0xfc00) == 0xd800 && at + 2 < bytes.size()) {
-      at += 2;
-      code = 0x10000 + ((code & 0x3ff) << 10) + (unit(at) & 0x3ff);
-    }
-    AppendUtf8(code, text);
+absl::StatusOr<std::string> DecodeUtf16(std::string bytes) {
+  const iconv_t converter = iconv_open("UTF-8", "UTF-16");
+  if (reinterpret_cast<intptr_t>(converter) == -1) {
+    return absl::ErrnoToStatus(errno, "this machine cannot read UTF-16; save the file as UTF-8");
   }
-  return text;
-}
-
-std::string_view Trim(std::string_view text) {
-  do {
-    text = absl::StripAsciiWhitespace(text);
-  } while (absl::ConsumePrefix(&text, kNoBreakSpace) || absl::ConsumeSuffix(&text, kNoBreakSpace));
+  std::string text(bytes.size() * 2, '\0');
+  char* in = bytes.data();
+  char* out = text.data();
+  size_t in_left = bytes.size();
+  size_t out_left = text.size();
+  iconv(converter, &in, &in_left, &out, &out_left);
+  iconv_close(converter);
+  if (in_left > 0) return Invalid("this UTF-16 text is damaged at byte ", bytes.size() - in_left);
+  text.resize(text.size() - out_left);
   return text;
 }
 
@@ -55,25 +41,33 @@ bool AllDigits(std::string_view text) {
   return !text.empty() && std::ranges::all_of(text, absl::ascii_isdigit);
 }
 
-// Whether the groups are those of a number with thousands marks.
-bool AreThousands(const std::vector<std::string_view>& groups) {
-  return groups[0].size() <= 3 && groups[0][0] != '0' && groups.back().size() == 3 &&
-         std::all_of(groups.begin() + 1, groups.end(),  // India groups by two.
-                     [](std::string_view group) { return group.size() == 2 || group.size() == 3; });
+// The digits of a whole number that is written with these marks; nothing if it is not one.
+std::optional<std::string> WholeDigits(std::string_view text, char thousands, char decimal) {
+  const std::pair<std::string_view, std::string_view> parts =
+      absl::StrSplit(text, absl::MaxSplits(decimal, 1));
+  if (parts.second.find_first_not_of('0') != std::string_view::npos) return std::nullopt;
+  const std::vector<std::string_view> groups = absl::StrSplit(parts.first, thousands);
+  if (!std::ranges::all_of(groups, AllDigits)) return std::nullopt;
+  const auto has_three = [](std::string_view group) { return group.size() == 3; };
+  if (groups.size() > 1 && (groups[0].size() > 3 || groups[0][0] == '0' ||
+                            !std::all_of(groups.begin() + 1, groups.end(), has_three))) {
+    return std::nullopt;
+  }
+  return absl::StrJoin(groups, "");
 }
 
-absl::StatusOr<int64_t> ParseScientific(std::string_view cell) {
+// A number with an exponent is exact only if it shows its digits down to the units.
+absl::StatusOr<int64_t> ParseWithExponent(std::string_view cell) {
   const std::string text = absl::StrReplaceAll(cell, {{",", "."}, {"E", "e"}});
-  const size_t exponent_at = text.find('e');
+  const size_t mark = text.find('e');
   double value = 0;
   int exponent = 0;
-  if (exponent_at == std::string::npos || !absl::SimpleAtod(text, &value) ||
-      !absl::SimpleAtoi(text.substr(exponent_at + 1), &exponent) || value != std::floor(value)) {
-    return Invalid("'", cell, "' is not a whole number");
+  if (mark == std::string::npos || !absl::SimpleAtod(text, &value) ||
+      !absl::SimpleAtoi(text.substr(mark + 1), &exponent) || value != std::floor(value)) {
+    return Invalid("'", cell, "' is not a whole number such as 1048576 or 1,048,576");
   }
-  // Spreadsheets round to two decimals in their scientific format, and unasked from 1E+11 on.
-  const bool two_decimals = text.find('.') + 3 == exponent_at;
-  if (std::abs(value) >= 1e11 || (two_decimals && exponent > 2)) {
+  const size_t decimals = mark - std::min(text.find('.'), mark - 1) - 1;
+  if (std::cmp_less(decimals, exponent) || std::abs(value) >= 0x1p53) {
     return Invalid("'", cell, "' may have been rounded; format the column to show all digits");
   }
   return static_cast<int64_t>(value);
@@ -83,16 +77,12 @@ absl::StatusOr<int64_t> ParseScientific(std::string_view cell) {
 
 absl::StatusOr<std::string> DecodeText(std::string bytes) {
   if (bytes.starts_with("\xff\xfe") || bytes.starts_with("\xfe\xff")) {
-    ASSIGN_OR_RETURN(bytes, DecodeUtf16(bytes, /*big_endian=*/bytes[0] == '\xfe'));
-  } else if (bytes.size() >= 2 && (bytes[0] == 0) != (bytes[1] == 0)) {
-    ASSIGN_OR_RETURN(bytes, DecodeUtf16(bytes, /*big_endian=*/bytes[0] == 0));
+    ASSIGN_OR_RETURN(bytes, DecodeUtf16(std::move(bytes)));
   }
   if (absl::StrContains(bytes, '\0')) {
-    return Invalid("this is not a text file; if it is a workbook, save it as CSV");
+    return Invalid("this is neither UTF-8 nor UTF-16 with a byte order mark; save it as UTF-8 CSV");
   }
-  while (bytes.starts_with("\ufeff")) bytes.erase(0, 3);
-  if (bytes.ends_with('\x1a')) bytes.pop_back();  // DOS's end of file.
-  return bytes;
+  return std::string(absl::StripPrefix(bytes, "\ufeff"));
 }
 
 absl::Status CsvReader::ReadRow(std::vector<std::string>& cells) {
@@ -101,7 +91,6 @@ absl::Status CsvReader::ReadRow(std::vector<std::string>& cells) {
   do {
     RETURN_IF_ERROR(ReadCell(cells.emplace_back()));
   } while (absl::ConsumePrefix(&rest_, std::string_view(&separator_, 1)));
-  while (rest_.starts_with("\r\r\n")) rest_.remove_prefix(1);
   absl::ConsumePrefix(&rest_, "\r");
   absl::ConsumePrefix(&rest_, "\n");
   return absl::OkStatus();
@@ -109,8 +98,7 @@ absl::Status CsvReader::ReadRow(std::vector<std::string>& cells) {
 
 absl::Status CsvReader::ReadCell(std::string& cell) {
   while (rest_.starts_with(' ')) rest_.remove_prefix(1);
-  // A spreadsheet writes ="007" to keep text from becoming a number.
-  if (absl::ConsumePrefix(&rest_, "\"") || absl::ConsumePrefix(&rest_, "=\"")) {
+  if (absl::ConsumePrefix(&rest_, "\"")) {
     while (true) {
       const size_t quote = rest_.find('"');
       if (quote == std::string_view::npos) return Invalid("a quotation mark is never closed");
@@ -125,9 +113,7 @@ absl::Status CsvReader::ReadCell(std::string& cell) {
       rest_, [&](char c) { return c == separator_ || c == '\r' || c == '\n'; });
   cell.append(rest_.begin(), end);
   rest_ = {end, rest_.end()};
-  if (const std::string_view trimmed = Trim(cell); trimmed.size() != cell.size()) {
-    cell = std::string(trimmed);
-  }
+  absl::StripAsciiWhitespace(&cell);
   return absl::OkStatus();
 }
 
@@ -135,37 +121,18 @@ absl::StatusOr<int64_t> ParseWholeNumber(std::string_view cell, char separator) 
   int64_t number = 0;
   if (absl::SimpleAtoi(cell, &number)) return number;
   if (cell.empty()) return Invalid("the cell is empty");
-  const std::string text = absl::StrReplaceAll(
-      cell, {{kNoBreakSpace, " "}, {kNarrowSpace, " "}, {"\u2019", "'"}, {"\u2212", "-"}});
-  std::string_view digits = text;
-  const bool negative = absl::ConsumePrefix(&digits, "-");
-  std::vector<std::string_view> groups = absl::StrSplit(digits, absl::ByAnyChar(".,' "));
-  if (!std::ranges::all_of(groups, AllDigits)) return ParseScientific(cell);
-  const auto mark_before = [&](size_t group) { return *(groups[group].data() - 1); };
-  if (const size_t last = groups.size() - 1; last > 0) {
-    const char mark = mark_before(last);
-    // Where commas separate the cells, a comma is not the decimal mark.
-    const bool may_be_decimal = mark == '.' || (mark == ',' && separator != ',');
-    if (may_be_decimal && last == 1 && AreThousands(groups)) {
-      return Invalid("'", cell, "' has two readings; write it with no '", std::string(1, mark),
-                     "'");
-    }
-    const bool is_decimal = (mark == '.' || mark == ',') && (last == 1 || mark != mark_before(1)) &&
-                            (may_be_decimal || !AreThousands(groups));
-    if (is_decimal) {
-      if (groups[last].find_first_not_of('0') != std::string_view::npos) {
-        return Invalid("'", cell, "' is not a whole number");
-      }
-      groups.pop_back();
-    }
+  const std::string_view text = absl::StripPrefix(cell, "-");
+  // "1.024" is a fraction or has a thousands mark. So is "1,024", unless commas separate the cells.
+  const size_t mark = text.find_first_of(separator == ',' ? "." : ".,");
+  if (mark <= 3 && text.size() == mark + 4 && text[0] != '0' && AllDigits(text.substr(0, mark)) &&
+      AllDigits(text.substr(mark + 1))) {
+    return Invalid("'", cell, "' has two readings; write it with no '", text.substr(mark, 1), "'");
   }
-  if (groups.size() > 1 && !AreThousands(groups)) {
-    return Invalid("'", cell, "' is not a whole number");
-  }
-  if (!absl::SimpleAtoi(absl::StrJoin(groups, ""), &number)) {
-    return Invalid("'", cell, "' overflows 64 bits");
-  }
-  return negative ? -number : number;
+  std::optional<std::string> digits = WholeDigits(text, ',', '.');
+  if (!digits) digits = WholeDigits(text, '.', ',');
+  if (!digits) return ParseWithExponent(cell);
+  if (!absl::SimpleAtoi(*digits, &number)) return Invalid("'", cell, "' overflows 64 bits");
+  return text.size() < cell.size() ? -number : number;
 }
 
 std::string CsvCell(std::string_view text) {

@@ -11,7 +11,7 @@
 
 namespace onnxopt {
 
-// Drops a byte-order mark and turns UTF-16 into UTF-8. Other bytes stay as they are.
+// Drops a byte order mark. Text is UTF-16 if that mark says so, and otherwise stays as it is.
 absl::StatusOr<std::string> DecodeText(std::string bytes);
 
 // Reads rows as RFC 4180 has them, but with any line ending, and trims the cells.
@@ -33,8 +33,8 @@ class CsvReader {
   int64_t row_line_ = 0;
 };
 
-// Takes "1024", "1024.00", "1,048,576" and "1 024". Refuses what may have been rounded
-// ("1.05E+06") or has two readings ("1.000").
+// Takes "1024", "1024.00" and "1,048,576", also with the two marks exchanged. Refuses what may have
+// been rounded ("1.05E+06") or has two readings ("1.000").
 absl::StatusOr<int64_t> ParseWholeNumber(std::string_view cell, char separator);
 
 // Quotes a cell if it needs that.

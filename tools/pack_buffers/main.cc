@@ -1,5 +1,4 @@
 #include <csignal>
-#include <filesystem>
 #include <iostream>
 
 #include "absl/strings/str_format.h"
@@ -7,6 +6,7 @@
 #include "ir/status.h"
 #include "onnxopt/packer.h"
 #include "tools/driver/flags.h"
+#include "tools/driver/run_paths.h"
 #include "tools/pack_buffers/buffer_table.h"
 
 namespace onnxopt {
@@ -49,20 +49,15 @@ struct PackCommand {
 };
 
 absl::Status Run(PackCommand command, const Flags& flags) {
-  if (std::error_code error; std::filesystem::is_regular_file(command.input, error) &&
-                             std::filesystem::equivalent(command.input, command.output, error)) {
-    return Invalid(command.output, ": this is the input; give -o another name");
-  }
+  RunPaths paths;
+  paths.Reads(command.input);
+  paths.Writes("-o", command.output);
+  RETURN_IF_ERROR(paths.Check());
   ASSIGN_OR_RETURN(std::string bytes, ReadFile(command.input));
   const absl::StatusOr<BufferTable> table = BufferTable::Parse(std::move(bytes));
   if (!table.ok()) return Within(command.input, table.status());
   for (const std::string& warning : table->warnings) {
     flags.Tell(std::cerr, "warning", absl::StrCat(command.input, ": ", warning));
-  }
-  // Opened first, so that a wrong path fails before a long search.
-  std::unique_ptr<AtomicFile> output;
-  if (!command.output.empty()) {
-    ASSIGN_OR_RETURN(output, AtomicFile::Create(command.output));
   }
 
   command.options.max_steps = command.max_steps.value_or(command.DefaultSteps());
@@ -73,9 +68,8 @@ absl::Status Run(PackCommand command, const Flags& flags) {
                    proven ? "" : ", --time-limit or --max-steps");
   }
   if (!packing.ok()) return Within(command.input, packing.status());
-  if (output) {
-    RETURN_IF_ERROR(output->Write(table->Format(*packing)));
-    RETURN_IF_ERROR(output->Commit());
+  if (!command.output.empty()) {
+    RETURN_IF_ERROR(WriteFileAtomically(command.output, table->Format(*packing)));
   }
   std::cout << absl::StrFormat("%d buffers: height %d, lower bound %d, gap %.2f%%\n",
                                table->ids.size(), packing->height, packing->lower_bound,
