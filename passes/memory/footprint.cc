@@ -99,13 +99,15 @@ class FootprintMeter {
                                  : node->Is("Loop")
                                      ? "its trip count or a carried size has no limit"
                                      : "data decides it";
-    return absl::FailedPreconditionError(
-        absl::StrCat("--gpu-memory cannot tell whether the model fits: the size of '",
-                     Printable(source->name), "' from ", node->Describe(), " has no bound, since ",
-                     why, ", and the GPU holds it or what ",
-                     "follows from it. Declare its type and shape in the model's value_info, with "
-                     "--dim for each "
-                     "named axis; or keep those nodes off the GPU with --pin 'name:GLOB=cpu'"));
+    const Node* holder = buffer.producer() != nullptr ? buffer.producer() : buffer.graph().parent();
+    if (IsCopy(*holder) && !buffer.uses().empty()) holder = buffer.uses().front().node;
+    return absl::FailedPreconditionError(absl::StrCat(
+        "--gpu-memory cannot tell whether the model fits: '", Printable(source->name), "' from ",
+        node->Describe(), " has no bound on its size, since ", why,
+        ". Declare its type and shape in the model's value_info, with --dim for each named axis; "
+        "or ",
+        "use --pin 'name:GLOB=cpu' on the GPU nodes whose sizes follow from it, starting with ",
+        holder->Describe()));
   }
 
   // The last node of the value's graph that holds on to it or to a view of it.

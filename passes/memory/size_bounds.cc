@@ -50,7 +50,7 @@ class BoundingWalker final : public Walker {
     size_t rank;
     size_t axis;
     int64_t most;    // In the iterations seen so far.
-    int64_t linear;  // In all, if each adds no more than a constant.
+    int64_t linear;  // In all, if each adds no more than a constant, or as declared.
   };
 
   void RefineInput(const Value& input, Fact& fact) override {
@@ -63,7 +63,7 @@ class BoundingWalker final : public Walker {
 
   void RefineNode(const Node& node, Site& site, Frame& frame) override {
     if (const Graph* body = node.GetGraph("body")) {
-      if (node.Is("Loop")) BoundLoop(*body, site, frame);
+      if (node.Is("Loop")) BoundLoop(node, *body, site, frame);
       if (node.Is("Scan") && site.opset() >= 9) BoundScan(*body, site, frame);
     }
     if (node.Is("NonMaxSuppression")) BoundSuppression(site);
@@ -215,9 +215,19 @@ class BoundingWalker final : public Walker {
     return axes;
   }
 
+  // Exporters declare a carried value at its first size, which says nothing of how it grows.
+  static int64_t DeclaredLimit(const CarriedAxis& carried, absl::Span<const Value* const> values) {
+    int64_t most = 0;
+    for (const Value* value : values) {
+      const std::optional<Dims> sizes = value != nullptr ? DeclaredSizes(*value) : std::nullopt;
+      if (sizes && sizes->size() == carried.rank) most = std::max(most, (*sizes)[carried.axis]);
+    }
+    return most > carried.most ? most : kUnbounded;
+  }
+
   // Plays the first iterations on bounds, until these stop growing or the trips run out. An axis
   // that keeps growing jumps to its linear bound, and in the end to none.
-  void BoundLoop(const Graph& body, Site& site, Frame& frame) {
+  void BoundLoop(const Node& node, const Graph& body, Site& site, Frame& frame) {
     constexpr int64_t kRoundsBeforeLinear = 2;
     constexpr int64_t kRoundsBeforeNone = 64;
     const int carried = std::max(site.size() - 2, 0);
@@ -225,6 +235,11 @@ class BoundingWalker final : public Walker {
     const absl::StatusOr<Dim> limit = site.Scalar(0);
     const int64_t trips = limit.ok() ? std::max<int64_t>(limit->upper_bound(), 1) : kUnbounded;
     std::vector<CarriedAxis> axes = FindCarriedAxes(body, site, frame, trips);
+    for (CarriedAxis& each : axes) {
+      if (trips == kUnbounded && each.linear == kUnbounded && frame.call == nullptr) {
+        each.linear = DeclaredLimit(each, {node.output(each.index), body.inputs()[each.index + 2]});
+      }
+    }
     if (replays_left_ < body.num_nodes() * kRoundsBeforeNone) return;
     if (Fact& counter = frame.shapes.Mutable(*body.inputs()[0]); trips != kUnbounded) {
       counter.elements = Shape{AtMostSize(trips - 1)};

@@ -78,11 +78,12 @@ class BoundsTest(Case):
         rows = 1024 * 2 * 8 * 100
         self.assert_needs(rows * 24, rows * 28)
 
-    def loop(self, step: str, trips: str = "ten") -> None:
+    def loop(self, step: str, trips: str = "ten", result: str = "float[]") -> None:
         self.write(
-            "g (float[1,65536] x, int64 n) => (float[] y) <int64 ten = {10}, bool go = {1}> {"
-            f"y = Loop({trips}, go, x) <body = b (int64 i, bool c, float[] v) => (bool d, float[] w)"
-            f"{{ d = Identity(c) {step} }}> }}"
+            f"g (float[1,65536] x, int64 n) => ({result} y)"
+            "<int64 ten = {10}, bool go = {1}> {"
+            f"y = Loop({trips}, go, x) <body = b (int64 i, bool c, float[] v)"
+            f"=> (bool d, float[] w) {{ d = Identity(c) {step} }}> }}"
         )
 
     def test_loops(self) -> None:
@@ -95,6 +96,8 @@ class BoundsTest(Case):
         self.assert_needs(2 * row, 8 * row)
         self.loop("w = Concat<axis = 0>(v, x)", trips="n")
         self.assertRegex(self.refusal("--gpu-memory=1GB"), r"\(Loop\) has no bound.*--pin")
+        self.loop("w = Concat<axis = 0>(v, x)", trips="n", result="float[rows,65536]")
+        self.assert_needs(21 * row, 48 * row, "--dim=rows=11")
 
     def test_a_loop_keeps_its_slices(self) -> None:
         self.write(
@@ -144,7 +147,7 @@ class DeclaredTest(Case):
     def test_dim_may_name_an_inner_axis(self) -> None:
         self.unknown("float[batch,found] h")
         flags = ["--gpu-memory=8M", "--dim=batch=256"]
-        self.assertRegex(self.refusal(*flags), "'mystery'.*value_info.*--pin")
+        self.assertRegex(self.refusal(*flags), "'mystery'.*value_info.*--pin.*Softmax")
         gpu = self.report(*flags, "--dim=found=512")["memory"]["gpu"]
         self.assertEqual(gpu["other_bytes"], MIB)
         self.report(*flags, "--pin=name:*=cpu")

@@ -9,6 +9,7 @@ import unittest
 from pathlib import Path
 from typing import Any
 
+import onnx
 from models import assert_gives_expected, collection
 from onnx import parser
 from support import MODELS, run
@@ -103,14 +104,26 @@ class NamesStayTextTest(Folder):
         self.assertIn("\\x1b[2J", output)
         self.assertTrue(output.replace("\n", "").isprintable())
 
-    @unittest.skipIf(shutil.which("chromium") is None, "Chromium is not installed")
-    def test_in_chromium(self) -> None:
+    def page(self) -> Page:
+        if shutil.which("chromium") is None:
+            self.skipTest("Chromium is not installed")
         path = self.folder / "report.html"
         run("onnx-opt", self.model, *self.flags, f"--report={path}")
         browser = ["chromium", "--headless", "--no-sandbox", "--disable-gpu", "--dump-dom"]
         browser += ["--disable-background-networking", f"--user-data-dir={self.folder / 'profile'}"]
         source = subprocess.check_output([*browser, path.as_uri()], stderr=subprocess.DEVNULL)
-        page = Page(source.decode())
+        return Page(source.decode())
+
+    def test_the_chart_says_what_it_leaves_out(self) -> None:
+        model = onnx.load(self.model)
+        model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = HOSTILE
+        onnx.save(model, self.model)
+        page = self.page()
+        self.assertNotIn("img", page.tags)
+        self.assertRegex(" ".join(page.text), r"leave out \d+ buffers of unknown size.*<img")
+
+    def test_in_chromium(self) -> None:
+        page = self.page()
         self.assertNotIn("img", page.tags)
         # Each comes from one part of the script: summary, regions, causes, buffers and nodes.
         for text in ("placement", "1 copy", "drop the pin", "pinned", HOSTILE):
