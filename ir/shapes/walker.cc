@@ -131,6 +131,15 @@ bool HasReferences(const Node& node) {
   });
 }
 
+// Such a graph stands in the caller's scope, so its results are unknown until the call is inlined.
+bool TakesGraphFromCaller(const Node& node) {
+  constexpr int kGraph = 5, kGraphs = 10;  // Of AttributeProto's types.
+  return std::ranges::any_of(node.attributes(), [](const Attribute& attribute) {
+    const auto* reference = std::get_if<Attribute::Reference>(&attribute.data);
+    return reference != nullptr && (reference->type == kGraph || reference->type == kGraphs);
+  });
+}
+
 // A node of `scratch` with the operator of `node` and the attributes that it has in this call.
 const Node& ResolveReferences(const Node& node, const Frame& frame, Model& scratch) {
   scratch.SetOpset(node.domain, node.opset());
@@ -250,9 +259,11 @@ absl::Status Walker::InferNode(const Node& node, Frame& frame, OnError on_error)
   std::unique_ptr<Model> scratch;
   if (frame.call != nullptr && HasReferences(node)) scratch = std::make_unique<Model>();
   Site site(scratch ? ResolveReferences(node, frame, *scratch) : node, inputs, outputs);
-  const absl::Status status = node.subgraphs().empty()
-                                  ? InferPlain(site, node.graph().model(), /*evaluate=*/true)
-                                  : InferNested(node, site, frame, on_error);
+  absl::Status status;
+  if (!scratch || !TakesGraphFromCaller(node)) {
+    status = node.subgraphs().empty() ? InferPlain(site, node.graph().model(), /*evaluate=*/true)
+                                      : InferNested(node, site, frame, on_error);
+  }
   for (int slot = 0; slot < node.num_outputs(); ++slot) {
     Fact* fact = outputs[slot];
     if (fact == nullptr) continue;

@@ -124,7 +124,7 @@ class FilesTest(unittest.TestCase):
             calls = f"u = local.F {first} (c)  v = local.F {second} (c)  y = Add(u, v)"
             text = f"{HEADER}g (bool c) => (float[1] y) {{ {calls} }}\n{function}"
             onnx.save(parser.parse_model(text), self.input)
-            run("onnx-opt", self.input, "--passes=", "-o", self.output)
+            run("onnx-opt", self.input, "-o", self.output)
             for path in (self.input, self.output):
                 self.assertEqual(open_session(path).run(None, {"c": np.array(True)})[0], total)
 
