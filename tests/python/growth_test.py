@@ -156,6 +156,20 @@ class FunctionConstantTest(Growth):
             "m = Reshape(k, s) t = Transpose(m) q = MatMul(p, t) }"
         )
 
+    def test_a_table_in_attributes_is_not_copied_without_limit(self) -> None:
+        keys = list(range(100_000))
+        values = [*keys[1:], 0]
+        function = (
+            '<domain: "local", opset_import: ["ai.onnx.ml" : 2]> F (p) => (q) {'
+            f"q = ai.onnx.ml.LabelEncoder<keys_int64s = {keys}, values_int64s = {values}>(p)"
+            "}"
+        )
+        calls = " ".join(f"v{i + 1} = local.F(v{i})" for i in range(self.CALLS))
+        header = HEADER.replace('"local"', '"ai.onnx.ml" : 2, "local"')
+        self.lower(f"{header} g (int64[2] v0) => (int64[2] v{self.CALLS}) {{{calls}}} {function}")
+        self.assertLess(self.result.stat().st_size, 8 << 20)
+        self.assert_same(v0=np.int64([0, 99_999]))
+
 
 class SparseTest(Growth):
     def model(self, side: int, as_node: bool) -> onnx.ModelProto:
