@@ -58,7 +58,7 @@ class Growth(unittest.TestCase):
         for kind, values in (("input", inputs.values()), ("output", expected)):
             for index, value in enumerate(values):
                 onnx.save_tensor(numpy_helper.from_array(value), data / f"{kind}_{index}.pb")
-        run("onnx-run", self.result, "--device=sim", "--data", data)
+        run("onnx-run", self.result, "--device=sim", "--data", data, "--check")
 
 
 class FoldTest(Growth):
