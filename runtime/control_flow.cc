@@ -134,7 +134,7 @@ absl::StatusOr<int64_t> Executor::ReadScalar(const Node& node, int slot) {
   const Slot source = Read(node, slot);
   const Tensor& tensor = source.datum.tensor;
   if (!source.datum.is_tensor() || tensor.size() != 1 || !IsNumeric(tensor.dtype())) {
-    return Invalid("a condition or a trip count must be one number, not ",
+    return Invalid("a condition, a trip count or a position must be one number, not ",
                    FormatTensorType(tensor.dtype(), tensor.dims()));
   }
   int64_t bits[2] = {};
@@ -239,6 +239,15 @@ absl::Status Executor::RunLoop(const Step& step) {
   return Stack(step, stacks);
 }
 
+absl::Status Executor::LoadSlice(const Step& step, Slot& whole, int64_t axis, int64_t position,
+                                 const Value& input) {
+  Dims dims = whole.datum.tensor.dims();
+  dims.erase(dims.begin() + axis);
+  ASSIGN_OR_RETURN(Slot * slice, Materialize(input, whole.datum.tensor.dtype(), dims,
+                                             MoverOf(step, SpaceOf(input))));
+  return CopySlice(step, whole, axis, position, *slice, /*into_whole=*/false);
+}
+
 absl::Status Executor::RunScan(const Step& step) {
   const Node& node = *step.node;
   const Graph& body = *step.bodies[0].graph;
@@ -260,16 +269,10 @@ absl::Status Executor::RunScan(const Step& step) {
   for (int64_t trip = 0; trip < length; ++trip) {
     RETURN_IF_ERROR(HandOver(step, std::move(values), body.inputs().first(count)));
     for (int index = 0; index < scanned; ++index) {
-      const Value& input = *body.inputs()[count + index];
-      const Tensor& whole = inputs[index].datum.tensor;
-      Dims dims = whole.dims();
-      dims.erase(dims.begin() + axes[index]);
-      ASSIGN_OR_RETURN(Slot * slice,
-                       Materialize(input, whole.dtype(), dims, MoverOf(step, SpaceOf(input))));
       const bool backwards = FlagAt(node.GetInts("scan_input_directions"), index);
-      RETURN_IF_ERROR(CopySlice(step, inputs[index], axes[index],
-                                backwards ? length - 1 - trip : trip, *slice,
-                                /*into_whole=*/false));
+      RETURN_IF_ERROR(LoadSlice(step, inputs[index], axes[index],
+                                backwards ? length - 1 - trip : trip,
+                                *body.inputs()[count + index]));
     }
     RETURN_IF_ERROR(RunBody(step, step.bodies[0]));
     RETURN_IF_ERROR(Collect(step, stacks));
@@ -277,6 +280,126 @@ absl::Status Executor::RunScan(const Step& step) {
   }
   RETURN_IF_ERROR(HandOver(step, std::move(values), node.outputs().subspan(0, count)));
   return Stack(step, stacks);
+}
+
+absl::StatusOr<std::vector<int64_t>> Executor::ReadScanLengths(const Node& node, int64_t batch,
+                                                               int64_t longest) {
+  std::vector<int64_t> lengths(batch, longest);
+  if (node.input(0) == nullptr) return lengths;
+  const Slot given = Read(node, 0);
+  if (given.datum.tensor.dtype() != DType::kInt64 || given.datum.tensor.size() != batch) {
+    return Invalid("sequence_lens must hold ", batch, " int64 values, one a sample");
+  }
+  Slot copy{Tensor(DType::kInt64, {batch}, lengths.data())};
+  RETURN_IF_ERROR(CopyBytes(given, 0, copy, 0, copy.datum.tensor.byte_size(), kHostStream, node));
+  for (const int64_t length : lengths) {
+    if (length < 0 || length > longest) {
+      return Invalid("sequence length ", length, " is not from 0 to ", longest);
+    }
+  }
+  return lengths;
+}
+
+// Writes `result` as `leading` times `slice`. Each sample takes as many slices from `stack` as
+// `lengths` says, and zeros for the rest.
+absl::Status Executor::StackSamples(const Step& step, const Value& result, const Tensor& slice,
+                                    Dims leading, absl::Span<const int64_t> lengths,
+                                    std::vector<Slot>& stack) {
+  const int64_t room = leading.size() > 1 ? leading[1] : 1;
+  ASSIGN_OR_RETURN(Tensor zeros, Tensor::Allocate(slice.dtype(), slice.dims()));
+  std::fill_n(zeros.mutable_data<char>(), slice.dtype() == DType::kString ? 0 : zeros.byte_size(),
+              0);
+  Slot padding{zeros};
+  Dims dims = slice.dims();
+  leading.insert(leading.end(), dims.begin(), dims.end());
+  ASSIGN_OR_RETURN(const Slot* made,
+                   Materialize(result, slice.dtype(), leading, MoverOf(step, SpaceOf(result))));
+  Slot rows = *made;
+  dims.insert(dims.begin(), std::ssize(lengths) * room);
+  rows.datum.tensor = rows.datum.tensor.Reshaped(dims);
+  auto next = stack.begin();
+  for (int64_t row = 0; row < dims[0]; ++row) {
+    Slot& source = row % room < lengths[row / room] ? *next++ : padding;
+    RETURN_IF_ERROR(CopySlice(step, rows, 0, row, source, /*into_whole=*/true));
+  }
+  return absl::OkStatus();
+}
+
+// In opset 8 the first input holds each sample's length, and all else has a batch axis in front.
+absl::Status Executor::RunBatchedScan(const Step& step) {
+  const Node& node = *step.node;
+  const Graph& body = *step.bodies[0].graph;
+  const int scanned = static_cast<int>(node.GetInt("num_scan_inputs", 1));
+  const int count = node.num_inputs() - 1 - scanned;
+  std::vector<Slot> inputs = ReadRange(node, 1, count + scanned);
+  Dims leading = inputs.back().datum.tensor.dims();
+  leading.resize(2);
+  const int64_t batch = leading[0];
+  for (int index = 0; index < count + scanned; ++index) {
+    Tensor& tensor = inputs[index].datum.tensor;
+    const int shared = index < count ? 1 : 2;
+    if (tensor.rank() < shared ||
+        !std::equal(leading.begin(), leading.begin() + shared, tensor.dims().begin())) {
+      return Invalid("its inputs differ in batch or in length");
+    }
+    Dims rows(tensor.dims().begin() + shared - 1, tensor.dims().end());
+    if (index >= count) rows[0] *= batch;
+    tensor = tensor.Reshaped(rows);
+  }
+  ASSIGN_OR_RETURN(const std::vector<int64_t> lengths, ReadScanLengths(node, batch, leading[1]));
+  const auto state_of = [&](int index) {
+    const Tensor& all = inputs[index].datum.tensor;
+    return Tensor(all.dtype(), absl::MakeSpan(all.dims()).subspan(1), nullptr, all.space());
+  };
+
+  std::vector<std::vector<Slot>> finals(count);
+  std::vector<std::vector<Slot>> stacks(body.outputs().size() - count);
+  for (int64_t sample = 0; sample < batch; ++sample) {
+    std::vector<Slot> values(count);
+    for (int index = 0; index < count; ++index) {
+      const Tensor state = state_of(index);
+      const Space space = SpaceOf(*body.inputs()[index]);
+      ASSIGN_OR_RETURN(values[index],
+                       lane_.Allocate(state.dtype(), state.dims(), space, MoverOf(step, space)));
+      RETURN_IF_ERROR(
+          CopySlice(step, inputs[index], 0, sample, values[index], /*into_whole=*/false));
+    }
+    for (int64_t trip = 0; trip < lengths[sample]; ++trip) {
+      RETURN_IF_ERROR(HandOver(step, std::move(values), body.inputs().first(count)));
+      for (int index = count; index < count + scanned; ++index) {
+        const bool backwards = FlagAt(node.GetInts("directions"), index - count);
+        const int64_t position = backwards ? lengths[sample] - 1 - trip : trip;
+        RETURN_IF_ERROR(LoadSlice(step, inputs[index], 0, sample * leading[1] + position,
+                                  *body.inputs()[index]));
+      }
+      RETURN_IF_ERROR(RunBody(step, step.bodies[0]));
+      RETURN_IF_ERROR(Collect(step, stacks));
+      values = ReadRange(body.return_node(), 0, count);
+    }
+    for (int index = 0; index < count; ++index) {
+      const Tensor& last = values[index].datum.tensor;
+      const Tensor first = state_of(index);
+      if (last.dtype() != first.dtype() || last.dims() != first.dims()) {
+        return Invalid("a state changes from ", FormatTensorType(first.dtype(), first.dims()),
+                       " to ", FormatTensorType(last.dtype(), last.dims()));
+      }
+      ASSIGN_OR_RETURN(finals[index].emplace_back(), Detach(values[index], step));
+    }
+  }
+  for (int index = 0; index < node.num_outputs(); ++index) {
+    const Value* result = node.output(index);
+    if (result == nullptr) continue;
+    if (index < count) {
+      RETURN_IF_ERROR(StackSamples(step, *result, state_of(index), {batch},
+                                   std::vector<int64_t>(batch, 1), finals[index]));
+      continue;
+    }
+    std::vector<Slot>& stack = stacks[index - count];
+    const Tensor slice =
+        stack.empty() ? EmptySlice(*body.outputs()[index], schedule_) : stack.front().datum.tensor;
+    RETURN_IF_ERROR(StackSamples(step, *result, slice, leading, lengths, stack));
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace onnxopt

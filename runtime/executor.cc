@@ -16,6 +16,11 @@ AuditedRange RangeOf(const Slot& slot, int64_t offset, int64_t bytes) {
   return {slot.value, slot.version, slot.datum.tensor.data<std::byte>() + offset, bytes};
 }
 
+const Datum& Omitted() {
+  static const Datum* const kNothing = new Datum;
+  return *kNothing;
+}
+
 absl::Status NoShape(const Value& value) {
   return absl::FailedPreconditionError(
       absl::StrCat("inference gives '", Printable(value.name), "' no type and shape"));
@@ -31,11 +36,18 @@ bool Overlap(const Tensor& a, const Tensor& b) {
 
 class Executor::Context final : public KernelContext {
  public:
-  Context(Executor& executor, const Step& step, std::vector<Fact> facts)
-      : executor_(executor), lane_(executor.lane_), step_(step), facts_(std::move(facts)) {}
+  Context(Executor& executor, const Step& step, const Arguments& arguments, std::vector<Fact> facts)
+      : executor_(executor),
+        lane_(executor.lane_),
+        step_(step),
+        arguments_(arguments),
+        facts_(std::move(facts)) {}
 
   const Node& node() const override { return *step_.node; }
-  const Datum& datum(int slot) const override { return executor_.Operand(node(), slot); }
+  const Datum& datum(int slot) const override {
+    const bool given = slot < std::ssize(arguments_.data) && arguments_.data[slot] != nullptr;
+    return given ? *arguments_.data[slot] : Omitted();
+  }
 
   absl::StatusOr<Tensor*> Output(int slot) override {
     if (!has_output(slot)) return Invalid("output ", slot, " is omitted");
@@ -100,22 +112,28 @@ class Executor::Context final : public KernelContext {
  private:
   Space OwnSpace() const { return step_.stream == kHostStream ? Space::kHost : Space::kGpu; }
 
-  // Copies the tensors that nothing keeps alive, such as those in an arena, or that are misaligned.
-  static absl::Status Own(Datum& result) {
-    if (result.tensor.size() > 0) {
-      ASSIGN_OR_RETURN(result.tensor, result.tensor.owner() == nullptr ? result.tensor.Clone()
-                                                                       : Aligned(result.tensor));
-    }
-    for (Datum& item : result.items) RETURN_IF_ERROR(Own(item));
-    return absl::OkStatus();
-  }
-
   Executor& executor_;
   Lane& lane_;
   const Step& step_;
+  const Arguments& arguments_;
   std::vector<Fact> facts_;  // Empty when the schedule has the outputs' shapes.
   std::list<Tensor> omitted_;
 };
+
+absl::Status Executor::Own(Datum& datum) {
+  if (datum.tensor.size() > 0) {
+    ASSIGN_OR_RETURN(datum.tensor, datum.tensor.owner() == nullptr ? datum.tensor.Clone()
+                                                                   : Aligned(datum.tensor));
+  }
+  for (Datum& item : datum.items) RETURN_IF_ERROR(Own(item));
+  return absl::OkStatus();
+}
+
+absl::Status Executor::SetResult(const Step& step, int slot, Datum result) {
+  if (const Value* output = step.node->output(slot)) lane_.slot(*output) = {};
+  const Arguments none;
+  return Context(*this, step, none, {}).SetOutput(slot, std::move(result));
+}
 
 Executor::Executor(const Program& program, Lane& lane, Instance& instance)
     : program_(program), lane_(lane), instance_(instance), schedule_(instance.schedule.get()) {
@@ -173,19 +191,38 @@ bool Executor::Keeps(const CachingAllocator::Lease* lease) const {
   });
 }
 
-const Datum& Executor::Operand(const Node& node, int slot) const {
-  static const Datum kOmitted;
-  const Value* value = node.input(slot);
-  if (value == nullptr) return kOmitted;
-  if (!value->is_weight()) return lane_.slot(*value).datum;
-  const Access access = program_.AccessOf(node, slot);
-  if (value->is_input()) {
+const Datum& Executor::Contents(const Value& value, Access access) const {
+  if (!value.is_weight()) return lane_.slot(value).datum;
+  if (value.is_input()) {
     // A body's input has an initializer only as a default that its node always replaces.
-    if (value->graph().parent() != nullptr) return lane_.slot(*value).datum;
-    const auto found = overrides_.find({value, access == Access::kGpu});
+    if (value.graph().parent() != nullptr) return lane_.slot(value).datum;
+    const auto found = overrides_.find({&value, access == Access::kGpu});
     if (found != overrides_.end()) return found->second;
   }
-  return program_.weights().Get(*value, access);
+  return program_.weights().Get(value, access);
+}
+
+const Datum& Executor::Operand(const Node& node, int slot) const {
+  const Value* value = node.input(slot);
+  return value != nullptr ? Contents(*value, program_.AccessOf(node, slot)) : Omitted();
+}
+
+Executor::Arguments Executor::ArgumentsOf(const Step& step) const {
+  Arguments arguments;
+  const auto add = [&](const Value& value, const Datum& datum) {
+    arguments.data.push_back(datum.kind == TypeKind::kSequence
+                                 ? &arguments.sequences.emplace_front(lane_.slot(value).Whole())
+                                 : &datum);
+  };
+  for (int slot = 0; slot < step.node->num_inputs(); ++slot) {
+    if (const Value* input = step.node->input(slot)) {
+      add(*input, Operand(*step.node, slot));
+    } else {
+      arguments.data.push_back(nullptr);
+    }
+  }
+  for (const Value* capture : step.captures) add(*capture, Contents(*capture, Access::kHost));
+  return arguments;
 }
 
 Slot Executor::Read(const Node& node, int slot) const {
@@ -273,14 +310,12 @@ absl::Status Executor::CopyBytes(const Slot& from, int64_t from_offset, Slot& to
       lane_.handle(stream));
 }
 
-absl::StatusOr<std::vector<Fact>> Executor::Infer(const Step& step) const {
+absl::StatusOr<std::vector<Fact>> Executor::Infer(const Step& step,
+                                                  const Arguments& arguments) const {
   if (schedule_ != nullptr && schedule_->settled[step.index]) return std::vector<Fact>();
   const Node& node = *step.node;
-  absl::InlinedVector<const Datum*, 8> operands;
-  for (int slot = 0; slot < node.num_inputs(); ++slot) {
-    operands.push_back(node.input(slot) != nullptr ? &Operand(node, slot) : nullptr);
-  }
-  ASSIGN_OR_RETURN(std::vector<Fact> facts, InferOutputs(node, operands));
+  ASSIGN_OR_RETURN(std::vector<Fact> facts,
+                   InferOutputs(node, absl::MakeSpan(arguments.data).first(node.num_inputs())));
   facts.resize(std::max(node.num_outputs(), 1));
   return facts;
 }
@@ -333,7 +368,10 @@ absl::Status Executor::Launch(const Step& step) {
     case Step::Kind::kLoop:
       return RunLoop(step);
     case Step::Kind::kScan:
-      return RunScan(step);
+      return step.node->opset() < 9 ? RunBatchedScan(step) : RunScan(step);
+    case Step::Kind::kItem:
+      RETURN_IF_ERROR(RunItemAccess(step));
+      return auditor_ != nullptr ? AuditKernel(step) : absl::OkStatus();
     case Step::Kind::kWait:
       break;
   }
@@ -342,7 +380,8 @@ absl::Status Executor::Launch(const Step& step) {
 
 absl::Status Executor::RunKernel(const Step& step) {
   const Node& node = *step.node;
-  ASSIGN_OR_RETURN(std::vector<Fact> facts, Infer(step));
+  const Arguments arguments = ArgumentsOf(step);
+  ASSIGN_OR_RETURN(std::vector<Fact> facts, Infer(step, arguments));
   if (!facts.empty()) {
     StepState& state = instance_.steps[step.index];
     std::vector<std::pair<DType, Dims>> operands;
@@ -362,7 +401,7 @@ absl::Status Executor::RunKernel(const Step& step) {
     if (node.input(slot) == nullptr || node.plan.reads[slot] != Access::kGpu) continue;
     if (auto* lease = lane_.slot(*node.input(slot)).lease) lease->UseOn(lane_.handle(step.stream));
   }
-  Context context(*this, step, std::move(facts));
+  Context context(*this, step, arguments, std::move(facts));
   RETURN_IF_ERROR(Guarded([&] { return step.kernel->Run(context); }));
   for (const Value* output : node.outputs()) {
     if (output != nullptr && lane_.slot(*output).datum.kind == TypeKind::kUnknown) {
@@ -418,7 +457,7 @@ absl::Status Executor::RunView(const Step& step) {
     lane_.Set(output, std::move(view));
     return absl::OkStatus();
   }
-  ASSIGN_OR_RETURN(std::vector<Fact> facts, Infer(step));
+  ASSIGN_OR_RETURN(std::vector<Fact> facts, Infer(step, ArgumentsOf(step)));
   if (auditor_ != nullptr) RETURN_IF_ERROR(AuditKernel(step));
   const std::optional<Dims> dims = facts.empty() ? PlaceOf(output)->dims : facts[0].dims();
   if (!dims) return NoShape(output);

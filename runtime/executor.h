@@ -1,8 +1,10 @@
 // Issues a program's steps for one run. It decides nothing: order, streams, waits and addresses are
-// the plan's. Control flow is in control_flow.cc, and capture and replay in replay.cc.
+// the plan's. Control flow is in control_flow.cc, sequences in sequences.cc, and capture and replay
+// in replay.cc.
 #ifndef ONNXOPT_RUNTIME_EXECUTOR_H_
 #define ONNXOPT_RUNTIME_EXECUTOR_H_
 
+#include <forward_list>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
@@ -45,7 +47,16 @@ class Executor {
  private:
   class Context;
 
+  // A kernel's operands, null where omitted, and then its node's captures.
+  struct Arguments {
+    absl::InlinedVector<const Datum*, 8> data;
+    std::forward_list<Datum> sequences;  // With their items.
+  };
+
+  // A sequence comes without its items.
+  const Datum& Contents(const Value& value, Access access) const;
   const Datum& Operand(const Node& node, int slot) const;
+  Arguments ArgumentsOf(const Step& step) const;
   const Place* PlaceOf(const Value& value) const;
   Space SpaceOf(const Value& value) const;
   // The stream on which a control-flow step moves a tensor of `space`.
@@ -59,7 +70,11 @@ class Executor {
                                     int stream, bool lasting = false);
   // A copy that the plan's reuse of the arena cannot touch.
   absl::StatusOr<Slot> Detach(const Slot& slot, const Step& step);
-  absl::StatusOr<std::vector<Fact>> Infer(const Step& step) const;
+  absl::StatusOr<std::vector<Fact>> Infer(const Step& step, const Arguments& arguments) const;
+  // Copies the tensors that nothing keeps alive, such as those in an arena, or that are misaligned.
+  static absl::Status Own(Datum& datum);
+  // As KernelContext::SetOutput.
+  absl::Status SetResult(const Step& step, int slot, Datum result);
 
   absl::Status RunSteps(absl::Span<const Step> steps);
   absl::Status RunStep(const Step& step);
@@ -84,6 +99,17 @@ class Executor {
   absl::Status RunIf(const Step& step);
   absl::Status RunLoop(const Step& step);
   absl::Status RunScan(const Step& step);
+  absl::Status RunBatchedScan(const Step& step);
+  absl::StatusOr<std::vector<int64_t>> ReadScanLengths(const Node& node, int64_t batch,
+                                                       int64_t longest);
+  absl::Status LoadSlice(const Step& step, Slot& whole, int64_t axis, int64_t position,
+                         const Value& input);
+  absl::Status StackSamples(const Step& step, const Value& result, const Tensor& slice,
+                            Dims leading, absl::Span<const int64_t> lengths,
+                            std::vector<Slot>& stack);
+
+  // sequences.cc
+  absl::Status RunItemAccess(const Step& step);
 
   // replay.cc
   absl::Status Fork(int from, absl::Span<const int> streams);

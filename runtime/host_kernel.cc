@@ -3,21 +3,31 @@
 #include "ir/inline.h"
 #include "ir/onnx/schemas.h"
 #include "ir/status.h"
+#include "runtime/cpu/convert.h"
 #include "runtime/cpu/cpu_kernels.h"
 #include "runtime/subprogram.h"
 
 namespace onnxopt {
 namespace {
 
+bool IsHalf(DType dtype) { return dtype == DType::kFloat16 || dtype == DType::kBFloat16; }
+
 class BodyKernel final : public Kernel {
  public:
-  explicit BodyKernel(std::unique_ptr<Subprogram> body) : body_(std::move(body)) {}
+  // A body that is `widened` takes and gives float where its node has half precision.
+  BodyKernel(std::unique_ptr<Subprogram> body, int captures, bool widened)
+      : body_(std::move(body)), captures_(captures), widened_(widened) {}
 
   absl::Status Run(KernelContext& context) const override {
     const Node& node = context.node();
     std::vector<Datum> inputs;
-    for (int slot = 0; slot < node.num_inputs(); ++slot) {
-      if (context.has_input(slot)) inputs.push_back(context.datum(slot));
+    for (int slot = 0; slot < node.num_inputs() + captures_; ++slot) {
+      if (slot < node.num_inputs() && !context.has_input(slot)) continue;
+      Tensor& input = inputs.emplace_back(context.datum(slot)).tensor;
+      if (!widened_ || !IsHalf(input.dtype())) continue;
+      ASSIGN_OR_RETURN(Tensor wide, Tensor::Allocate(DType::kFloat32, input.dims()));
+      cpu::Convert(input, wide);
+      input = std::move(wide);
     }
     ASSIGN_OR_RETURN(std::vector<Datum> outputs, body_->Run(std::move(inputs), context.state()));
     // An output may be written over an input, of which a later output may be a view.
@@ -28,19 +38,34 @@ class BodyKernel final : public Kernel {
     }
     auto next = outputs.begin();
     for (int slot = 0; slot < node.num_outputs(); ++slot) {
-      if (context.has_output(slot)) RETURN_IF_ERROR(context.SetOutput(slot, std::move(*next++)));
+      if (context.has_output(slot)) RETURN_IF_ERROR(Deliver(context, slot, std::move(*next++)));
     }
     return absl::OkStatus();
   }
 
  private:
+  absl::Status Deliver(KernelContext& context, int slot, Datum result) const {
+    if (!widened_ || result.tensor.dtype() != DType::kFloat32) {
+      return context.SetOutput(slot, std::move(result));
+    }
+    ASSIGN_OR_RETURN(Tensor * output, context.Output(slot));
+    if (output->dims() != result.tensor.dims()) {
+      return Internal("its function body and inference disagree on output ", slot);
+    }
+    cpu::Convert(result.tensor, *output);
+    return absl::OkStatus();
+  }
+
   std::unique_ptr<Subprogram> body_;
+  int captures_;
+  bool widened_;
 };
 
 absl::StatusOr<std::unique_ptr<Kernel>> CreateBodyKernel(std::unique_ptr<Model> body,
-                                                         absl::Span<const CustomKernel> custom) {
+                                                         absl::Span<const CustomKernel> custom,
+                                                         int captures = 0, bool widened = false) {
   ASSIGN_OR_RETURN(auto subprogram, Subprogram::Build(std::move(body), custom));
-  return std::make_unique<BodyKernel>(std::move(subprogram));
+  return std::make_unique<BodyKernel>(std::move(subprogram), captures, widened);
 }
 
 std::vector<Type> InputTypes(const Node& node, const Shapes& shapes) {
@@ -78,10 +103,19 @@ absl::StatusOr<std::unique_ptr<Kernel>> CreateHostKernel(const Node& node, const
   if (!absl::IsUnimplemented(kernel.status())) return kernel;
   if (function != nullptr) return CreateBodyKernel(BodyOfCall(node, *function, shapes), custom);
 
-  // A kernel is given no captures.
-  if (!node.Captures().empty()) return kernel;
-  absl::StatusOr<std::unique_ptr<Model>> body = ExpandFunctionOp(node, InputTypes(node, shapes));
-  return body.ok() ? CreateBodyKernel(*std::move(body), custom) : std::move(kernel);
+  // Like a kernel, a body computes in float and rounds once: a sum of halves soon overflows. A
+  // graph that the node holds has its types fixed.
+  std::vector<Type> types = InputTypes(node, shapes);
+  bool widened = false;
+  for (Type& type : types) {
+    if (!IsHalf(type.dtype) || !node.subgraphs().empty()) continue;
+    type.dtype = DType::kFloat32;
+    widened = true;
+  }
+  absl::StatusOr<std::unique_ptr<Model>> body = ExpandFunctionOp(node, types);
+  if (!body.ok()) return kernel;
+  return CreateBodyKernel(*std::move(body), custom, static_cast<int>(node.Captures().size()),
+                          widened);
 }
 
 }  // namespace onnxopt

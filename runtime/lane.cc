@@ -75,16 +75,20 @@ absl::Status Lane::TakeFailure() {
   }
   const std::atomic_ref flag(*fault_flag());
   if (flag.load() == 0) return status;
-  const int id = flag.exchange(0) - 1;
+  const int code = flag.exchange(0);
+  std::string place = "on the GPU";
   ForEachNode(program_->model().graph(), [&](const Node& node) {
-    if (node.id() != id) return;
-    status.Update(absl::OutOfRangeError(node.Describe() + ": an index is out of range"));
+    if (node.id() == std::abs(code) - 1) place = node.Describe();
   });
-  status.Update(absl::OutOfRangeError("an index is out of range on the GPU"));
+  status.Update(code < 0 ? Invalid(place, ": integer division by zero")
+                         : absl::OutOfRangeError(place + ": an index is out of range"));
   return status;
 }
 
 void Lane::Set(const Value& value, Slot contents) {
+  if (contents.datum.kind == TypeKind::kSequence && !contents.datum.items.empty()) {
+    contents.items = ItemList(std::exchange(contents.datum.items, {}));
+  }
   slots_[value.id()] = std::move(contents);
   if (is_used_[value.id()]) return;
   is_used_[value.id()] = true;

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "runtime/caching_allocator.h"
+#include "runtime/item_list.h"
 #include "runtime/schedule.h"
 #include "runtime/streams.h"
 
@@ -22,6 +23,14 @@ struct Slot {
   CachingAllocator::Lease* lease = nullptr;  // Set when this run may release the tensor's memory.
   const Value* value = nullptr;              // These two serve audits: see AuditedRange.
   uint64_t version = 0;
+  ItemList items = {};  // Those of a sequence, which Lane::Set moves here from `datum`.
+
+  // The value as a kernel or a caller sees it. Takes time in proportion to a sequence's length.
+  Datum Whole() const {
+    Datum whole = datum;
+    items.AppendTo(whole.items);
+    return whole;
+  }
 };
 
 using SavedSlots = std::vector<std::pair<const Value*, Slot>>;

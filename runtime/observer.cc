@@ -68,7 +68,7 @@ absl::Status Observer::After(const Step& step) {
 }
 
 absl::Status Observer::Show(const Step& step, const Value& value) {
-  Datum datum = lane_.slot(value).datum;
+  Datum datum = lane_.slot(value).Whole();
   if (step.stream != kHostStream) RETURN_IF_ERROR(lane_.streams().Drain());
   const Tensor source = datum.tensor;
   if (source.space() != Space::kGpu) {

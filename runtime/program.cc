@@ -19,6 +19,7 @@ Step::Kind KindOf(const Node& node, bool planned) {
   if (node.Is("Scan")) return Step::Kind::kScan;
   if (node.Is("Shape")) return Step::Kind::kShape;
   if (node.Is("Size")) return Step::Kind::kSize;
+  if (AccessesItem(node)) return Step::Kind::kItem;
   if (IsHostWait(node)) return Step::Kind::kWait;
   if (IsCopy(node)) return planned ? Step::Kind::kCopy : Step::Kind::kView;
   const bool one_output = node.output() != nullptr &&
@@ -36,6 +37,11 @@ std::vector<Value*> Operands(const Node& node) {
 }
 
 }  // namespace
+
+bool AccessesItem(const Node& node) {
+  return node.Is("SequenceAt") || node.Is("SequenceErase") || node.Is("SequenceInsert") ||
+         node.Is("SequenceLength");
+}
 
 class ProgramBuilder {
  public:
@@ -97,13 +103,8 @@ class ProgramBuilder {
       if (absl::IsUnimplemented(kernel.status())) return NoteMissing(node, kernel.status());
       RETURN_IF_ERROR(Within(node.Describe(), kernel.status()));
       step.kernel = *std::move(kernel);
+      step.captures = node.Captures();
       return absl::OkStatus();
-    }
-    if (step.kind == Step::Kind::kScan && node.opset() < 9) {
-      return NoteMissing(
-          node,
-          Unsupported(
-              "the batched Scan of opset 8 does not run; export the model at opset 9 or later"));
     }
     if (!IsControlFlow(node)) return absl::OkStatus();
     const std::vector<std::string_view> keys =
@@ -163,7 +164,8 @@ class ProgramBuilder {
     };
     for (Step& step : program_.main_.steps) {
       const Node& node = *step.node;
-      const bool pure = step.bodies.empty() && step.kind != Step::Kind::kWait &&
+      const bool pure = step.bodies.empty() && step.captures.empty() &&
+                        step.kind != Step::Kind::kWait &&
                         FindCustomKernel(custom_, node, Side::kHost) == nullptr &&
                         std::ranges::all_of(node.outputs(), [&](const Value* output) {
                           return output == nullptr || shapes_[*output].source != Source::kData;
@@ -217,6 +219,9 @@ class ProgramBuilder {
     add_reads(program_.main_.graph->return_node(), nullptr);
     ForEachStep(program_.main_, [&](const Step& step) {
       add_reads(*step.node, step.kernel.get());
+      for (const Value* capture : step.captures) {
+        if (capture->is_weight()) reads.push_back({capture, Access::kHost});
+      }
       for (const Block& body : step.bodies) add_reads(body.graph->return_node(), nullptr);
     });
     return program_.weights_.Load(reads, program_.device_);

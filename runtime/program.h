@@ -14,6 +14,9 @@ namespace onnxopt {
 // How long a step's results stay right.
 enum class Lifetime : uint8_t { kSession, kBinding, kRun };
 
+// Whether the node reads, adds or removes one item of a sequence, or counts them.
+bool AccessesItem(const Node& node);
+
 struct Step;
 
 // The steps of one graph.
@@ -24,7 +27,18 @@ struct Block {
 };
 
 struct Step {
-  enum class Kind : uint8_t { kKernel, kView, kShape, kSize, kCopy, kWait, kIf, kLoop, kScan };
+  enum class Kind : uint8_t {
+    kKernel,
+    kView,
+    kShape,
+    kSize,
+    kCopy,
+    kWait,
+    kIf,
+    kLoop,
+    kScan,
+    kItem
+  };
 
   const Node* node = nullptr;
   Kind kind = Kind::kKernel;
@@ -33,6 +47,8 @@ struct Step {
   Lifetime lifetime = Lifetime::kRun;
   std::unique_ptr<Kernel> kernel;
   std::vector<Block> bodies;  // An If's are then and else.
+  // Of a kernel whose node holds a graph. It finds them in the slots after the node's own.
+  std::vector<Value*> captures;
 
   int event = -1;                     // Recorded after the step, if anything waits for it.
   absl::InlinedVector<int, 2> waits;  // Events.

@@ -170,6 +170,7 @@ class Run final : public PendingRun {
                      FormatTensorType(destination->dtype(), destination->dims()));
     }
     if (!from.datum.is_tensor() || tensor.dtype() == DType::kString) {
+      from.datum = from.Whole();
       RETURN_IF_ERROR(CloneAll(from.datum));
       if (destination) {
         from.datum = *destination;

@@ -75,7 +75,7 @@ absl::StatusOr<std::vector<Datum>> Subprogram::Run(std::vector<Datum> inputs,
   std::vector<Datum> outputs;
   outputs.reserve(graph.outputs().size());
   for (int slot = 0; slot < graph.return_node().num_inputs(); ++slot) {
-    outputs.push_back(executor.Read(graph.return_node(), slot).datum);
+    outputs.push_back(executor.Read(graph.return_node(), slot).Whole());
   }
   return outputs;
 }

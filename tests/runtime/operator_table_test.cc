@@ -10,6 +10,7 @@
 #include "ir/traits.h"
 #include "passes/placement/target_table.h"
 #include "runtime/cpu/cpu_kernels.h"
+#include "runtime/program.h"
 #include "tests/support/support.h"
 
 namespace onnxopt {
@@ -18,12 +19,14 @@ namespace {
 constexpr char kPage[] = "docs/operators.md";
 constexpr char kHeader[] = "| operator | `cpu` | `hip-*` |\n|---|---|---|\n";
 
-bool RuntimeExecutes(const SchemaSummary& schema) {
+// Sequences live on the host.
+bool RuntimeExecutes(const SchemaSummary& schema, Side side) {
   Model model;
   model.SetOpset("", NewestOpset());
   Node& node = model.graph().AddNode(schema.op, {&model.graph().AddInput("x")}, {"y"});
   node.domain = schema.domain;
-  return IsView(node) || IsControlFlow(node) || node.Is("Shape") || node.Is("Size");
+  return IsView(node) || IsControlFlow(node) || node.Is("Shape") || node.Is("Size") ||
+         (side == Side::kHost && AccessesItem(node));
 }
 
 // The element types of the first operand, with the widest groups that fit named as such.
@@ -58,13 +61,13 @@ std::string MakeTable() {
   for (const SchemaSummary& schema : ListSchemas()) {
     const std::string name = schema.domain.empty() ? schema.op : schema.domain + "::" + schema.op;
     const char* cpu = std::ranges::binary_search(kernels, name) ? "kernel"
-                      : RuntimeExecutes(schema)                 ? "runtime"
+                      : RuntimeExecutes(schema, Side::kHost)    ? "runtime"
                       : schema.has_function_body                ? "function"
                                                                 : "none";
     const std::vector<KernelRule>* rules = hip.Find(schema.domain, schema.op);
-    const std::string gpu = RuntimeExecutes(schema) ? "runtime"
-                            : rules != nullptr      ? DescribeTypes(hip, *rules)
-                                                    : "";
+    const std::string gpu = RuntimeExecutes(schema, Side::kGpu) ? "runtime"
+                            : rules != nullptr                  ? DescribeTypes(hip, *rules)
+                                                                : "";
     rows[{schema.domain, schema.op}] = absl::StrCat("| ", name, " | ", cpu, " | ", gpu, " |\n");
   }
   std::string table = kHeader;

@@ -1,4 +1,5 @@
 // Sequences and optionals. They share their items' bytes wherever the plan does not own those.
+// The operators that touch one item of a sequence are the executor's: see runtime/sequences.cc.
 #include <algorithm>
 #include <cstring>
 #include <string>
@@ -18,15 +19,6 @@ absl::StatusOr<const std::vector<Datum>*> Items(const Call& call) {
 
 absl::Status SetSequence(const Call& call, std::vector<Datum> items) {
   return call.context().SetOutput(0, Datum(TypeKind::kSequence, std::move(items)));
-}
-
-// From 0 to `last`, which is also the default. A negative one counts from the end.
-absl::StatusOr<int64_t> ItemPosition(Call& call, int slot, int64_t length, int64_t last) {
-  const int64_t given = call.Scalar<int64_t>(slot, last);
-  if (given < -length || given > last) {
-    return Invalid("position ", given, " is outside a sequence of ", length, " items");
-  }
-  return given < 0 ? given + length : given;
 }
 
 void CopyRun(const Tensor& from, int64_t source, Tensor& to, int64_t target, int64_t count) {
@@ -51,40 +43,6 @@ absl::Status RunSequenceConstruct(Call& call) {
   return SetSequence(call, std::move(items));
 }
 
-absl::Status RunSequenceInsert(Call& call) {
-  ASSIGN_OR_RETURN(const std::vector<Datum>* given, Items(call));
-  std::vector<Datum> items = *given;
-  ASSIGN_OR_RETURN(const int64_t at, ItemPosition(call, 2, std::ssize(items), std::ssize(items)));
-  if (!items.empty() && items[0].tensor.dtype() != call.input(1).dtype()) {
-    return Invalid("a sequence of ", DTypeName(items[0].tensor.dtype()), " cannot take ",
-                   DTypeName(call.input(1).dtype()));
-  }
-  items.insert(items.begin() + at, call.context().datum(1));
-  return SetSequence(call, std::move(items));
-}
-
-absl::Status RunSequenceErase(Call& call) {
-  ASSIGN_OR_RETURN(const std::vector<Datum>* given, Items(call));
-  std::vector<Datum> items = *given;
-  ASSIGN_OR_RETURN(const int64_t at,
-                   ItemPosition(call, 1, std::ssize(items), std::ssize(items) - 1));
-  items.erase(items.begin() + at);
-  return SetSequence(call, std::move(items));
-}
-
-absl::Status RunSequenceAt(Call& call) {
-  ASSIGN_OR_RETURN(const std::vector<Datum>* items, Items(call));
-  ASSIGN_OR_RETURN(const int64_t at,
-                   ItemPosition(call, 1, std::ssize(*items), std::ssize(*items) - 1));
-  return call.context().SetOutput(0, (*items)[at]);
-}
-
-absl::Status RunSequenceLength(Call& call) {
-  ASSIGN_OR_RETURN(const std::vector<Datum>* items, Items(call));
-  *call.Write<int64_t>() = std::ssize(*items);
-  return absl::OkStatus();
-}
-
 absl::Status RunSequenceConcat(Call& call) {
   ASSIGN_OR_RETURN(const std::vector<Datum>* items, Items(call));
   if (items->empty()) return Invalid("the sequence is empty");
@@ -92,19 +50,26 @@ absl::Status RunSequenceConcat(Call& call) {
   const bool stacks = call.node().GetInt("new_axis", 0) != 0;
   const Tensor& first = items->front().tensor;
   ASSIGN_OR_RETURN(const int axis, ReadAxis(call.node(), first.rank() + (stacks ? 1 : 0), 0));
-  Dims dims = first.dims();
-  if (stacks) dims.insert(dims.begin() + axis, 0);
-  dims[axis] = 0;
+  // As in Concat, an item of no length may have any other sizes.
+  const auto counts = [&](const Datum& item) {
+    return stacks || item.tensor.rank() != first.rank() || item.tensor.dims()[axis] > 0;
+  };
+  const auto leader = std::ranges::find_if(*items, counts);
+  const Dims& model = (leader != items->end() ? leader->tensor : first).dims();
+  int64_t length = 0;
   for (const Datum& item : *items) {
     Dims part = item.tensor.dims();
     const bool joins = item.is_tensor() && item.tensor.dtype() == first.dtype() &&
-                       item.tensor.rank() == first.rank();
-    if (joins) dims[axis] += stacks ? 1 : std::exchange(part[axis], first.dims()[axis]);
-    if (!joins || part != first.dims()) {
-      return Invalid("cannot join ", FormatTensorType(first.dtype(), first.dims()), " and ",
-                     FormatTensorType(item.tensor.dtype(), item.tensor.dims()));
+                       item.tensor.rank() == first.rank() && part.size() == model.size();
+    if (joins) length += stacks ? 1 : std::exchange(part[axis], model[axis]);
+    if (!joins || (counts(item) && part != model)) {
+      return Invalid("cannot join ", FormatTensorType(first.dtype(), joins ? model : first.dims()),
+                     " and ", FormatTensorType(item.tensor.dtype(), item.tensor.dims()));
     }
   }
+  Dims dims = model;
+  if (stacks) dims.insert(dims.begin() + axis, 0);
+  dims[axis] = length;
   RETURN_IF_ERROR(call.Allocate(0, first.dtype(), dims));
   const int64_t rows = call.output().size() > 0 ? SplitAround(dims, axis).outer : 0;
   int64_t written = 0;
@@ -187,12 +152,8 @@ constexpr Operator kSequenceOperators[] = {
     {"Optional", RunOptional, kAnything | kOwnOutputs, 0},
     {"OptionalGetElement", RunGetElement, kAnything | kOwnOutputs},
     {"OptionalHasElement", RunHasElement, kAnything, 0},
-    {"SequenceAt", RunSequenceAt, kContainers | kOwnOutputs, 2},
     {"SequenceConstruct", RunSequenceConstruct, kTensors | kOwnOutputs | kVariadic},
     {"SequenceEmpty", RunSequenceConstruct, kOwnOutputs | kVariadic, 0},
-    {"SequenceErase", RunSequenceErase, kContainers | kOwnOutputs},
-    {"SequenceInsert", RunSequenceInsert, kAnything | kOwnOutputs, 2},
-    {"SequenceLength", RunSequenceLength, kContainers},
     {"SplitToSequence", RunSequenceSplit, kTensors | kOwnOutputs},
 };
 
