@@ -1,5 +1,8 @@
 #include "ir/ops/elementwise.h"
 
+#include <limits>
+
+#include "ir/elements.h"
 #include "ir/ops/axes.h"
 #include "ir/status.h"
 
@@ -16,6 +19,15 @@ ClipBounds ReadClip(const Node& node) {
     return bound;
   };
   return {read(1, "min"), read(2, "max")};
+}
+
+double ClipLimit(const Node& node, DType dtype) {
+  // The bounds were float attributes before opset 11, and ONNX Runtime clips halves as floats
+  // before opset 12.
+  if (dtype == DType::kFloat64 && node.opset() >= 11) return std::numeric_limits<double>::max();
+  if (dtype == DType::kFloat16 && node.opset() >= 12) return HalfToFloat(0x7bff);
+  if (dtype == DType::kBFloat16) return BFloat16ToFloat(0x7f7f);
+  return std::numeric_limits<float>::max();
 }
 
 absl::StatusOr<Quantization> ReadQuantization(const Node& node, absl::Span<const int64_t> input,

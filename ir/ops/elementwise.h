@@ -11,7 +11,7 @@
 
 namespace onnxopt {
 
-// At most one of the two is set; with neither, that side is open.
+// At most one of the two is set; with neither, that side ends at ClipLimit().
 struct ClipBound {
   std::optional<int> slot;  // Holds one element of the input's type.
   std::optional<float> value;
@@ -22,6 +22,8 @@ struct ClipBounds {
   ClipBound high;
 };
 ClipBounds ReadClip(const Node& node);
+// The magnitude of an absent bound, for elements of the float type `dtype`. It is finite.
+double ClipLimit(const Node& node, DType dtype);
 
 // How QuantizeLinear and DequantizeLinear find their scale and zero point. With the input seen as
 // [outer, extent, inner], element (o, e, i) uses the one at

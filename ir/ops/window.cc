@@ -1,5 +1,7 @@
 #include "ir/ops/window.h"
 
+#include <algorithm>
+
 #include "absl/strings/str_join.h"
 #include "ir/status.h"
 
@@ -19,11 +21,11 @@ struct SymbolicWindow {
   int64_t groups = 1;
 };
 
-// `count` entries, each `least` where the attribute is absent.
+// `count` entries, each `least` or else zero where the attribute is absent.
 absl::StatusOr<Dims> ReadList(const Node& node, std::string_view name, size_t count,
                               int64_t least) {
   const absl::Span<const int64_t> given = node.GetInts(name);
-  if (given.empty()) return Dims(count, least);
+  if (given.empty()) return Dims(count, std::max<int64_t>(least, 0));
   bool valid = given.size() == count;
   for (const int64_t value : given) valid = valid && value >= least && value <= kMaxParameter;
   if (!valid) {
@@ -105,7 +107,7 @@ absl::StatusOr<SymbolicWindow> Resolve(const Node& node, absl::Span<const Dim> i
   const bool same = upper || auto_pad == "SAME_LOWER";
   Dims pads(2 * rank, 0);
   if (auto_pad == "NOTSET" || auto_pad.empty()) {
-    ASSIGN_OR_RETURN(pads, ReadList(node, "pads", 2 * rank, 0));
+    ASSIGN_OR_RETURN(pads, ReadList(node, "pads", 2 * rank, -kMaxParameter));
   } else if (!same && auto_pad != "VALID") {
     return Invalid("auto_pad '", auto_pad, "' is not NOTSET, VALID, SAME_UPPER or SAME_LOWER");
   }
@@ -119,6 +121,7 @@ absl::StatusOr<SymbolicWindow> Resolve(const Node& node, absl::Span<const Dim> i
     const Dim size = input[i + 2].AtLeast(pooling ? 1 : 0);
     const Dim span = (window.kernel[i] - 1) * window.dilations[i] + 1;
     std::optional<Dim> total_pad;
+    Dim skipped = 0;
     Dim result;
     if (transposed) {
       const Dim full = (size - 1) * stride + extra[i] + span;
@@ -128,7 +131,11 @@ absl::StatusOr<SymbolicWindow> Resolve(const Node& node, absl::Span<const Dim> i
 
     } else if (same) {
       result = CeilDiv(size, stride);
-      total_pad = Max((result - 1) * stride + span - size, 0);
+      const Dim needed = (result - 1) * stride + span - size;
+      total_pad = Max(needed, 0);
+      // A stride over the kernel can leave pixels to spare. ONNX does not say where the windows
+      // then lie; ONNX Runtime puts them near the middle, and rounds in these four ways.
+      skipped = FloorDiv(Max(Dim(upper ? 0 : -1) - (pooling ? 0 : 1) - needed, 0), 2);
     } else {
       const Dim room = size + pads[i] + pads[i + rank] - span;
       result = pooling ? PooledSize(size, room, stride, pads[i], node.GetInt("ceil_mode", 0) != 0)
@@ -145,6 +152,7 @@ absl::StatusOr<SymbolicWindow> Resolve(const Node& node, absl::Span<const Dim> i
     if (total_pad) {
       window.pads_begin[i] = upper ? FloorDiv(*total_pad, 2) : CeilDiv(*total_pad, 2);
       window.pads_end[i] = *total_pad - window.pads_begin[i];
+      window.pads_begin[i] = window.pads_begin[i] - skipped;
     }
   }
   return window;
@@ -168,12 +176,15 @@ absl::StatusOr<Window> ReadWindow(const Node& node, absl::Span<const int64_t> in
   ASSIGN_OR_RETURN(window.kernel, RequireConstants(resolved.kernel, "the kernel's sizes"));
   ASSIGN_OR_RETURN(window.pads_begin, RequireConstants(resolved.pads_begin, "the pads"));
   ASSIGN_OR_RETURN(window.pads_end, RequireConstants(resolved.pads_end, "the pads"));
-  if (node.op == "ConvTranspose") {
-    // Whatever lengthens the output, output_padding included, shortens the pad at the end.
-    for (int i = 0; i < window.rank(); ++i) {
-      window.pads_end[i] = (window.input[i] - 1) * window.strides[i] +
-                           (window.kernel[i] - 1) * window.dilations[i] + 1 - window.pads_begin[i] -
-                           window.output[i];
+  for (int i = 0; i < window.rank(); ++i) {
+    const int64_t reach = (window.kernel[i] - 1) * window.dilations[i] + 1 - window.pads_begin[i];
+    if (node.op == "ConvTranspose") {
+      // Whatever lengthens the output, output_padding included, shortens the pad at the end.
+      window.pads_end[i] = (window.input[i] - 1) * window.strides[i] + reach - window.output[i];
+    } else if (node.op == "AveragePool" && node.opset() < 19) {
+      // There ONNX Runtime counts all that the last window overhangs as padding.
+      window.pads_end[i] = std::max(
+          window.pads_end[i], (window.output[i] - 1) * window.strides[i] + reach - window.input[i]);
     }
   }
   return window;

@@ -12,7 +12,7 @@ namespace onnxopt {
 // Every list has one entry a spatial axis, and auto_pad is resolved.
 //
 // Output position o and tap k meet input position o*stride + k*dilation - pads_begin. In a
-// transposed convolution input and output change places in that formula, and a pad may be negative.
+// transposed convolution input and output change places in that formula. A negative pad crops.
 // Under ceil_mode the last window may reach past pads_end; that part never counts in an average.
 struct Window {
   int64_t batch = 0;

@@ -70,11 +70,6 @@ absl::Status Dropout(Site& site) {
   return Clip(site);
 }
 
-absl::Status PRelu(Site& site) {
-  if (site.shape(0) != nullptr) RETURN_IF_ERROR(site.CheckBroadcastsTo(1, *site.shape(0)));
-  return InferSame(site);
-}
-
 absl::Status Quantized(Site& site, DType dtype) {
   const std::optional<Dims> input = site[0].dims();
   const std::optional<Dims> scale = site[1].dims();
@@ -139,7 +134,7 @@ constexpr Rule kElementwiseRules[] = {
     Unary("ThresholdedRelu"),
     Binary("Add"), Binary("BitShift"), Binary("BitwiseAnd"), Binary("BitwiseOr"),
     Binary("BitwiseXor"), Binary("Div"), Binary("Mod"), Binary("Mul"), Binary("StringConcat"),
-    Binary("Sub"), Binary("PRelu", PRelu),
+    Binary("Sub"), Binary("PRelu"),
     Binary("And", Logic), Binary("Or", Logic), Binary("Xor", Logic), {"Not", Logic},
     Binary("Equal", Comparison), Binary("Greater", Comparison), Binary("Less", Comparison),
     Binary("GreaterOrEqual", Comparison), Binary("LessOrEqual", Comparison),

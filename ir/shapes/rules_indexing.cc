@@ -167,7 +167,8 @@ absl::Status Reduce(Site& site) {
     return site.Set(0, dtype, keep ? std::optional(shape) : std::nullopt);
   }
   ASSIGN_OR_RETURN(const Reduction reduction, ReadReduction(site));
-  if (positions && (*input)[reduction.axes[0]] == 0) {
+  if (positions && std::ranges::count(*input, Dim(0)) == 1 && site[0].dims() &&
+      (*input)[reduction.axes[0]] == 0) {
     return Invalid("axis ", reduction.axes[0], " of ", site[0].ToString(), " is empty");
   }
   for (int axis = 0; axis < std::ssize(*input); ++axis) {

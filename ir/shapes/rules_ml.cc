@@ -1,4 +1,6 @@
 // Rules for the domain ai.onnx.ml. A vector there is one row of features.
+#include <algorithm>
+
 #include "ir/shapes/rule.h"
 
 namespace onnxopt {
@@ -54,10 +56,16 @@ absl::Status FeatureVectorizer(Site& site) {
 absl::Status Classifier(Site& site) {
   RETURN_IF_ERROR(site.CheckRank(0, 1, 2));
   const int64_t names = ListSize<std::string>(site, "classlabels_strings");
-  Dim classes = names + ListSize<int64_t>(site, "classlabels_ints") +
-                ListSize<int64_t>(site, "classlabels_int64s");
+  Dim classes = names > 0 ? names
+                          : ListSize<int64_t>(site, "classlabels_ints") +
+                                ListSize<int64_t>(site, "classlabels_int64s");
   // Without probabilities, a support vector machine scores each pair of classes.
-  if (site.node().op == "SVMClassifier") classes = Dim::Unknown();
+  if (site.node().op == "SVMClassifier" && Below(2, classes) &&
+      ListSize<float>(site, "prob_a") == 0 &&
+      std::ranges::any_of(site.node().GetInts("vectors_per_class"),
+                          [](int64_t count) { return count > 0; })) {
+    classes = FloorDiv(classes * (classes - 1), 2);
+  }
   RETURN_IF_ERROR(site.Set(1, DType::kFloat32, Shape{Rows(site), classes}));
   return site.Set(0, names > 0 ? DType::kString : DType::kInt64, Shape{Rows(site)});
 }
@@ -65,6 +73,7 @@ absl::Status Classifier(Site& site) {
 absl::Status Regressor(Site& site) {
   RETURN_IF_ERROR(site.CheckRank(0, 1, 2));
   const Node& node = site.node();
+  if (node.op == "SVMRegressor") return site.Set(0, DType::kFloat32, Shape{Rows(site), 1});
   return site.Set(0, node.op == "TreeEnsemble" ? site.dtype(0) : DType::kFloat32,
                   Shape{Rows(site), node.GetInt("n_targets", node.GetInt("targets", 1))});
 }
@@ -79,10 +88,32 @@ absl::Status ZipMap(Site& site) {
   return absl::OkStatus();
 }
 
+absl::Status CastMap(Site& site) {
+  const Node& node = site.node();
+  const std::string_view to = node.GetString("cast_to", "TO_FLOAT");
+  const bool sparse = node.GetString("map_form", "DENSE") == "SPARSE";
+  return site.Set(0,
+                  to == "TO_STRING"  ? DType::kString
+                  : to == "TO_INT64" ? DType::kInt64
+                                     : DType::kFloat32,
+                  Shape{1, sparse ? node.GetInt("max_map", 1) : Dim::Unknown()});
+}
+
+absl::Status DictVectorizer(Site& site) {
+  // No fact holds the type of a map's values. A map is an input of the model, and so declares it.
+  const Value* map = site.node().input(0);
+  const bool declared = map != nullptr && map->type.element != nullptr;
+  return site.Set(0, declared ? map->type.element->dtype : DType::kUndefined,
+                  Shape{1, ListSize<int64_t>(site, "int64_vocabulary") +
+                               ListSize<std::string>(site, "string_vocabulary")});
+}
+
 constexpr Rule kMlRules[] = {
     {"ArrayFeatureExtractor", ArrayFeatureExtractor, 2, 0, SlotsOf(1)},
     {"Binarizer", InferSame},
+    {.op = "CastMap", .infer = CastMap, .containers = true},
     {"CategoryMapper", LabelEncoder},
+    {.op = "DictVectorizer", .infer = DictVectorizer, .containers = true},
     {"FeatureVectorizer", FeatureVectorizer, -1},
     {"Imputer", InferSame},
     {"LabelEncoder", LabelEncoder},

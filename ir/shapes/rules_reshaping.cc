@@ -1,6 +1,7 @@
 // Rules for operators that make, rearrange, join or cut tensors.
 #include <algorithm>
 #include <cmath>
+#include <vector>
 
 #include "ir/ops/axes.h"
 #include "ir/ops/slice.h"
@@ -83,14 +84,19 @@ absl::Status Range(Site& site) {
     return site.Set(Shape{Dim::Unknown(start.depends_on_data() || limit.depends_on_data() ||
                                        delta.depends_on_data())});
   }
-  const double count = std::ceil((*real[1] - *real[0]) / *real[2]);
+  // The distance is rounded to the operands' precision, so from 0.1 to 0.4 there are four tenths.
+  double distance = *real[1] - *real[0];
+  if (site.dtype(0) != DType::kFloat64) distance = static_cast<float>(distance);
+  const double count = std::ceil(distance / *real[2]);
   if (*real[2] == 0 || !(count < 0x1p62)) return Invalid("the range has no end");
   return site.Set(Shape{static_cast<int64_t>(std::max(count, 0.0))});
 }
 
 absl::Status Reshape(Site& site) {
   RETURN_IF_ERROR(site.CheckRank(1, 0, 1));
-  const std::optional<Shape> wanted = site.Ints(1).values;
+  const IntList target = site.Ints(1, site.opset() < 5 ? "shape" : "");
+  if (!target.given) return Invalid("input 1 is missing");
+  const std::optional<Shape>& wanted = target.values;
   if (!wanted) return site.Set(std::nullopt);
   const Shape* input = site.shape(0);
   const auto mismatch = [&] {
@@ -190,31 +196,52 @@ absl::Status Transpose(Site& site) {
   return site.Set(std::move(shape));
 }
 
+// The size along `other` of `parts` that are joined along `axis`. The parts of some length agree in
+// it. One of no length may have any other sizes, as an empty cache often has, and the first part
+// decides only where all are such.
+absl::StatusOr<Dim> JoinedSize(absl::Span<const Shape> parts, int axis, int other) {
+  std::optional<Dim> size;
+  for (const Shape& part : parts) {
+    if (!Below(0, part[axis])) continue;
+    if (size && Differ(*size, part[other])) {
+      return Invalid("cannot join ", FormatShape(part), " to a tensor of size ", size->ToString(),
+                     " on axis ", other, " along axis ", axis);
+    }
+    // Later parts win ties: a cache comes first, and knows less than what is appended to it.
+    size = size ? Prefer(part[other], *size) : part[other];
+  }
+  if (size) return *size;
+  size = parts[0][other];
+  for (const Shape& part : parts.subspan(1)) {
+    if (part[axis] != 0 && part[other] != *size) {
+      size = *size + Min(part[axis], 1) * (part[other] - *size);
+    }
+  }
+  return *size;
+}
+
 absl::Status Concat(Site& site) {
   if (site.node().Get<int64_t>("axis") == nullptr) return Invalid("attribute 'axis' is missing");
-  std::optional<Shape> shape;
   DType dtype = DType::kUndefined;
-  int axis = 0;
-  Dim total = 0;
+  std::optional<int> rank;
   for (int slot = 0; slot < site.size(); ++slot) {
     dtype = std::max(dtype, site.dtype(slot));
-    const Shape* part = site.shape(slot);
-    if (part != nullptr && !shape) {
-      shape = *part;
-      ASSIGN_OR_RETURN(axis, ReadAxis(site.node(), std::ssize(*part), 0));
-    } else if (part != nullptr) {
-      for (int i = 0; i < std::ssize(*shape); ++i) {
-        if (part->size() != shape->size() || (i != axis && Differ((*shape)[i], (*part)[i]))) {
-          return Invalid("cannot join ", FormatShape(*shape), " and ", FormatShape(*part),
-                         " along axis ", axis);
-        }
-        // Later parts win ties: a cache comes first, and knows less than what is appended to it.
-        if (i != axis) (*shape)[i] = Prefer((*part)[i], (*shape)[i]);
-      }
-    }
-    total = total + site.dim(slot, axis);
+    if (!rank && site.shape(slot) != nullptr) rank = site.shape(slot)->size();
   }
-  if (shape) (*shape)[axis] = total;
+  if (!rank) return site.Set(0, dtype, std::nullopt);
+  ASSIGN_OR_RETURN(const int axis, ReadAxis(site.node(), *rank, 0));
+  std::vector<Shape> parts;
+  Shape shape(*rank);
+  for (int slot = 0; slot < site.size(); ++slot) {
+    RETURN_IF_ERROR(site.CheckRank(slot, *rank));
+    Shape& part = parts.emplace_back();
+    for (int i = 0; i < *rank; ++i) part.push_back(site.dim(slot, i));
+    shape[axis] = shape[axis] + part[axis];
+  }
+  for (int other = 0; other < *rank; ++other) {
+    if (other == axis) continue;
+    ASSIGN_OR_RETURN(shape[other], JoinedSize(parts, axis, other));
+  }
   return site.Set(0, dtype, std::move(shape));
 }
 
@@ -310,7 +337,7 @@ constexpr Rule kReshapingRules[] = {
     {.op = "Identity", .infer = Identity, .containers = true},
     {"Pad", ByReader<PadOutputShape>, 1, SlotsOf(0, 2), SlotsOf(1, 3)},
     {"Range", Range, 3, kEverySlot},
-    {"Reshape", Reshape, 2, 0, kSecond},
+    {"Reshape", Reshape, 1, 0, kSecond},
     {"Shape", ShapeOf},
     {"Size", Size},
     {"Slice", ByReader<SliceOutputShape>, 1, 0, SlotsOf(1, 2, 3, 4)},

@@ -52,7 +52,8 @@ void PlainGemm(const GemmShape& s, const T* a, const T* b, T* c) {
 }  // namespace
 
 void Gemm(const GemmShape& s, const float* a, const float* b, float* c) {
-  if (MultiplyAdds(s) < 512) return PlainGemm(s, a, b, c);
+  // With an alpha of zero oneDNN reads neither operand, and would miss a NaN.
+  if (MultiplyAdds(s) < 512 || s.alpha == 0) return PlainGemm(s, a, b, c);
   // oneDNN would share out even a small product, and each step of an LSTM then pays for a barrier.
   const int threads = omp_get_max_threads();
   if (MultiplyAdds(s) < 1 << 18) omp_set_num_threads(1);

@@ -9,6 +9,9 @@
 
 #include "ir/shapes/shapes.h"
 #include "passes/fusion/patterns.h"
+#include "runtime/cpu/epilogue.h"
+#include "runtime/cpu/products.h"
+#include "runtime/cpu/rows.h"
 #include "runtime/cpu/strided.h"
 
 namespace onnxopt::cpu {
@@ -25,14 +28,14 @@ const dnnl::engine& Engine() {
 dnnl::memory::dims List(Ints values) { return {values.begin(), values.end()}; }
 Desc Strided(Ints dims, Ints strides) { return {List(dims), kFloat, List(strides)}; }
 Desc Dense(Ints dims) { return Strided(dims, RowMajorStrides(dims)); }
-Desc InLayout(Layout layout, Dims dims) {
-  if (layout == Layout::kRowMajor) return Dense(dims);
-  Dims stored = dims;
-  std::rotate(stored.begin() + 1, stored.begin() + 2, stored.end());
-  Dims strides = RowMajorStrides(stored);
+Dims StridesIn(Layout layout, Dims dims) {
+  if (layout == Layout::kRowMajor) return RowMajorStrides(dims);
+  std::rotate(dims.begin() + 1, dims.begin() + 2, dims.end());
+  Dims strides = RowMajorStrides(dims);
   std::rotate(strides.begin() + 1, strides.end() - 1, strides.end());
-  return Strided(dims, strides);
+  return strides;
 }
+Desc InLayout(Layout layout, const Dims& dims) { return Strided(dims, StridesIn(layout, dims)); }
 Desc AnyLayout(Ints dims) { return {List(dims), kFloat, dnnl::memory::format_tag::any}; }
 
 // oneDNN's own scratch memory belongs to the thread that made the primitive, and a state moves from
@@ -125,19 +128,13 @@ struct Layouts {
   Desc residual = {};
 };
 
-// Where a primitive adds a residual from.
-struct ResidualSource {
-  int slot = -1;
-  int argument = 0;
-};
-
 // A product or a convolution for one set of shapes, with the changes of layout around it.
 class Routine : public KernelState {
  public:
   // Does not exist when `description` is empty.
   Routine(Call& call, const dnnl::primitive_desc_base& description, const Layouts& given,
-          ResidualSource residual = {})
-      : residual_(residual) {
+          const FusedConvolution* fused = nullptr)
+      : fused_(fused) {
     if (!description) return;
     wanted_ = {description.src_desc(0), description.weights_desc(0), given.bias,
                description.dst_desc(0)};
@@ -148,10 +145,7 @@ class Routine : public KernelState {
     if (!given.bias.is_zero()) main_.Declare(DNNL_ARG_BIAS, given.bias);
     before_ = Step::Reorder(given.source, wanted_.source);
     after_ = Step::Reorder(wanted_.result, given.result);
-    if (residual.slot >= 0) {
-      main_.Declare(residual.argument, wanted_.result);
-      before_residual_ = Step::Reorder(given.residual, wanted_.result);
-    }
+    if (!given.residual.is_zero()) before_residual_ = Step::Reorder(given.residual, wanted_.result);
     auto* constant = call.prepared<PackedWeights>();
     if (constant != nullptr &&
         (given.weights != wanted_.weights || call.input(1).dtype() != DType::kFloat32)) {
@@ -166,13 +160,16 @@ class Routine : public KernelState {
     main_.Set(DNNL_ARG_WEIGHTS,
               packed_ != nullptr ? packed_ : Arrange(call, 1, pack_, wanted_.weights));
     if (bias != nullptr) main_.Set(DNNL_ARG_BIAS, bias);
-    if (residual_.slot >= 0) {
-      main_.Set(residual_.argument,
-                Arrange(call, residual_.slot, before_residual_, wanted_.result));
-    }
     float* result = call.Write<float>();
     void* target = after_.exists() ? Borrow(call, wanted_.result) : result;
     main_.Run(call, Arrange(call, 0, before_, wanted_.source), target);
+    if (fused_ != nullptr) {
+      const int slot = fused_->residual_slot;
+      const void* residual =
+          slot >= 0 ? Arrange(call, slot, before_residual_, wanted_.result) : nullptr;
+      ApplyEpilogue(fused_->match, static_cast<const float*>(residual), static_cast<float*>(target),
+                    call.output().size());
+    }
     if (after_.exists()) after_.Run(call, target, result);
     return true;
   }
@@ -186,7 +183,7 @@ class Routine : public KernelState {
   }
 
   Layouts wanted_;
-  ResidualSource residual_;
+  const FusedConvolution* fused_;
   Step before_;
   Step before_residual_;
   Step pack_;
@@ -209,43 +206,21 @@ std::unique_ptr<Routine> MakeProduct(Call& call, const GemmShape& s, bool biased
                                    given);
 }
 
-void AppendActivation(const Activation& activation, dnnl::post_ops& steps) {
-  using Kind = Activation::Kind;
-  using Algorithm = dnnl::algorithm;
-  const auto append = [&](Algorithm algorithm, float alpha = 0, float beta = 0) {
-    steps.append_eltwise(algorithm, alpha, beta);
-  };
-  switch (activation.kind) {
-    case Kind::kNone:
-      return;
-    case Kind::kRelu:
-      return append(Algorithm::eltwise_relu);
-    case Kind::kClip:
-      // Where the bounds cross, ONNX gives the upper one.
-      return append(Algorithm::eltwise_clip, std::min(activation.alpha, activation.beta),
-                    activation.beta);
-    case Kind::kLeakyRelu:
-      return append(Algorithm::eltwise_relu, activation.alpha);
-    case Kind::kSigmoid:
-      return append(Algorithm::eltwise_logistic);
-    case Kind::kTanh:
-      return append(Algorithm::eltwise_tanh);
-    case Kind::kHardSigmoid:
-      return append(Algorithm::eltwise_hardsigmoid, activation.alpha, activation.beta);
-    case Kind::kHardSwish:
-      return append(Algorithm::eltwise_hardswish, 1.0f / 6, 0.5f);
-    case Kind::kGelu:
-      return append(Algorithm::eltwise_gelu_erf);
-    case Kind::kGeluTanh:
-      return append(Algorithm::eltwise_gelu_tanh);
-    case Kind::kSwish:
-      return append(Algorithm::eltwise_swish, activation.alpha);
-  }
+// oneDNN does not crop. It also skips the taps that fall on padding, which would hide the NaN of
+// zero times an infinite weight.
+bool SuitsOneDnn(Call& call, const Window& w) {
+  const int64_t least = std::min(std::ranges::min(w.pads_begin), std::ranges::min(w.pads_end));
+  const int64_t most = std::max(std::ranges::max(w.pads_begin), std::ranges::max(w.pads_end));
+  if (least < 0 || call.input(0).size() == 0) return false;
+  return most == 0 || AllFinite(call.Read<float>(1), call.input(1).size());
 }
 
 // `fused` is null for a plain Conv.
 std::unique_ptr<Routine> MakeConvolution(Call& call, const Window& w, bool biased,
                                          const FusedConvolution* fused) {
+  if (!SuitsOneDnn(call, w)) {
+    return std::make_unique<Routine>(call, dnnl::primitive_desc_base(), Layouts());
+  }
   Dims filter = call.input(1).dims();
   if (w.groups > 1) {
     filter[0] /= w.groups;
@@ -256,31 +231,48 @@ std::unique_ptr<Routine> MakeConvolution(Call& call, const Window& w, bool biase
   Layouts given{Dense(source), Dense(filter), biased ? Dense({w.out_channels}) : Desc(),
                 Dense(result)};
   Desc computed = AnyLayout(result);
-  dnnl::post_ops steps;
-  ResidualSource residual;
   if (fused != nullptr) {
     const Node& node = call.node();
     given.source = InLayout(node.input(0)->plan.layout, source);
     given.result = InLayout(node.output()->plan.layout, result);
     computed = InLayout(Layout::kChannelsLast, result);
-    if (fused->match.residual_last) AppendActivation(fused->match.activation, steps);
     if (fused->residual_slot >= 0) {
       given.residual = InLayout(node.input(fused->residual_slot)->plan.layout, result);
-      residual = {fused->residual_slot,
-                  DNNL_ARG_ATTR_MULTIPLE_POST_OP(steps.len()) | DNNL_ARG_SRC_1};
-      steps.append_binary(dnnl::algorithm::binary_add, computed);
     }
-    if (!fused->match.residual_last) AppendActivation(fused->match.activation, steps);
   }
-  dnnl::primitive_attr attributes = Attributes();
-  attributes.set_post_ops(steps);
   dnnl::memory::dims gaps = List(w.dilations);
   for (auto& gap : gaps) --gap;
   const dnnl::convolution_forward::primitive_desc description(
       Engine(), dnnl::prop_kind::forward_inference, dnnl::algorithm::convolution_direct,
       AnyLayout(source), AnyLayout(filter), given.bias, computed, List(w.strides), gaps,
-      List(w.pads_begin), List(w.pads_end), attributes, /*allow_empty=*/true);
-  return std::make_unique<Routine>(call, description, given, residual);
+      List(w.pads_begin), List(w.pads_end), Attributes(), /*allow_empty=*/true);
+  return std::make_unique<Routine>(call, description, given, fused);
+}
+
+// Input `slot` in float and in row-major order.
+const float* ReadRowMajor(Call& call, int slot) {
+  const Dims& dims = call.input(slot).dims();
+  const Layout layout = call.node().input(slot)->plan.layout;
+  if (layout == Layout::kRowMajor) return call.Read<float>(slot);
+  float* dense = call.Scratch<float>(dims);
+  CopyStrided(sizeof(float), {dims, StridesIn(layout, dims), RowMajorStrides(dims)},
+              call.Read<float>(slot), dense);
+  return dense;
+}
+
+// For what oneDNN does not take.
+void RunFusedConvByGemm(Call& call, const Window& window, const float* bias) {
+  const FusedConvolution& fused = *call.prepared<FusedConvolution>();
+  const Dims& dims = call.output().dims();
+  float* y = call.Scratch<float>(dims);
+  Convolve(window, ReadRowMajor(call, 0), call.Read<float>(1), y);
+  AddBias(window, bias, y);
+  ApplyEpilogue(fused.match,
+                fused.residual_slot >= 0 ? ReadRowMajor(call, fused.residual_slot) : nullptr, y,
+                call.output().size());
+  CopyStrided(sizeof(float),
+              {dims, RowMajorStrides(dims), StridesIn(call.node().output()->plan.layout, dims)}, y,
+              call.Write<float>());
 }
 
 }  // namespace
@@ -306,10 +298,9 @@ bool TryPackedProduct(Call& call, const GemmShape& shape, const float* bias) {
 bool TryConvolution(Call& call, const Window& window, const float* bias) {
   const double work = static_cast<double>(call.output().size()) *
                       static_cast<double>(Product(call.input(1).dims(), 1));
-  if (window.rank() < 1 || window.rank() > 3 || work < kLeastConvolutionWork ||
-      call.input(0).size() == 0) {
-    return false;
-  }
+  if (window.rank() < 1 || window.rank() > 3 || work < kLeastConvolutionWork) return false;
+  // A state looks at the weights once, which is enough only for constant ones.
+  if (call.prepared<PackedWeights>() == nullptr && !SuitsOneDnn(call, window)) return false;
   std::unique_ptr<KernelState>& state = call.context().state();
   if (state == nullptr) state = MakeConvolution(call, window, bias != nullptr, nullptr);
   return static_cast<Routine&>(*state).Run(call, bias);
@@ -337,20 +328,18 @@ absl::Status RunFusedConv(Call& call) {
   const FusedConvolution& fused = *call.prepared<FusedConvolution>();
   const float* bias = fused.bias_slot >= 0 ? call.Read<float>(fused.bias_slot) : nullptr;
   std::unique_ptr<KernelState>& state = call.context().state();
-  if (state == nullptr) {
-    ASSIGN_OR_RETURN(const Window window,
-                     ReadWindow(*fused.match.product, call.input(0).dims(), call.input(1).dims()));
-    if (call.input(0).size() == 0) return Invalid("its input has no pixels");
-    if ((bias != nullptr && call.input(fused.bias_slot).size() != window.out_channels) ||
-        (fused.residual_slot >= 0 &&
-         call.input(fused.residual_slot).dims() != call.output().dims()) ||
-        Product(window.output) * window.batch * window.out_channels != call.output().size()) {
-      return Invalid("its bias or its addend does not fit its result");
-    }
-    state = MakeConvolution(call, window, bias != nullptr, &fused);
+  if (state != nullptr && static_cast<Routine&>(*state).Run(call, bias)) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const Window window,
+                   ReadWindow(*fused.match.product, call.input(0).dims(), call.input(1).dims()));
+  if ((bias != nullptr && call.input(fused.bias_slot).size() != window.out_channels) ||
+      (fused.residual_slot >= 0 &&
+       call.input(fused.residual_slot).dims() != call.output().dims()) ||
+      Product(window.output) * window.batch * window.out_channels != call.output().size()) {
+    return Invalid("its bias or its addend does not fit its result");
   }
-  if (static_cast<Routine&>(*state).Run(call, bias)) return absl::OkStatus();
-  return Unsupported("oneDNN has no such convolution; run the model with -O0");
+  if (state == nullptr) state = MakeConvolution(call, window, bias != nullptr, &fused);
+  if (!static_cast<Routine&>(*state).Run(call, bias)) RunFusedConvByGemm(call, window, bias);
+  return absl::OkStatus();
 }
 
 }  // namespace onnxopt::cpu

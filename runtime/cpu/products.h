@@ -8,6 +8,7 @@
 #include "runtime/cpu/call.h"
 #include "runtime/cpu/gemm.h"
 #include "runtime/cpu/parallel.h"
+#include "runtime/cpu/rows.h"
 #include "runtime/cpu/strided.h"
 #include "runtime/cpu/taps.h"
 
@@ -59,6 +60,16 @@ void Convolve(const Window& window, const T* x, const T* w, Out* y) {
     }
     Gemm(shape, w + i % window.groups * shape.m * shape.k, columns, y + i * shape.m * shape.n);
   });
+}
+
+// `bias` has one element a channel of `y`, or is null.
+template <typename T>
+void AddBias(const Window& window, const T* bias, T* y) {
+  if (bias == nullptr) return;
+  const int64_t pixels = Product(window.output);
+  for (int64_t plane = 0; plane < window.batch * window.out_channels; ++plane, y += pixels) {
+    ScaleRow<T>(y, pixels, 0, 1, bias[plane % window.out_channels], y);
+  }
 }
 
 }  // namespace onnxopt::cpu

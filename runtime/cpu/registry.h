@@ -58,6 +58,7 @@ Operators GatherOperators();
 Operators GeneratorOperators();
 Operators MatMulOperators();
 Operators MlFeatureOperators();
+Operators MlSvmOperators();
 Operators MlTreeOperators();
 Operators MovementOperators();
 Operators NormalizationOperators();

@@ -61,13 +61,27 @@ void SoftmaxRow(const T* x, int64_t count, bool logarithm, T* y) {
 }
 
 template <typename T>
-T MeanOfRow(const T* x, int64_t count, T center, bool squared) {
+T MeanOfRow(const T* x, int64_t count) {
+  const double first = count > 0 && std::isfinite(x[0]) ? x[0] : 0;
+  double total = 0;
+  VectorizedFor<T>(
+      [=, &total] { total = Sum<double>(count, [=](int64_t i) { return x[i] - first; }); });
+  return static_cast<T>(first + total / static_cast<double>(count));
+}
+
+template <typename T>
+T MeanSquareOfRow(const T* x, int64_t count, T center) {
   double total = 0;
   VectorizedFor<T>([=, &total] {
-    total = squared ? Sum<T>(count, [=](int64_t i) { return (x[i] - center) * (x[i] - center); })
-                    : Sum<T>(count, [=](int64_t i) { return x[i] - center; });
+    total = Sum<T>(count, [=](int64_t i) { return (x[i] - center) * (x[i] - center); });
   });
   return static_cast<T>(total / static_cast<double>(count));
+}
+
+bool AllFinite(const float* x, int64_t count) {
+  double total = 0;
+  Vectorized([=, &total] { total = Sum<float>(count, [=](int64_t i) { return x[i] * 0; }); });
+  return total == 0;
 }
 
 template <typename T>
@@ -80,8 +94,10 @@ void ScaleRow(const T* x, int64_t count, T center, T factor, T shift, T* y) {
 
 template void SoftmaxRow(const float*, int64_t, bool, float*);
 template void SoftmaxRow(const double*, int64_t, bool, double*);
-template float MeanOfRow(const float*, int64_t, float, bool);
-template double MeanOfRow(const double*, int64_t, double, bool);
+template float MeanOfRow(const float*, int64_t);
+template double MeanOfRow(const double*, int64_t);
+template float MeanSquareOfRow(const float*, int64_t, float);
+template double MeanSquareOfRow(const double*, int64_t, double);
 template void ScaleRow(const float*, int64_t, float, float, float, float*);
 template void ScaleRow(const double*, int64_t, double, double, double, double*);
 

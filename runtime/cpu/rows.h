@@ -9,9 +9,14 @@ namespace onnxopt::cpu {
 template <typename T>
 void SoftmaxRow(const T* x, int64_t count, bool logarithm, T* y);
 
-// The mean of x - center, or of its square.
+// Exact where all elements are equal, so that such a row normalises to zero.
 template <typename T>
-T MeanOfRow(const T* x, int64_t count, T center, bool squared);
+T MeanOfRow(const T* x, int64_t count);
+// The mean of the square of x - center.
+template <typename T>
+T MeanSquareOfRow(const T* x, int64_t count, T center);
+
+bool AllFinite(const float* x, int64_t count);
 
 // y = (x - center) * factor + shift.
 template <typename T>

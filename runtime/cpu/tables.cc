@@ -57,8 +57,23 @@ absl::Status CopyElement(const Tensor& from, int64_t source, Tensor& to, int64_t
   return absl::OkStatus();
 }
 
-KeyIndex::KeyIndex(const Tensor& keys) : dtype_(keys.dtype()) {
-  for (int64_t i = 0; i < keys.size(); ++i) positions_[KeyOf(keys, i)] = i;
+absl::Status CheckMap(const Datum& datum) {
+  const auto is_single = [](const Datum& value) {
+    const DType dtype = value.tensor.dtype();
+    return value.tensor.size() == 1 && (IsNumeric(dtype) || dtype == DType::kString);
+  };
+  if (datum.kind == TypeKind::kMap && datum.tensor.size() == std::ssize(datum.items) &&
+      std::ranges::all_of(datum.items, is_single)) {
+    return absl::OkStatus();
+  }
+  return Invalid("input 0 must be a map that has one number or string for each key");
+}
+
+KeyIndex::KeyIndex(const Tensor& keys, bool first_counts) : dtype_(keys.dtype()) {
+  for (int64_t i = 0; i < keys.size(); ++i) {
+    const auto [entry, added] = positions_.try_emplace(KeyOf(keys, i), i);
+    if (!first_counts) entry->second = i;
+  }
 }
 
 std::string KeyIndex::KeyOf(const Tensor& tensor, int64_t index) const {

@@ -24,13 +24,17 @@ std::vector<double> ReadNumbers(const Node& node, std::initializer_list<std::str
 // Strings go only to strings; numbers convert.
 absl::Status CopyElement(const Tensor& from, int64_t source, Tensor& to, int64_t target);
 
+// Fails unless `datum` is a map whose values are single numbers or strings.
+absl::Status CheckMap(const Datum& datum);
+
 // Finds strings or numbers in a table. Every NaN is one key.
 class KeyIndex {
  public:
   KeyIndex() = default;
-  explicit KeyIndex(const Tensor& keys);
+  // Of equal keys, the last counts unless `first_counts`.
+  explicit KeyIndex(const Tensor& keys, bool first_counts = false);
 
-  // The last position of the key that equals element `index` of `tensor`.
+  // The position of the key that equals element `index` of `tensor`.
   std::optional<int64_t> Find(const Tensor& tensor, int64_t index) const;
   // Fails unless `tensor` holds strings exactly if the keys do.
   absl::Status Check(const Tensor& tensor) const;

@@ -7,38 +7,13 @@ oneDNN, of other element types, empty, or of old opsets. Each test is one model 
 import itertools
 import tempfile
 import unittest
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime
+from batch import ML, RANDOM, Batch, BatchTest, Weight, floats, ints, real, whole, words
 from onnx import TensorProto, helper, numpy_helper
-from support import run
-
-RANDOM = np.random.default_rng(0)
-ML = "ai.onnx.ml"
-
-
-def real(*shape: int, dtype: Any = np.float32) -> Any:
-    return RANDOM.standard_normal(shape).astype(dtype)
-
-
-def whole(low: int, high: int, *shape: int, dtype: Any = np.int64) -> Any:
-    return RANDOM.integers(low, high, shape).astype(dtype)
-
-
-def ints(*values: Any) -> Any:
-    return np.array(values, np.int64)
-
-
-def floats(*values: Any) -> Any:
-    return np.array(values, np.float32)
-
-
-def words(*values: Any) -> Any:
-    return np.array(values, object)
 
 
 def stumps(prefix: str, targets: list[int], weights: Any) -> dict[str, Any]:
@@ -60,78 +35,7 @@ def stumps(prefix: str, targets: list[int], weights: Any) -> dict[str, Any]:
     }
 
 
-@dataclass
-class Weight:
-    """An operand that is an initializer rather than an input."""
-
-    array: Any
-
-
-class Batch:
-    """A model with its inputs. Whatever no node reads is an output."""
-
-    def __init__(self, opset: int) -> None:
-        self.opset = opset
-        self.nodes: list[onnx.NodeProto] = []
-        self.inputs: dict[str, np.ndarray] = {}
-        self.results: dict[str, onnx.NodeProto] = {}
-        self.weights: list[TensorProto] = []
-
-    def add(self, op: str, *operands: Any, outputs: int = 1, **attributes: Any) -> str:
-        """Returns the node's first result, which may be an operand of a later one."""
-        prefix = f"{op}{len(self.nodes)}"
-        names = ["" if x is None else f"{prefix}_in{i}" for i, x in enumerate(operands)]
-        for i, (name, operand) in enumerate(zip(names, operands, strict=True)):
-            if isinstance(operand, str):
-                names[i] = operand
-                self.results.pop(operand, None)
-            elif isinstance(operand, Weight):
-                self.weights.append(numpy_helper.from_array(operand.array, name))
-            elif operand is not None:
-                self.inputs[name] = np.asarray(operand)
-        results = [f"{prefix}_out{i}" for i in range(outputs)]
-        self.nodes.append(helper.make_node(op, names, results, prefix, **attributes))
-        self.results.update(dict.fromkeys(results, self.nodes[-1]))
-        return results[0]
-
-    def model(self) -> onnx.ModelProto:
-        inputs = [
-            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
-            for name, x in self.inputs.items()
-        ]
-        outputs = [helper.make_empty_tensor_value_info(y) for y in self.results]
-        graph = helper.make_graph(self.nodes, "batch", inputs, outputs, self.weights)
-        opsets = [helper.make_opsetid("", self.opset), helper.make_opsetid(ML, 3)]
-        return helper.make_model(graph, opset_imports=opsets, ir_version=10)
-
-    def run(self, folder: Path, status: int = 0) -> Any:
-        onnx.save(self.model(), folder / "model.onnx")
-        for i, array in enumerate(self.inputs.values()):
-            onnx.save_tensor(numpy_helper.from_array(array), folder / f"input_{i}.pb")
-        flags = ["--device=cpu", f"--data={folder}", f"--output-dir={folder}"]
-        return run("onnx-run", folder / "model.onnx", *flags, status=status)
-
-
-class CpuKernelsTest(unittest.TestCase):
-    def check(self, batch: Batch, rtol: float = 1e-4, atol: float = 1e-5) -> None:
-        options = onnxruntime.SessionOptions()
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.log_severity_level = 3
-        options.intra_op_num_threads = 1
-        expected = onnxruntime.InferenceSession(batch.model().SerializeToString(), options).run(
-            None, batch.inputs
-        )
-        with tempfile.TemporaryDirectory() as name:
-            batch.run(Path(name))
-            writers = batch.results.values()
-            for i, (node, wanted) in enumerate(zip(writers, expected, strict=True)):
-                actual = numpy_helper.to_array(onnx.load_tensor(f"{name}/output_{i}.pb"))
-                with self.subTest(helper.printable_node(node)):
-                    if wanted.dtype.kind == "f":
-                        np.testing.assert_allclose(actual, wanted, rtol, atol, strict=True)
-                    else:
-                        np.testing.assert_array_equal(actual, wanted, strict=True)
-
+class CpuKernelsTest(BatchTest):
     def test_unary_functions_over_their_range(self) -> None:
         batch = Batch(22)
         x = np.concatenate([real(70001) * 3, np.linspace(-80, 80, 999, dtype=np.float32)])

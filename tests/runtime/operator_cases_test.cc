@@ -15,7 +15,7 @@ namespace {
 // Those of ONNX's own runner.
 constexpr Tolerance kCaseTolerance = {.relative = 1e-3, .absolute = 1e-7};
 // Every case of ONNX 1.22 but those that docs/operators.md accounts for.
-constexpr int kLeastPassedOnCpu = 1735;
+constexpr int kLeastPassedOnCpu = 1738;
 
 std::string Environment(const char* name, const char* fallback) {
   const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): nothing sets one.
@@ -57,7 +57,10 @@ void RunCase(const std::filesystem::path& folder, const SessionOptions& options,
   // These expect 1.9e-7, the rounding error of one single-precision transform, where the result is
   // 0.
   const bool inexact = name == "test_dft_inverse" || name == "test_dft_inverse_opset19";
-  if (inexact || (options.device != "cpu" && !AnyNode((*session)->model(), on_gpu))) {
+  // In these, ONNX's reference reads the specification otherwise than ONNX Runtime does.
+  const bool disputed = name == "test_maxunpool_export_with_output_shape" ||
+                        GlobMatches("test_resize_downsample_scales_*_align_corners", name);
+  if (inexact || disputed || (options.device != "cpu" && !AnyNode((*session)->model(), on_gpu))) {
     ++tally.skipped;
     return;
   }

@@ -73,8 +73,8 @@ class Scorer {
     } else {
       bias_ = call.Read<T>(3);
     }
-    // A mask that is too short hides the keys after it.
-    mask_length_ = mask.dims().back();
+    // A mask that is too short hides the keys after it. Before opset 24, one column broadcasts.
+    if (mask.dims().back() != 1 || call.node().opset() >= 24) mask_length_ = mask.dims().back();
     mask_strides_ =
         BroadcastStrides(mask.dims(), {s.batch, s.query_heads, s.query_length, mask_length_});
   }
@@ -92,9 +92,10 @@ class Scorer {
     show(1);
     Mask(sample, head, query, scores);
     show(2);
-    if (std::all_of(scores, scores + keys_, [](T score) { return score == kHidden; })) {
-      // As in ONNX Runtime. A NaN for a padded position would reach all others in the next layer.
-      std::fill_n(scores, keys_, T{0});
+    if (!SeesAKey(sample, head, query)) {
+      // As in ONNX Runtime, it attends to all keys alike. A NaN for a padded position would reach
+      // all others in the next layer.
+      std::replace(scores, scores + keys_, kHidden, T{0});
     }
     SoftmaxRow(scores, keys_, false, scores);
     show(3);
@@ -103,16 +104,42 @@ class Scorer {
  private:
   static constexpr T kHidden = -std::numeric_limits<T>::infinity();
 
+  // The keys from here on are padding, whose scores may be anything.
+  int64_t Filled(int64_t sample) const {
+    return lengths_ != nullptr ? std::clamp<int64_t>(lengths_[sample], 0, keys_) : keys_;
+  }
+  int64_t Visible(int64_t sample, int64_t query) const {
+    return std::min({Filled(sample), mask_length_, causal_ ? s_.past_length + query + 1 : keys_});
+  }
+  int64_t MaskRow(int64_t sample, int64_t head, int64_t query) const {
+    return sample * mask_strides_[0] + head * mask_strides_[1] + query * mask_strides_[2];
+  }
+
+  // A float mask hides nothing in this sense: a row of -inf gives NaN, as Softmax does.
+  bool SeesAKey(int64_t sample, int64_t head, int64_t query) const {
+    const int64_t visible = Visible(sample, query);
+    if (keep_ == nullptr) return visible > 0;
+    const uint8_t* keep = keep_ + MaskRow(sample, head, query);
+    for (int64_t i = 0; i < visible; ++i) {
+      if (keep[i * mask_strides_[3]] != 0) return true;
+    }
+    return false;
+  }
+
+  // Hiding a key adds to its score, so a NaN there still shows.
   void Mask(int64_t sample, int64_t head, int64_t query, T* scores) const {
-    int64_t visible = mask_length_;
-    if (causal_) visible = std::min(visible, s_.past_length + query + 1);
-    if (lengths_ != nullptr) visible = std::clamp<int64_t>(lengths_[sample], 0, visible);
-    std::fill(scores + visible, scores + keys_, kHidden);
+    const int64_t visible = Visible(sample, query);
+    const int64_t filled = Filled(sample);
+#pragma omp simd
+    for (int64_t i = visible; i < filled; ++i) scores[i] += kHidden;
+    std::fill(scores + filled, scores + keys_, kHidden);
     if (mask_strides_.empty()) return;
-    const int64_t at =
-        sample * mask_strides_[0] + head * mask_strides_[1] + query * mask_strides_[2];
+    const int64_t at = MaskRow(sample, head, query);
+    const int64_t step = mask_strides_[3];
     if (keep_ != nullptr) {
-      for (int64_t i = 0; i < visible; ++i) scores[i] = keep_[at + i] != 0 ? scores[i] : kHidden;
+      for (int64_t i = 0; i < visible; ++i) scores[i] += keep_[at + i * step] != 0 ? 0 : kHidden;
+    } else if (step == 0) {
+      for (int64_t i = 0; i < visible; ++i) scores[i] += bias_[at];
     } else {
 #pragma omp simd
       for (int64_t i = 0; i < visible; ++i) scores[i] += bias_[at + i];

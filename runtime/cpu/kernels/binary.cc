@@ -6,6 +6,7 @@
 #include <type_traits>
 
 #include "ir/ops/elementwise.h"
+#include "runtime/cpu/activations.h"
 #include "runtime/cpu/map.h"
 #include "runtime/cpu/parallel.h"
 #include "runtime/cpu/registry.h"
@@ -116,19 +117,21 @@ absl::Status RunMod(Call& call) {
 
 absl::Status RunPow(Call& call) {
   const DType base = ComputeType(call.input(0).dtype());
-  if (base != DType::kFloat32) {
-    return IsFloat(base) || IsFloat(call.input(1).dtype())
-               ? Apply(call, BinaryLoop<double, kPow>, DType::kFloat64)
-               : Apply(call, BinaryLoop<int64_t, kPow>, DType::kInt64);
+  const double exponent = call.input(1).size() == 1 ? call.Scalar<double>(1, 0) : 0;
+  if (!IsFloat(base) && (!IsFloat(call.input(1).dtype()) || exponent == 2 || exponent == 3)) {
+    return Apply(call, BinaryLoop<int64_t, kPow>, DType::kInt64);
   }
+  if (base != DType::kFloat32) return Apply(call, BinaryLoop<double, kPow>, DType::kFloat64);
   // Norms square and GELU cubes, and std::pow takes fifty times as long.
-  const float exponent = call.input(1).size() == 1 ? call.Scalar<float>(1, 0) : 0;
   if (exponent == 2)
     return Apply(call, BinaryLoop<float, [](float x, float) { return x * x; }>, base);
   if (exponent == 3) {
     return Apply(call, BinaryLoop<float, [](float x, float) { return x * x * x; }>, base);
   }
-  return Apply(call, BinaryLoop<float, kPow, false>, base);
+  // In float, a large integer would lose its parity and a double its fraction.
+  return ComputeType(call.input(1).dtype()) == base
+             ? Apply(call, BinaryLoop<float, kPow, false>, base)
+             : Apply(call, BinaryLoop<double, kPow>, DType::kFloat64);
 }
 
 absl::Status RunBitShift(Call& call) {
@@ -204,7 +207,7 @@ void ClipLoop(const Block& block) {
                     high = *static_cast<const T*>(block.in[2]), out = static_cast<T*>(block.out),
                     count = block.count] {
 #pragma omp simd
-    for (int64_t i = 0; i < count; ++i) out[i] = Smaller(Larger(x[i], low), high);
+    for (int64_t i = 0; i < count; ++i) out[i] = kClip(x[i], low, high);
   });
 }
 
@@ -216,8 +219,11 @@ absl::Status RunClip(Call& call) {
       if (bound.slot) return call.Scalar<T>(*bound.slot, open);
       return bound.value && Limits::has_infinity ? static_cast<T>(*bound.value) : open;
     };
-    T low = read(bounds.low, Limits::has_infinity ? -Limits::infinity() : Limits::lowest());
-    T high = read(bounds.high, Limits::has_infinity ? Limits::infinity() : Limits::max());
+    const T most = Limits::has_infinity
+                       ? static_cast<T>(ClipLimit(call.node(), call.input(0).dtype()))
+                       : Limits::max();
+    T low = read(bounds.low, Limits::has_infinity ? -most : Limits::lowest());
+    T high = read(bounds.high, most);
     constexpr DType kAs = kDTypeOf<T>;
     const Tensor lows(kAs, {}, &low);
     const Tensor highs(kAs, {}, &high);

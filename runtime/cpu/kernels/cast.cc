@@ -1,27 +1,30 @@
 // Changes of element type.
-#include <array>
-#include <charconv>
+#include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <map>
 #include <string>
 
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_format.h"
 #include "ir/text.h"
 #include "runtime/cpu/convert.h"
 #include "runtime/cpu/registry.h"
+#include "runtime/cpu/tables.h"
 
 namespace onnxopt::cpu {
 namespace {
 
-// The shortest text that reads back as `value`.
+// Eight digits, as in ONNX Runtime.
 template <typename T>
 std::string Format(T value) {
   if constexpr (std::is_floating_point_v<T>) {
     if (std::isnan(value)) return "NaN";
     if (std::isinf(value)) return value < 0 ? "-INF" : "INF";
+    return absl::StrFormat("%.8g", value);
+  } else {
+    return absl::StrCat(value);
   }
-  std::array<char, 32> text;
-  return {text.data(), std::to_chars(text.data(), text.data() + text.size(), value).ptr};
 }
 
 absl::Status Parse(const Tensor& from, Tensor& to) {
@@ -76,6 +79,11 @@ absl::Status RunCast(Call& call) {
   if (from.dtype() == DType::kString) return Parse(from, to);
   if (IsFloat(to.dtype()) && BitWidth(to.dtype()) == 8 && from.dtype() != to.dtype()) {
     EncodeFloat8(call, to);
+  } else if (IsFloat(from.dtype()) && IsInteger(to.dtype()) && BitWidth(to.dtype()) < 8) {
+    // ONNX Runtime rounds to these types, though it truncates to all others.
+    const double* values = call.Read<double>(0);
+    std::transform(values, values + to.size(), call.Write<double>(),
+                   [](double value) { return std::round(value); });
   } else {
     Convert(from, to);
   }
@@ -99,10 +107,62 @@ absl::Status RunBitCast(Call& call) {
   return absl::OkStatus();
 }
 
+absl::Status CastMapValue(const Tensor& value, Tensor& to, int64_t position) {
+  const bool from_text = value.dtype() == DType::kString;
+  if (from_text == (to.dtype() == DType::kString)) return CopyElement(value, 0, to, position);
+  if (from_text) {
+    Tensor number(to.dtype(), {}, to.mutable_data<std::byte>() + position * Width(to));
+    return Parse(value, number);
+  }
+  to.mutable_data<std::string>()[position] =
+      absl::StrFormat("%f", LoadDouble(value.dtype(), value.data(), 0));
+  return absl::OkStatus();
+}
+
+// The values in the order of their keys, or in the sparse form at the positions that those name.
+absl::Status RunCastMap(Call& call) {
+  const Datum& map = call.context().datum(0);
+  RETURN_IF_ERROR(CheckMap(map));
+  if (!map.items.empty() && map.tensor.dtype() != DType::kInt64) {
+    return Invalid("the keys of its map must be int64");
+  }
+  std::map<int64_t, const Tensor*> values;
+  for (size_t i = 0; i < map.items.size(); ++i) {
+    values[map.tensor.data<int64_t>()[i]] = &map.items[i].tensor;
+  }
+  const Node& node = call.node();
+  const bool sparse = node.GetString("map_form", "DENSE") == "SPARSE";
+  const std::string_view name = node.GetString("cast_to", "TO_FLOAT");
+  const DType dtype = name == "TO_STRING"  ? DType::kString
+                      : name == "TO_INT64" ? DType::kInt64
+                                           : DType::kFloat32;
+  const int64_t size = sparse ? node.GetInt("max_map", 1) : std::ssize(values);
+  ASSIGN_OR_RETURN(Tensor result, Tensor::Allocate(dtype, {1, size}));
+  if (dtype == DType::kString) {
+    std::fill_n(result.mutable_data<std::string>(), size, "0.f");  // ONNX Runtime's zero.
+  } else {
+    std::fill_n(result.mutable_data<char>(), result.byte_size(), 0);
+  }
+  int64_t next = 0;
+  for (const auto& [key, value] : values) {
+    const int64_t position = sparse ? key : next++;
+    if (position < 0) return Invalid("key ", key, " is negative");
+    if (position < size) RETURN_IF_ERROR(CastMapValue(*value, result, position));
+  }
+  return call.context().SetOutput(0, std::move(result));
+}
+
+Prepared PrepareCastMap(const Node& node, const Shapes& /*shapes*/) {
+  RETURN_IF_ERROR(CheckChoice(node, "cast_to", {"TO_FLOAT", "TO_STRING", "TO_INT64"}));
+  RETURN_IF_ERROR(CheckChoice(node, "map_form", {"DENSE", "SPARSE"}));
+  return nullptr;
+}
+
 constexpr Operator kCastOperators[] = {
     {"BitCast", RunBitCast, kTensors & ~kStrings},
     {"Cast", RunCast, kTensors & ~kComplex, 1, PrepareCast},
     {"CastLike", RunCast, kTensors & ~kComplex, 2, PrepareCast},
+    {"ai.onnx.ml::CastMap", RunCastMap, kContainers | kOwnOutputs, 1, PrepareCastMap},
 };
 
 }  // namespace

@@ -4,7 +4,6 @@
 #include "runtime/cpu/onednn.h"
 #include "runtime/cpu/products.h"
 #include "runtime/cpu/registry.h"
-#include "runtime/cpu/rows.h"
 
 namespace onnxopt::cpu {
 namespace {
@@ -28,13 +27,7 @@ absl::Status RunConv(Call& call) {
   WithFloat(call.input(0).dtype(), [&]<typename T>(T) {
     T* y = call.Write<T>();
     Convolve(window, call.Read<T>(0), call.Read<T>(1), y);
-    const T* bias = call.Read<T>(2);
-    if (bias == nullptr) return;
-    const int64_t pixels = Product(window.output);
-    for (int64_t plane = 0; plane < window.batch * window.out_channels; ++plane) {
-      T* row = y + plane * pixels;
-      ScaleRow<T>(row, pixels, 0, 1, bias[plane % window.out_channels], row);
-    }
+    AddBias(window, call.Read<T>(2), y);
   });
   return absl::OkStatus();
 }

@@ -7,6 +7,7 @@
 
 #include "runtime/cpu/interpolation.h"
 #include "runtime/cpu/registry.h"
+#include "runtime/cpu/vector_math.h"
 
 namespace onnxopt::cpu {
 namespace {
@@ -115,7 +116,8 @@ absl::Status RunMaxRoiPool(Call& call) {
           BinRange(region[1] * scale, region[3] * scale, i % dims[3], dims[3], image[3]);
       *y = top < bottom && left < right ? -std::numeric_limits<double>::infinity() : 0;
       for (int64_t row = top; row < bottom; ++row) {
-        for (int64_t at = left; at < right; ++at) *y = std::max(*y, plane[row * image[3] + at]);
+        for (int64_t at = left; at < right; ++at)
+          *y = Larger<double>(*y, plane[row * image[3] + at]);
       }
     }
   }

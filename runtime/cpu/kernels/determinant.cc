@@ -9,6 +9,8 @@ namespace onnxopt::cpu {
 namespace {
 
 double Determinant(std::vector<double> a, int64_t n) {
+  // A column of zeros ends the elimination before it has met every element.
+  if (std::ranges::any_of(a, [](double value) { return std::isnan(value); })) return NAN;
   double result = 1;
   for (int64_t k = 0; k < n; ++k) {
     int64_t pivot = k;

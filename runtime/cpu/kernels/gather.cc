@@ -1,8 +1,8 @@
 // Operators that move elements to or from places that a tensor of indices names.
 #include <algorithm>
+#include <string>
 #include <vector>
 
-#include "ir/shapes/shapes.h"
 #include "runtime/cpu/parallel.h"
 #include "runtime/cpu/registry.h"
 #include "runtime/cpu/strided.h"
@@ -153,6 +153,15 @@ absl::Status ScatterTo(Call& call, FindPlaces find, int updates_slot) {
                    std::ssize(places.offsets) * places.run, " places");
   }
   const std::string_view reduction = call.node().GetString("reduction", "none");
+  if (reduction == "add" && call.input(0).dtype() == DType::kString) {
+    std::string* result = call.Write<std::string>();
+    std::copy_n(call.Read<std::string>(0), call.output().size(), result);
+    const std::string* update = call.Read<std::string>(updates_slot);
+    for (const int64_t offset : places.offsets) {
+      for (int64_t i = 0; i < places.run; ++i) result[offset + i] += *update++;
+    }
+    return absl::OkStatus();
+  }
   if (reduction != "none") {
     WithNumber(call.input(0).dtype(), [&]<typename T>(T) {
       Tensor& result = call.WriteAs(0, kDTypeOf<T>);
@@ -194,13 +203,6 @@ absl::Status RunMaxUnpool(Call& call) {
     CopyRun(Width(result), At(values, i), 1, MutableAt(result, indices[i]), 1, 1);
   }
   return absl::OkStatus();
-}
-
-// See "Where the references disagree" in docs/operators.md.
-Prepared PrepareMaxUnpool(const Node& node, const Shapes& shapes) {
-  if (node.input(2) == nullptr || shapes[*node.input(2)].source != Source::kData) return nullptr;
-  return Unsupported("ONNX and ONNX Runtime disagree on what an arbitrary output_shape means; ",
-                     "give MaxUnpool the shape of the tensor that was pooled");
 }
 
 absl::Status RunOneHot(Call& call) {
@@ -250,7 +252,7 @@ constexpr Operator kGatherOperators[] = {
     {"Gather", RunGather, kTensors, 2},
     {"GatherElements", [](Call& call) { return GatherFrom(call, ElementPlaces); }, kTensors, 2},
     {"GatherND", [](Call& call) { return GatherFrom(call, TuplePlaces); }, kTensors, 2},
-    {"MaxUnpool", RunMaxUnpool, kFloats, 2, PrepareMaxUnpool},
+    {"MaxUnpool", RunMaxUnpool, kFloats, 2},
     {"OneHot", RunOneHot, kTensors, 3},
     {"ReverseSequence", RunReverseSequence, kTensors, 2},
     {"Scatter", RunScatterElements, kTensors, 3, PrepareScatter},

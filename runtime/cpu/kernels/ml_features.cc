@@ -141,7 +141,9 @@ Prepared PrepareEncoder(const Node& node, const Shapes& /*shapes*/) {
     return Invalid("it has ", keys.size(), " keys and ", values.size(), " values");
   }
   auto encoder = std::make_unique<Encoder>();
-  encoder->from_strings = encoder->from_numbers = {KeyIndex(keys), values};
+  // ONNX has the last of equal keys count from opset 4 on. Before that, ONNX Runtime decides.
+  const bool first_counts = node.op == "LabelEncoder" && node.opset() >= 2 && node.opset() < 4;
+  encoder->from_strings = encoder->from_numbers = {KeyIndex(keys, first_counts), values};
   if (node.op == "CategoryMapper" || node.FindAttribute("classes_strings") != nullptr) {
     encoder->from_numbers = {KeyIndex(values), keys};
   }
@@ -187,6 +189,22 @@ absl::Status RunOneHotEncoder(Call& call) {
     } else if (call.node().GetInt("zeros", 1) == 0) {
       return Invalid("element ", i, " is of no known category");
     }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status RunDictVectorizer(Call& call) {
+  const Datum& map = call.context().datum(0);
+  RETURN_IF_ERROR(CheckMap(map));
+  const Tensor vocabulary = ReadTable(call.node(), {"string_vocabulary", "int64_vocabulary"});
+  const KeyIndex keys(map.tensor);
+  RETURN_IF_ERROR(keys.Check(vocabulary));
+  Tensor& y = call.output();
+  const Tensor zero = y.dtype() == DType::kString ? Tensor::Of<std::string>(y.dtype(), {}, {""})
+                                                  : Tensor::Of<int64_t>(DType::kInt64, {}, {0});
+  for (int64_t i = 0; i < vocabulary.size(); ++i) {
+    const std::optional<int64_t> found = keys.Find(vocabulary, i);
+    RETURN_IF_ERROR(CopyElement(found ? map.items[*found].tensor : zero, 0, y, i));
   }
   return absl::OkStatus();
 }
@@ -282,6 +300,7 @@ constexpr Operator kMlFeatureOperators[] = {
     {"ai.onnx.ml::ArrayFeatureExtractor", RunArrayFeatureExtractor, kNumbers | kStrings, 2},
     {"ai.onnx.ml::Binarizer", RunBinarizer, kNumbers},
     {"ai.onnx.ml::CategoryMapper", RunLabelEncoder, kIntegers | kStrings, 1, PrepareEncoder},
+    {"ai.onnx.ml::DictVectorizer", RunDictVectorizer, kContainers},
     {"ai.onnx.ml::FeatureVectorizer", RunFeatureVectorizer, kNumbers | kVariadic},
     {"ai.onnx.ml::Imputer", RunImputer, kNumbers},
     {"ai.onnx.ml::LabelEncoder", RunLabelEncoder, kNumbers | kStrings, 1, PrepareEncoder},

@@ -55,8 +55,8 @@ struct Forest final : KernelState {
   Aggregate aggregate = Aggregate::kSum;
   PostTransform transform = PostTransform::kNone;
   Tensor labels;
-  // Two classes may share one score, which speaks for the second: a probability if no weight is
-  // negative and no transform follows, else a margin.
+  // Of two classes, only the first may get votes. That score then speaks for the second: it is a
+  // probability if no weight is negative and no transform makes one of it, else a margin.
   bool shared_score = false;
   bool negative_weights = false;
 };
@@ -111,7 +111,7 @@ absl::Status ReadNamedNodes(const Node& node, Forest& forest) {
   RETURN_IF_ERROR(
       CheckTreeLengths(leaves.size(), {leaf_trees.size(), targets.size(), weights.size()}));
   forest.shared_score = forest.labels.size() == 2 && !targets.empty() &&
-                        std::ranges::count(targets, targets[0]) == std::ssize(targets);
+                        std::ranges::count(targets, 0) == std::ssize(targets);
   for (size_t i = 0; i < leaves.size(); ++i) {
     const int64_t leaf = find(leaf_trees[i], leaves[i]);
     if (leaf < 0) return Invalid("tree ", leaf_trees[i], " has no node ", leaves[i]);
@@ -212,8 +212,8 @@ Prepared PrepareForest(const Node& node, const Shapes& /*shapes*/) {
     forest->nodes[i].missing_is_true = missing[i] != 0;
   }
   forest->base = ReadNumbers(node, {"base_values", "base_values_as_tensor"});
-  if (forest->shared_score && forest->base.size() == 1)
-    forest->base.insert(forest->base.begin(), 0);
+  if (forest->labels.size() == 2 && forest->base.size() == 1) forest->base.push_back(0);
+  if (forest->shared_score && forest->base.size() == 2) forest->base = {0, forest->base[0]};
   if (forest->targets < 1 ||
       (!forest->base.empty() && std::ssize(forest->base) != forest->targets)) {
     return Invalid("it has ", forest->base.size(), " base values for ", forest->targets,
@@ -250,7 +250,9 @@ void Score(const Forest& forest, const double* x, absl::Span<double> scores) {
 int64_t Decide(const Forest& forest, absl::Span<double> scores) {
   int64_t best = std::ranges::max_element(scores) - scores.begin();
   if (forest.shared_score) {
-    const bool probability = !forest.negative_weights && forest.transform == PostTransform::kNone;
+    const bool probability =
+        !forest.negative_weights &&
+        (forest.transform == PostTransform::kNone || forest.transform == PostTransform::kProbit);
     best = scores[1] > (probability ? 0.5 : 0) ? 1 : 0;
     scores[0] = (probability ? 1 : 0) - scores[1];
   }

@@ -1,6 +1,7 @@
 // Softmax and the normalizations. Variances are taken about the mean, in a second pass.
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <vector>
 
 #include "ir/ops/reduce.h"
@@ -106,8 +107,8 @@ absl::Status NormalizeRows(Call& call, bool centered) {
   ParallelFor(Product(input.dims(), 0, axis), 2 * length, [&](int64_t begin, int64_t end) {
     for (int64_t row = begin; row < end; ++row) {
       const T* x = xs + row * length;
-      const T mean = centered ? MeanOfRow<T>(x, length, 0, false) : 0;
-      const T factor = 1 / std::sqrt(MeanOfRow(x, length, mean, true) + epsilon);
+      const T mean = centered ? MeanOfRow(x, length) : 0;
+      const T factor = 1 / std::sqrt(MeanSquareOfRow(x, length, mean) + epsilon);
       if (means != nullptr) means[row] = mean;
       if (factors != nullptr) factors[row] = factor;
       VectorizedFor<T>([=, y = ys + row * length, g = scale.data + row * scale.row_stride,
@@ -162,8 +163,8 @@ absl::Status RunGroupNormalization(Call& call) {
     const int64_t length = members * split.inner;
     ParallelFor(split.outer * groups, 2 * length, [&](int64_t begin, int64_t end) {
       for (int64_t group = begin; group < end; ++group) {
-        const T mean = MeanOfRow<T>(x + group * length, length, 0, false);
-        const T factor = 1 / std::sqrt(MeanOfRow(x + group * length, length, mean, true) + epsilon);
+        const T mean = MeanOfRow(x + group * length, length);
+        const T factor = 1 / std::sqrt(MeanSquareOfRow(x + group * length, length, mean) + epsilon);
         for (int64_t plane = group * members; plane < (group + 1) * members; ++plane) {
           const int64_t c = plane % split.extent / sharing;
           ScaleRow(x + plane * split.inner, split.inner, mean, factor * scale[c], bias[c],
@@ -185,8 +186,8 @@ void TakeBatchStatistics(Call& call, const T* x, const AxisSplit& split, std::ve
     for (int64_t c = 0; c < split.extent; ++c) {
       double total = 0;
       for (int64_t n = 0; n < split.outer; ++n) {
-        total += MeanOfRow<T>(x + (n * split.extent + c) * split.inner, split.inner,
-                              squared ? mean[c] : 0, squared);
+        const T* row = x + (n * split.extent + c) * split.inner;
+        total += squared ? MeanSquareOfRow(row, split.inner, mean[c]) : MeanOfRow(row, split.inner);
       }
       const auto current = static_cast<T>(total / static_cast<double>(split.outer));
       if (running != nullptr) running[c] = statistic[c] * momentum + current * (1 - momentum);
@@ -241,6 +242,43 @@ Prepared PrepareBatchNormalization(const Node& node, const Shapes& /*shapes*/) {
   return nullptr;
 }
 
+// ONNX's function body takes the variance as E(x^2) - E(x)^2, which cancels.
+absl::Status RunMeanVarianceNormalization(Call& call) {
+  const Node& node = call.node();
+  const Dims& dims = call.input(0).dims();
+  Dims given(node.GetInts("axes").begin(), node.GetInts("axes").end());
+  // Before opset 9, two flags stood for the axes.
+  if (given.empty())
+    given = node.GetInt("across_channels", 0) != 0 ? Dims{0, 1, 2, 3} : Dims{0, 2, 3};
+  const bool scales = node.GetInt("normalize_variance", 1) != 0;
+  std::vector<bool> reduced(dims.size());
+  for (const int64_t raw : given) {
+    if (raw >= std::ssize(dims)) continue;  // So the default suits every rank.
+    ASSIGN_OR_RETURN(const int axis, NormalizeAxis(raw, std::ssize(dims)));
+    reduced[axis] = true;
+  }
+  Dims order(dims.size());
+  std::iota(order.begin(), order.end(), 0);
+  const int64_t kept = std::stable_partition(order.begin(), order.end(),
+                                             [&](int64_t axis) { return !reduced[axis]; }) -
+                       order.begin();
+  const Dims moved = Permuted(dims, order);
+  const int64_t length = Product(moved, kept);
+  double* rows = call.Scratch<double>(moved);
+  CopyTransposed(sizeof(double), dims, order, call.Read<double>(0), rows);
+  ParallelFor(Product(moved, 0, kept), 4 * length, [&](int64_t begin, int64_t end) {
+    for (double* row = rows + begin * length; row < rows + end * length; row += length) {
+      const double mean = MeanOfRow(row, length);
+      const double spread = scales ? std::sqrt(MeanSquareOfRow(row, length, mean)) + 1e-9 : 1;
+      ScaleRow<double>(row, length, mean, 1 / spread, 0, row);
+    }
+  });
+  CopyStrided(sizeof(double),
+              {moved, RowMajorStrides(moved), Permuted(RowMajorStrides(dims), order)}, rows,
+              call.Write<double>());
+  return absl::OkStatus();
+}
+
 absl::Status RunLrn(Call& call) {
   const Node& node = call.node();
   const int64_t size = node.GetInt("size", 0);
@@ -278,6 +316,7 @@ constexpr Operator kNormalizationOperators[] = {
     {"LayerNormalization", RunLayerNormalization, kFloats, 2},
     {"LogSoftmax", RunSoftmax, kFloats},
     {"LpNormalization", RunLpNormalization, kFloats, 1, PrepareLpNormalization},
+    {"MeanVarianceNormalization", RunMeanVarianceNormalization, kFloats},
     {"RMSNormalization", RunLayerNormalization, kFloats, 2},
     {"Softmax", RunSoftmax, kFloats},
 };

@@ -155,8 +155,17 @@ void Reduce(Call& call, Kind kind, const Axes& axes) {
                          totals.data());
       }
   }
-  if (kind == Kind::kMean && (split.extent > 0 || std::is_floating_point_v<T>)) {
-    for (Sum& total : totals) total /= static_cast<Sum>(split.extent);
+  if (kind == Kind::kMean && split.extent > 0) {
+    [[maybe_unused]] const DType dtype = call.input(0).dtype();
+    for (Sum& total : totals) {
+      if constexpr (std::is_same_v<T, int64_t>) {
+        // The sum wraps in the input's type before it is divided.
+        int64_t narrow = 0;
+        StoreInt64(dtype, &narrow, 0, total);
+        total = LoadInt64(dtype, &narrow, 0);
+      }
+      total /= static_cast<Sum>(split.extent);
+    }
   }
   if constexpr (std::is_floating_point_v<T>) {
     if (kind != Kind::kL2 && kind != Kind::kLogSum) return;

@@ -5,7 +5,6 @@
 #include <cmath>
 #include <vector>
 
-#include "ir/shapes/shapes.h"
 #include "runtime/cpu/convert.h"
 #include "runtime/cpu/interpolation.h"
 #include "runtime/cpu/parallel.h"
@@ -150,22 +149,19 @@ absl::Status RunResize(Call& call) {
   if (Crops(resize)) Extrapolate(call, resize, axes, result);
   if (!nearest && IsInteger(dtype)) {
     const auto [low, high] = IntegerRange(dtype);
+    // ONNX Runtime truncates a plain linear result. The margin keeps one that is whole, but for
+    // the rounding of its weights, from losing a unit.
+    const bool truncates = resize.mode == ResizeMode::kLinear && !resize.antialias;
     for (double& value : absl::MakeSpan(result.mutable_data<double>(), result.size())) {
-      value = std::clamp(std::nearbyint(value), static_cast<double>(low),
-                         static_cast<double>(static_cast<uint64_t>(high)));
+      value =
+          std::clamp(truncates ? std::trunc(value * (1 + 1e-12)) : std::nearbyint(value),
+                     static_cast<double>(low), static_cast<double>(static_cast<uint64_t>(high)));
     }
   }
   return absl::OkStatus();
 }
 
-Prepared PrepareResize(const Node& node, const Shapes& shapes) {
-  // See "Where the references disagree" in docs/operators.md.
-  if (node.GetString("coordinate_transformation_mode", "") == "align_corners" &&
-      node.input(2) != nullptr && node.input(3) == nullptr &&
-      shapes[*node.input(2)].source == Source::kData) {
-    return Unsupported("with align_corners, ONNX and ONNX Runtime disagree on what arbitrary ",
-                       "scales mean; give Resize sizes or constant scales");
-  }
+Prepared PrepareResize(const Node& node, const Shapes& /*shapes*/) {
   RETURN_IF_ERROR(CheckChoice(node, "mode", {"nearest", "linear", "bilinear", "cubic"}));
   RETURN_IF_ERROR(CheckChoice(node, "nearest_mode",
                               {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"}));

@@ -1,4 +1,5 @@
 // Operators that read an image at coordinates that data gives: GridSample, RoiAlign, DeformConv.
+// AffineGrid makes such coordinates.
 #include <algorithm>
 #include <cmath>
 #include <limits>
@@ -10,6 +11,7 @@
 #include "runtime/cpu/parallel.h"
 #include "runtime/cpu/registry.h"
 #include "runtime/cpu/strided.h"
+#include "runtime/cpu/vector_math.h"
 
 namespace onnxopt::cpu {
 namespace {
@@ -49,11 +51,11 @@ class Stencil {
     return sum;
   }
 
-  // The greatest term of Sum().
+  // The greatest of the four terms of a bilinear Sum(). One that has no pixel is zero.
   template <typename T>
   double Greatest(const T* plane) const {
-    double best = points_.empty() ? 0 : -std::numeric_limits<double>::infinity();
-    for (const Point& p : points_) best = std::max(best, p.weight * plane[p.offset]);
+    double best = points_.size() < 4 ? 0 : -std::numeric_limits<double>::infinity();
+    for (const Point& p : points_) best = Larger(best, p.weight * plane[p.offset]);
     return best;
   }
 
@@ -133,6 +135,35 @@ Prepared PrepareGridSample(const Node& node, const Shapes& /*shapes*/) {
   return nullptr;
 }
 
+// ONNX's function body fails on a batch of one, and on an axis of one pixel.
+absl::Status RunAffineGrid(Call& call) {
+  const Ints dims = call.output().dims();
+  const int64_t rank = dims.back();
+  const bool corners = call.node().GetInt("align_corners", 0) != 0;
+  const double* theta = call.Read<double>(0);
+  double* y = call.Write<double>();
+  const Dims unused(rank + 1, 0);
+  const Walk points{Dims(dims.begin(), dims.end() - 1), unused, unused};
+  ParallelFor(Product(points.dims), rank * rank, [&](int64_t begin, int64_t end) {
+    Cursor point(points, begin);
+    for (int64_t i = begin; i < end; ++i, point.Next()) {
+      const double* row = theta + point.index()[0] * rank * (rank + 1);
+      for (int64_t r = 0; r < rank; ++r, row += rank + 1) {
+        double sum = row[rank];
+        for (int64_t c = 0; c < rank; ++c) {
+          const auto at = static_cast<double>(point.index()[rank - c]);
+          const auto size = static_cast<double>(dims[rank - c]);
+          // A lone pixel is both corners; ONNX Runtime takes it for the far one.
+          const double unit = !corners ? (at + 0.5) / size : size > 1 ? at / (size - 1) : 1;
+          sum += row[c] * (2 * unit - 1);
+        }
+        y[i * rank + r] = sum;
+      }
+    }
+  });
+  return absl::OkStatus();
+}
+
 // How one region is cut into bins, and each bin into samples, along one axis.
 template <typename T>
 struct RegionAxis {
@@ -181,8 +212,7 @@ void AlignRegion(const RegionAxis<T>& down, const RegionAxis<T>& across, bool av
         if (averages) {
           totals[c] += stencil.Sum(plane) / static_cast<double>(samples);
         } else {
-          totals[c] =
-              s == 0 ? stencil.Greatest(plane) : std::max(totals[c], stencil.Greatest(plane));
+          totals[c] = s == 0 ? stencil.Greatest(plane) : Larger(totals[c], stencil.Greatest(plane));
         }
       }
     }
@@ -308,6 +338,7 @@ absl::Status RunDeformConv(Call& call) {
 }
 
 constexpr Operator kSamplingOperators[] = {
+    {"AffineGrid", RunAffineGrid, kFloats, 2},
     {"DeformConv", RunDeformConv, kFloats, 3},
     {"GridSample", RunGridSample, kFloats, 2, PrepareGridSample},
     {"RoiAlign", RunRoiAlign, kFloats, 3, PrepareRoiAlign},

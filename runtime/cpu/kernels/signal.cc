@@ -1,4 +1,4 @@
-// Fourier transforms and the mel filter bank, all in double precision.
+// Fourier transforms, their windows and the mel filter bank, all in double precision.
 #include <algorithm>
 #include <bit>
 #include <cmath>
@@ -157,6 +157,18 @@ absl::Status RunStft(Call& call) {
   return absl::OkStatus();
 }
 
+// ONNX's function bodies compute in float, whatever the output's type.
+absl::Status FillCosineWindow(Call& call, double a0, double a1, double a2) {
+  const int64_t size = call.output().size();
+  const auto period = static_cast<double>(call.node().GetInt("periodic", 1) != 0 ? size : size - 1);
+  double* y = call.Write<double>();
+  for (int64_t i = 0; i < size; ++i) {
+    const double angle = 2 * std::numbers::pi * static_cast<double>(i) / period;
+    y[i] = a0 + a2 * std::cos(2 * angle) - a1 * std::cos(angle);
+  }
+  return absl::OkStatus();
+}
+
 // Triangles whose corners are evenly spaced on the mel scale, then rounded down to bins.
 absl::Status RunMelWeightMatrix(Call& call) {
   const int64_t bins = call.output().dims()[0];
@@ -191,7 +203,12 @@ absl::Status RunMelWeightMatrix(Call& call) {
 }
 
 constexpr Operator kSignalOperators[] = {
+    {"BlackmanWindow", [](Call& call) { return FillCosineWindow(call, 0.42, 0.5, 0.08); },
+     kIntegers},
     {"DFT", RunDft, kFloats},
+    {"HammingWindow", [](Call& call) { return FillCosineWindow(call, 25.0 / 46, 21.0 / 46, 0); },
+     kIntegers},
+    {"HannWindow", [](Call& call) { return FillCosineWindow(call, 0.5, 0.5, 0); }, kIntegers},
     {"MelWeightMatrix", RunMelWeightMatrix, kIntegers, 5},
     {"STFT", RunStft, kFloats, 2},
 };

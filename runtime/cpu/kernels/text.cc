@@ -1,5 +1,11 @@
 // Operators on strings and n-grams.
+#include "ir/text.h"
+
+#include <utf8proc.h>
+
 #include <algorithm>
+#include <cstdlib>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -9,7 +15,6 @@
 #include "ir/ops/axes.h"
 #include "runtime/cpu/registry.h"
 #include "runtime/cpu/tables.h"
-#include "runtime/cpu/unicode.h"
 
 namespace onnxopt::cpu {
 namespace {
@@ -72,11 +77,27 @@ absl::Status RunStringSplit(Call& call) {
   return absl::OkStatus();
 }
 
+// By Unicode's one-to-one mappings, whatever the process's locale.
+absl::StatusOr<std::string> ChangeCase(const std::string& text, bool upper) {
+  const utf8proc_custom_func to_lower = [](int32_t code, void*) { return utf8proc_tolower(code); };
+  // Unicode maps the sharp s to no single capital, but utf8proc does.
+  const utf8proc_custom_func to_upper = [](int32_t code, void*) {
+    return code == 0xdf ? code : utf8proc_toupper(code);
+  };
+  uint8_t* changed = nullptr;
+  const utf8proc_ssize_t size =
+      utf8proc_map_custom(reinterpret_cast<const uint8_t*>(text.data()), std::ssize(text), &changed,
+                          utf8proc_option_t{}, upper ? to_upper : to_lower, nullptr);
+  const std::unique_ptr<uint8_t, void (*)(void*)> owner(changed, std::free);
+  if (size < 0) return Invalid("'", Printable(text), "': ", utf8proc_errmsg(size));
+  return std::string(changed, changed + size);
+}
+
 struct StopWords final : KernelState {
   bool case_sensitive = false;
   absl::flat_hash_set<std::string> words;
 
-  std::string KeyOf(const std::string& word) const {
+  absl::StatusOr<std::string> KeyOf(const std::string& word) const {
     return case_sensitive ? word : ChangeCase(word, /*upper=*/false);
   }
 };
@@ -86,7 +107,10 @@ Prepared PrepareStopWords(const Node& node, const Shapes& /*shapes*/) {
   auto stop = std::make_unique<StopWords>();
   stop->case_sensitive = node.GetInt("is_case_sensitive", 0) != 0;
   if (const auto* words = node.Get<std::vector<std::string>>("stopwords")) {
-    for (const std::string& word : *words) stop->words.insert(stop->KeyOf(word));
+    for (const std::string& word : *words) {
+      ASSIGN_OR_RETURN(std::string key, stop->KeyOf(word));
+      stop->words.insert(std::move(key));
+    }
   }
   return stop;
 }
@@ -99,8 +123,12 @@ absl::Status RunStringNormalizer(Call& call) {
     return Invalid("it takes one row of words");
   std::vector<std::string> kept;
   for (const std::string& word : Strings(call.input(0))) {
-    if (stop.words.contains(stop.KeyOf(word))) continue;
-    kept.push_back(action == "NONE" ? word : ChangeCase(word, action == "UPPER"));
+    if (!stop.words.empty()) {
+      ASSIGN_OR_RETURN(const std::string key, stop.KeyOf(word));
+      if (stop.words.contains(key)) continue;
+    }
+    ASSIGN_OR_RETURN(kept.emplace_back(),
+                     action == "NONE" ? word : ChangeCase(word, action == "UPPER"));
   }
   if (kept.empty()) kept.emplace_back();
   dims.back() = std::ssize(kept);

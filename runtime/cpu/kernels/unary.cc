@@ -1,8 +1,8 @@
 // Elementwise operators of one operand.
 #include <cmath>
-#include <numbers>
 #include <type_traits>
 
+#include "runtime/cpu/activations.h"
 #include "runtime/cpu/map.h"
 #include "runtime/cpu/parallel.h"
 #include "runtime/cpu/registry.h"
@@ -85,8 +85,6 @@ constexpr auto kNeg = []<typename T>(T x) {
 constexpr auto kSign = []<typename T>(T x) {
   return Select(x > 0, T{1}, Select(x < T{0}, static_cast<T>(-1), x));
 };
-constexpr auto kRelu = []<typename T>(T x) { return Larger(x, T{0}); };
-constexpr auto kLeakyRelu = []<typename T>(T x, T alpha, T) { return Select(x < 0, alpha * x, x); };
 constexpr auto kThresholdedRelu = []<typename T>(T x, T alpha, T) {
   return Select(x > alpha, x, T{0});
 };
@@ -96,11 +94,6 @@ constexpr auto kElu = []<typename T>(T x, T alpha, T) {
 constexpr auto kCelu = []<typename T>(T x, T alpha, T) {
   return Larger(x, T{0}) + Smaller(alpha * (Exp(x / alpha) - 1), T{0});
 };
-constexpr auto kHardSigmoid = []<typename T>(T x, T alpha, T beta) {
-  return Smaller(Larger(alpha * x + beta, T{0}), T{1});
-};
-constexpr auto kHardSwish = []<typename T>(T x) { return x * kHardSigmoid(x, T{1} / 6, T{0.5}); };
-constexpr auto kSwish = []<typename T>(T x, T alpha, T) { return x * Sigmoid(alpha * x); };
 constexpr auto kSoftplus = []<typename T>(T x) {
   return Larger(x, T{0}) + std::log1p(std::exp(-std::abs(x)));
 };
@@ -136,16 +129,8 @@ absl::Status RunIsInf(Call& call) {
 }
 
 absl::Status RunGelu(Call& call) {
-  constexpr auto kExact = []<typename T>(T x) {
-    return T{0.5} * x * (1 + Erf(x * (std::numbers::sqrt2_v<T> / 2)));
-  };
-  // (1 + tanh(u)) / 2 is sigmoid(2u).
-  constexpr auto kByTanh = []<typename T>(T x) {
-    constexpr T kScale = 2 * std::numbers::sqrt2_v<T> * std::numbers::inv_sqrtpi_v<T>;
-    return x * Sigmoid(kScale * (x + static_cast<T>(0.044715) * x * x * x));
-  };
-  return call.node().GetString("approximate", "none") == "tanh" ? RunReal<kByTanh>(call)
-                                                                : RunReal<kExact>(call);
+  return call.node().GetString("approximate", "none") == "tanh" ? RunReal<kGeluByTanh>(call)
+                                                                : RunReal<kGelu>(call);
 }
 
 Prepared PrepareGelu(const Node& node, const Shapes& /*shapes*/) {

@@ -1,8 +1,10 @@
 """Where ONNX Runtime plainly departs from the specification, as docs/operators.md lists it."""
 
+from copy import copy
 from dataclasses import replace
 
 import numpy as np
+from onnx import helper
 from onnx.reference import ReferenceEvaluator
 
 from differential.draw import feeds_of, is_float, make_model
@@ -13,12 +15,164 @@ def arrays(draw):
     return [*draw.inputs.values(), *draw.constants.values()]
 
 
+def always(_) -> bool:
+    return True
+
+
 def has_nan(draw) -> bool:
     return any(is_float(a.dtype) and np.isnan(a).any() for a in arrays(draw))
 
 
 def is_empty(draw) -> bool:
     return arrays(draw)[0].size == 0
+
+
+def attributes(draw):
+    return {a.name: helper.get_attribute_value(a) for a in draw.nodes[0].attribute}
+
+
+def operands(draw):
+    """Those of the first node, with None for each that it omits, and floats in double."""
+    named = {**draw.inputs, **draw.constants}
+    given = [named.get(name) for name in [*draw.nodes[0].input, *[""] * 7]]
+    return [a.astype("f8") if a is not None and is_float(a.dtype) else a for a in given]
+
+
+def by_formula(formula):
+    """`formula` takes the attributes and the operands, and gives the first result."""
+
+    def result(case: Case):
+        first, *others = case.expected
+        value = formula(attributes(case.draw), *operands(case.draw))
+        return [np.asarray(value).astype(first.dtype), *others]
+
+    return result
+
+
+def nowhere(_, x, *__):
+    return np.zeros((0, int(x != 0)))
+
+
+def prelu(_, x, slope, *__):
+    return np.where(x < 0, x * slope, x)
+
+
+def shrink(given, x, *_):
+    limit, bias = given.get("lambd", 0.5), given.get("bias", 0)
+    return np.where(x < -limit, x + bias, np.where(x > limit, x - bias, 0))
+
+
+def standardize(given, x, *_):
+    axes = tuple(axis for axis in given.get("axes", (0, 2, 3)) if axis < x.ndim)
+    x = x.astype(np.longdouble)
+    return (x - x.mean(axes, keepdims=True)) / (x.std(axes, keepdims=True) + 1e-9)
+
+
+def local_response(given, x, *_):
+    size = given["size"]
+    windows = [x[:, max(c - (size - 1) // 2, 0) : c + size // 2 + 1] for c in range(x.shape[1])]
+    sums = np.stack([(window**2).sum(1) for window in windows], 1)
+    base = given.get("bias", 1) + given.get("alpha", 1e-4) / size * sums
+    return x / base ** given.get("beta", 0.75)
+
+
+def attend(given, q, k, v, mask, past_k, past_v, *_):
+    packed = q.ndim == 3
+    if packed:
+        heads = given["q_num_heads"], given["kv_num_heads"], given["kv_num_heads"]
+        q, k, v = (
+            x.reshape(*x.shape[:2], n, -1).swapaxes(1, 2)
+            for x, n in zip((q, k, v), heads, strict=True)
+        )
+    past = 0 if past_k is None else past_k.shape[2]
+    if past:
+        k, v = np.concatenate([past_k, k], 2), np.concatenate([past_v, v], 2)
+    k, v = (x.repeat(q.shape[1] // x.shape[1], 1) for x in (k, v))
+    scores = q @ k.swapaxes(2, 3) * given.get("scale", q.shape[3] ** -0.5)
+    if cap := given.get("softcap"):
+        scores = cap * np.tanh(scores / cap)
+    seen = np.tri(*scores.shape[2:], past if given.get("is_causal") else k.shape[2], bool)
+    if mask is not None and mask.dtype == bool:
+        seen = seen & mask
+    elif mask is not None:
+        scores = scores + mask
+    scores = scores + np.where(seen, 0, -np.inf)
+    scores = np.where(~seen.any(-1, keepdims=True) & (scores == -np.inf), 0, scores)
+    weights = np.exp(scores - scores.max(-1, keepdims=True))
+    y = weights / weights.sum(-1, keepdims=True) @ v
+    return y.swapaxes(1, 2).reshape(len(y), y.shape[2], -1) if packed else y
+
+
+def pads_for_dilations(draw) -> bool:
+    given = attributes(draw)
+    return given.get("auto_pad", b"").startswith(b"SAME") and max(given.get("dilations", [1])) > 1
+
+
+def pool_with_dilations(case: Case):
+    """Pools one window at a time, with the padding that the dilated kernel needs."""
+    given, x = attributes(case.draw), operands(case.draw)[0].astype("f8")
+    op, rank = case.draw.nodes[0].op_type, x.ndim - 2
+    positions = np.arange(x.size).reshape(x.shape)
+    taps = []
+    for axis in range(rank):
+        size, kernel = x.shape[axis + 2], given["kernel_shape"][axis]
+        stride, dilation = given.get("strides", [1] * rank)[axis], given["dilations"][axis]
+        count, lower = -(-size // stride), given["auto_pad"] == b"SAME_LOWER"
+        pad = (count - 1) * stride + (kernel - 1) * dilation + 1 - size
+        starts = np.arange(count) * stride - int((pad + lower) / 2)
+        taps.append(
+            [[t for t in s + np.arange(kernel) * dilation if 0 <= t < size] for s in starts]
+        )
+    y = np.zeros([*x.shape[:2], *map(len, taps)])
+    indices = np.zeros(y.shape, "i8")
+    for at in np.ndindex(y.shape):
+        window = np.ix_(
+            at[:1], at[1:2], *(np.array(t[i], int) for t, i in zip(taps, at[2:], strict=True))
+        )
+        values = x[window].ravel()
+        if op == "MaxPool":
+            y[at] = values.max(initial=-np.inf)
+            indices[at] = positions[window].ravel()[values.argmax()] if values.size else -1
+        elif op == "LpPool":
+            y[at] = (abs(values) ** given.get("p", 2)).sum() ** (1 / given.get("p", 2))
+        else:
+            whole = given.get("count_include_pad")
+            y[at] = values.sum() / (
+                np.prod(given["kernel_shape"]) if whole else max(values.size, 1)
+            )
+    if given.get("storage_order"):
+        planes, pixels = np.divmod(indices, np.prod(x.shape[2:]))
+        pixels = np.ravel_multi_index(np.unravel_index(pixels, x.shape[2:]), x.shape[2:], order="F")
+        indices = np.where(indices < 0, -1, planes * np.prod(x.shape[2:]) + pixels)
+    found = [y.astype(case.expected[0].dtype), indices][: len(case.draw.nodes[0].output)]
+    return [*found, np.array(y.shape)][: len(case.expected)]
+
+
+def in_float(case: Case, unit: float = 1):
+    """ONNX Runtime's result for the floats as float32, counted in `unit`."""
+    draw = copy(case.draw)
+    draw.storage = np.dtype("f4")
+    draw.inputs, draw.constants = (
+        {
+            k: np.asarray(a.astype("f8") / unit, "f4") if is_float(a.dtype) else a
+            for k, a in named.items()
+        }
+        for named in (draw.inputs, draw.constants)
+    )
+    pairs = zip(attempt(draw)[1], case.expected, strict=True)
+    return [
+        np.asarray(r.astype("f8") * unit if is_float(r.dtype) else r).astype(e.dtype)
+        for r, e in pairs
+    ]
+
+
+def in_double(case: Case):
+    """ONNX's own code, where nothing overflows or is truncated on the way."""
+    feeds = feeds_of([case.reference])
+    first = next(iter(feeds))
+    feeds[first] = feeds[first].astype("f8")
+    results = ReferenceEvaluator(make_model([case.reference])).run(None, feeds)
+    return [np.asarray(r).astype(e.dtype) for r, e in zip(results, case.expected, strict=True)]
 
 
 def by_onnx(case: Case):
@@ -44,16 +198,36 @@ def nan_is_extreme(case: Case):
 
 # Operators, whether a case meets the departure, and the specification's result.
 DEPARTURES = [
-    ("Erf Gelu Sign LRN", has_nan, by_onnx),
+    ("Erf Gelu Sign", has_nan, by_onnx),
+    ("LRN", always, by_formula(local_response)),
+    ("MaxPool AveragePool LpPool", pads_for_dilations, pool_with_dilations),
+    (
+        "LpPool GlobalLpPool",
+        lambda draw: "huge" in draw.flavours,
+        lambda case: in_float(case, 2.0**64),
+    ),
     (
         "MaxPool GlobalMaxPool ReduceMax ReduceMin ScatterElements ScatterND",
         has_nan,
         nan_is_extreme,
     ),
-    ("PRelu", lambda draw: is_float(draw.dtype), by_onnx),
-    ("QuantizeLinear", lambda draw: draw.dtype == np.float16, by_onnx),
+    ("PRelu", lambda draw: is_float(draw.dtype), by_formula(prelu)),
+    ("Shrink", lambda draw: draw.dtype.itemsize >= 4, by_formula(shrink)),
+    ("MeanVarianceNormalization", always, by_formula(standardize)),
+    ("Attention", always, by_formula(attend)),
+    ("LogSoftmax", lambda draw: draw.dtype == np.float64, by_onnx),
+    ("Mod", lambda draw: draw.dtype.itemsize == 8, by_onnx),
+    ("NonZero", lambda draw: arrays(draw)[0].ndim == 0, by_formula(nowhere)),
+    ("SplitToSequence", lambda draw: attributes(draw).get("keepdims") == 0, by_onnx),
+    ("ReduceL2 ReduceLogSum ReduceLogSumExp", lambda draw: not is_float(draw.dtype), in_double),
+    ("QuantizeLinear", lambda draw: draw.dtype == np.float16, in_float),
     (
-        "ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd "
+        "ReduceMean",
+        is_empty,
+        lambda case: [np.where(np.isnan(y), 0, y).astype(y.dtype) for y in by_onnx(case)],
+    ),
+    (
+        "ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMin ReduceProd "
         "ReduceSum ReduceSumSquare",
         is_empty,
         by_onnx,
