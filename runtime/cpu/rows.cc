@@ -70,12 +70,18 @@ T MeanOfRow(const T* x, int64_t count) {
 }
 
 template <typename T>
-T MeanSquareOfRow(const T* x, int64_t count, T center) {
+long double MeanSquareOfRow(const T* x, int64_t count, T center) {
   double total = 0;
   VectorizedFor<T>([=, &total] {
     total = Sum<T>(count, [=](int64_t i) { return (x[i] - center) * (x[i] - center); });
   });
-  return static_cast<T>(total / static_cast<double>(count));
+  long double wide = total;
+  if (std::isinf(total)) {
+    wide = 0;
+    for (int64_t i = 0; i < count; ++i)
+      wide += std::pow(static_cast<long double>(x[i]) - center, 2);
+  }
+  return wide / static_cast<long double>(count);
 }
 
 bool AllFinite(const float* x, int64_t count) {
@@ -96,8 +102,8 @@ template void SoftmaxRow(const float*, int64_t, bool, float*);
 template void SoftmaxRow(const double*, int64_t, bool, double*);
 template float MeanOfRow(const float*, int64_t);
 template double MeanOfRow(const double*, int64_t);
-template float MeanSquareOfRow(const float*, int64_t, float);
-template double MeanSquareOfRow(const double*, int64_t, double);
+template long double MeanSquareOfRow(const float*, int64_t, float);
+template long double MeanSquareOfRow(const double*, int64_t, double);
 template void ScaleRow(const float*, int64_t, float, float, float, float*);
 template void ScaleRow(const double*, int64_t, double, double, double, double*);
 

@@ -12,9 +12,9 @@ void SoftmaxRow(const T* x, int64_t count, bool logarithm, T* y);
 // Exact where all elements are equal, so that such a row normalises to zero.
 template <typename T>
 T MeanOfRow(const T* x, int64_t count);
-// The mean of the square of x - center.
+// The mean of the square of x - center, which may be beyond the range of T.
 template <typename T>
-T MeanSquareOfRow(const T* x, int64_t count, T center);
+long double MeanSquareOfRow(const T* x, int64_t count, T center);
 
 bool AllFinite(const float* x, int64_t count);
 

@@ -52,6 +52,7 @@ class CpuEdgesTest(BatchTest):
         z = batch.add("Conv", y, Weight(w), Weight(real(16)), pads=[1] * 4)
         batch.add("Relu", batch.add("Add", z, y))
         batch.add("Gemm", np.where(real(40, 40) > 2.5, NAN, real(40, 40)), real(40, 40), alpha=0.0)
+        batch.add("Einsum", floats([INF, 1]), floats([1, -2], [3, 4]), equation="ij,jk->i")
         batch.add("Det", floats([0, NAN], [0, 1]))
         self.check(batch, atol=1e-4)
 
@@ -141,6 +142,11 @@ class CpuEdgesTest(BatchTest):
             batch.add("InstanceNormalization", x, np.ones(1, dtype), np.zeros(1, dtype))
             batch.add("MeanVarianceNormalization", x)
             expected += [np.zeros_like(x)] * 3
+        for dtype, size in [("f4", 1e30), ("f8", 1e200)]:
+            x = np.array([[[size, -size]]], dtype)
+            batch.add("LayerNormalization", x, np.ones(2, dtype))
+            batch.add("InstanceNormalization", x, np.ones(1, dtype), np.zeros(1, dtype))
+            expected += [np.sign(x)] * 2
         self.check(batch, atol=1e-6, expected=expected)
 
     def test_a_function_body_computes_halves_in_float(self) -> None:

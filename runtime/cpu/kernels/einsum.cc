@@ -1,5 +1,6 @@
 // Einsum, as batched matrix products of one operand after another.
 #include <algorithm>
+#include <vector>
 
 #include "ir/ops/matmul.h"
 #include "runtime/cpu/gemm.h"
@@ -34,11 +35,22 @@ const T* Arrange(Call& call, const Term<T>& term, const Dims& sizes, const Dims&
   return arranged;
 }
 
-// Multiplies two terms, and sums over each label that neither the output nor a term from `later` on
-// has.
+// For each label, whether the output or a term from `later` on has it.
+std::vector<bool> NeededLabels(const EinsumLoops& loops, size_t later) {
+  std::vector<bool> needed(loops.sizes.size());
+  for (int label = 0; label < std::ssize(needed); ++label) {
+    needed[label] =
+        label < loops.output_rank || std::any_of(
+                                         loops.strides.begin() + later, loops.strides.end(),
+                                         [&](const Dims& strides) { return strides[label] != 0; });
+  }
+  return needed;
+}
+
+// Multiplies two terms, and sums over each label that is not `needed`.
 template <typename T>
-Term<T> Contract(Call& call, const EinsumLoops& loops, size_t later, const Term<T>& a,
-                 const Term<T>& b) {
+Term<T> Contract(Call& call, const EinsumLoops& loops, const std::vector<bool>& needed,
+                 const Term<T>& a, const Term<T>& b) {
   Dims batch;
   Dims rows;
   Dims columns;
@@ -47,11 +59,7 @@ Term<T> Contract(Call& call, const EinsumLoops& loops, size_t later, const Term<
     const bool in_a = a.strides[label] != 0;
     const bool in_b = b.strides[label] != 0;
     if (loops.sizes[label] == 1 || (!in_a && !in_b)) continue;
-    const bool needed =
-        label < loops.output_rank || std::any_of(
-                                         loops.strides.begin() + later, loops.strides.end(),
-                                         [&](const Dims& strides) { return strides[label] != 0; });
-    (!needed ? summed : in_a && in_b ? batch : in_a ? rows : columns).push_back(label);
+    (!needed[label] ? summed : in_a && in_b ? batch : in_a ? rows : columns).push_back(label);
   }
   const auto count = [&](const Dims& labels) { return Product(Permuted(loops.sizes, labels)); };
   const T* left = Arrange(call, a, loops.sizes, Joined(batch, rows, summed));
@@ -70,15 +78,28 @@ Term<T> Contract(Call& call, const EinsumLoops& loops, size_t later, const Term<
   return result;
 }
 
+// Sums `term` over the labels that are its alone: neither `needed` nor among the `other` strides.
+template <typename T>
+Term<T> SumAlone(Call& call, const EinsumLoops& loops, std::vector<bool> needed,
+                 const Term<T>& term, const Dims& other) {
+  bool sums = false;
+  for (size_t label = 0; label < needed.size(); ++label) {
+    needed[label] = needed[label] || other[label] != 0;
+    sums = sums || (!needed[label] && term.strides[label] != 0);
+  }
+  const T one = 1;
+  return sums ? Contract<T>(call, loops, needed, term, {&one, Dims(needed.size(), 0)}) : term;
+}
+
 template <typename T>
 void Evaluate(Call& call, const EinsumLoops& loops) {
-  Term<T> term{call.Read<T>(0), loops.strides[0]};
+  const Dims none(loops.sizes.size(), 0);
+  Term<T> term =
+      SumAlone<T>(call, loops, NeededLabels(loops, 1), {call.Read<T>(0), loops.strides[0]}, none);
   for (size_t i = 1; i < loops.strides.size(); ++i) {
-    term = Contract<T>(call, loops, i + 1, term, {call.Read<T>(i), loops.strides[i]});
-  }
-  if (loops.strides.size() == 1 && std::ssize(loops.sizes) > loops.output_rank) {
-    const T one = 1;
-    term = Contract<T>(call, loops, 1, term, {&one, Dims(loops.sizes.size(), 0)});
+    const std::vector<bool> needed = NeededLabels(loops, i + 1);
+    const Term<T> next{call.Read<T>(i), loops.strides[i]};
+    term = Contract(call, loops, needed, term, SumAlone(call, loops, needed, next, term.strides));
   }
   const Dims& dims = call.output().dims();
   term.strides.resize(dims.size());

@@ -66,6 +66,11 @@ Prepared PrepareLpNormalization(const Node& node, const Shapes& /*shapes*/) {
   return Unsupported("LpNormalization takes p = 1 or 2, not ", p);
 }
 
+template <typename T>
+T InverseSpread(const T* x, int64_t length, T mean, T epsilon) {
+  return static_cast<T>(1 / std::sqrt(MeanSquareOfRow(x, length, mean) + epsilon));
+}
+
 // A scale or a bias, as rows that match the input's.
 template <typename T>
 struct Affine {
@@ -108,7 +113,7 @@ absl::Status NormalizeRows(Call& call, bool centered) {
     for (int64_t row = begin; row < end; ++row) {
       const T* x = xs + row * length;
       const T mean = centered ? MeanOfRow(x, length) : 0;
-      const T factor = 1 / std::sqrt(MeanSquareOfRow(x, length, mean) + epsilon);
+      const T factor = InverseSpread(x, length, mean, epsilon);
       if (means != nullptr) means[row] = mean;
       if (factors != nullptr) factors[row] = factor;
       VectorizedFor<T>([=, y = ys + row * length, g = scale.data + row * scale.row_stride,
@@ -164,7 +169,7 @@ absl::Status RunGroupNormalization(Call& call) {
     ParallelFor(split.outer * groups, 2 * length, [&](int64_t begin, int64_t end) {
       for (int64_t group = begin; group < end; ++group) {
         const T mean = MeanOfRow(x + group * length, length);
-        const T factor = 1 / std::sqrt(MeanSquareOfRow(x + group * length, length, mean) + epsilon);
+        const T factor = InverseSpread(x + group * length, length, mean, epsilon);
         for (int64_t plane = group * members; plane < (group + 1) * members; ++plane) {
           const int64_t c = plane % split.extent / sharing;
           ScaleRow(x + plane * split.inner, split.inner, mean, factor * scale[c], bias[c],
@@ -184,7 +189,7 @@ void TakeBatchStatistics(Call& call, const T* x, const AxisSplit& split, std::ve
   const auto update = [&](std::vector<T>& statistic, int slot, bool squared) {
     T* running = call.Write<T>(slot);
     for (int64_t c = 0; c < split.extent; ++c) {
-      double total = 0;
+      long double total = 0;
       for (int64_t n = 0; n < split.outer; ++n) {
         const T* row = x + (n * split.extent + c) * split.inner;
         total += squared ? MeanSquareOfRow(row, split.inner, mean[c]) : MeanOfRow(row, split.inner);
@@ -269,8 +274,8 @@ absl::Status RunMeanVarianceNormalization(Call& call) {
   ParallelFor(Product(moved, 0, kept), 4 * length, [&](int64_t begin, int64_t end) {
     for (double* row = rows + begin * length; row < rows + end * length; row += length) {
       const double mean = MeanOfRow(row, length);
-      const double spread = scales ? std::sqrt(MeanSquareOfRow(row, length, mean)) + 1e-9 : 1;
-      ScaleRow<double>(row, length, mean, 1 / spread, 0, row);
+      const long double spread = scales ? std::sqrt(MeanSquareOfRow(row, length, mean)) + 1e-9 : 1;
+      ScaleRow<double>(row, length, mean, static_cast<double>(1 / spread), 0, row);
     }
   });
   CopyStrided(sizeof(double),
@@ -296,11 +301,11 @@ absl::Status RunLrn(Call& call) {
         const int64_t below = std::min(c, (size - 1) / 2);
         const int64_t above = std::min(split.extent - 1 - c, size / 2);
         for (int64_t at = plane * split.inner; at < (plane + 1) * split.inner; ++at) {
-          T sum = 0;
+          double sum = 0;
           for (int64_t d = -below; d <= above; ++d) {
-            sum += x[at + d * split.inner] * x[at + d * split.inner];
+            sum += double{x[at + d * split.inner]} * x[at + d * split.inner];
           }
-          y[at] = x[at] / std::pow(bias + alpha * sum, beta);
+          y[at] = static_cast<T>(x[at] / std::pow(bias + alpha * sum, beta));
         }
       }
     });

@@ -1,7 +1,9 @@
 """Where ONNX Runtime plainly departs from the specification, as docs/operators.md lists it."""
 
+import math
 from copy import copy
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from onnx import helper
@@ -66,6 +68,80 @@ def standardize(given, x, *_):
     axes = tuple(axis for axis in given.get("axes", (0, 2, 3)) if axis < x.ndim)
     x = x.astype(np.longdouble)
     return (x - x.mean(axes, keepdims=True)) / (x.std(axes, keepdims=True) + 1e-9)
+
+
+def group_norm(given, x, scale, bias, *_):
+    groups = x.astype(np.longdouble).reshape(len(x), given.get("num_groups", x.shape[1]), -1)
+    spread = np.sqrt(groups.var(-1, keepdims=True) + given.get("epsilon", 1e-5))
+    y = ((groups - groups.mean(-1, keepdims=True)) / spread).reshape(len(x), len(scale), -1)
+    return (y * scale[:, None] + bias[:, None]).reshape(x.shape)
+
+
+def layer_norm(given, x, scale, bias, *_):
+    axes = tuple(range(given.get("axis", -1) % x.ndim, x.ndim))
+    x = x.astype(np.longdouble)
+    spread = np.sqrt(x.var(axes, keepdims=True) + given.get("epsilon", 1e-5))
+    return (x - x.mean(axes, keepdims=True)) / spread * scale + (0 if bias is None else bias)
+
+
+def rms_norm(given, x, scale, *_):
+    axes = tuple(range(given.get("axis", -1) % x.ndim, x.ndim))
+    x = x.astype(np.longdouble)
+    return x / np.sqrt((x * x).mean(axes, keepdims=True) + given.get("epsilon", 1e-5)) * scale
+
+
+def log_sum_exp(given, x, axes, *_):
+    axes = tuple(given.get("axes", () if axes is None else axes))
+    if not axes and not given.get("noop_with_empty_axes"):
+        axes = tuple(range(x.ndim))
+    return np.logaddexp.reduce(x, axes, keepdims=bool(given.get("keepdims", 1)))
+
+
+def is_minute(draw) -> bool:
+    return "subnormal" in draw.flavours
+
+
+def is_huge(draw) -> bool:
+    return "huge" in draw.flavours
+
+
+def gelu(given, x, *_):
+    if given.get("approximate") == b"tanh":
+        return x / (1 + np.exp(-np.sqrt(8 / np.pi) * (x + 0.044715 * x**3)))
+    return x / 2 * (1 + np.vectorize(math.erf, "d")(x / np.sqrt(2)))
+
+
+def is_double(draw) -> bool:
+    return draw.dtype == np.float64
+
+
+def keeps_infinity(case: Case):
+    """The lowest number is -inf wherever the window holds nothing else."""
+    session, _ = attempt(case.reference)
+    feeds = feeds_of([case.reference])
+    others = session.run(None, {k: (a != -np.inf).astype(a.dtype) for k, a in feeds.items()})[0]
+    first, *rest = nan_is_extreme(case)
+    return [np.where(others == 1, first, -np.inf).astype(first.dtype), *rest]
+
+
+def with_shape(result):
+    """For a case whose second result is the shape of its first."""
+
+    def both(case: Case):
+        first = result(case)[0]
+        return [first, np.array(first.shape)][: len(case.expected)]
+
+    return both
+
+
+def lengthened(case: Case):
+    """A transposed convolution, with the pixels that no tap reaches added at the end."""
+    given, (x, _, bias, *_) = attributes(case.draw), operands(case.draw)
+    short = case.expected[0]
+    y = np.zeros([*short.shape[:2], *np.multiply(x.shape[2:], given["strides"])], short.dtype)
+    y[...] = 0 if bias is None else bias.reshape(-1, *[1] * (x.ndim - 2))
+    y[tuple(map(slice, short.shape))] = short
+    return [y]
 
 
 def local_response(given, x, *_):
@@ -198,28 +274,38 @@ def nan_is_extreme(case: Case):
 
 # Operators, whether a case meets the departure, and the specification's result.
 DEPARTURES = [
-    ("Erf Gelu Sign", has_nan, by_onnx),
+    ("Gelu", lambda draw: is_double(draw) or has_nan(draw), by_formula(gelu)),
+    ("Erf Sign Clip", has_nan, by_onnx),
+    ("HardSwish", is_double, by_formula(lambda _, x, *__: x * np.clip(x / 6 + 0.5, 0, 1))),
+    ("Softplus", is_double, by_formula(lambda _, x, *__: np.logaddexp(0, x))),
+    ("Mish", is_double, by_formula(lambda _, x, *__: x * np.tanh(np.logaddexp(0, x)))),
+    ("GroupNormalization", always, by_formula(group_norm)),
+    ("InstanceNormalization", is_huge, by_formula(group_norm)),
+    ("LayerNormalization", is_huge, by_formula(layer_norm)),
+    ("RMSNormalization", is_huge, by_formula(rms_norm)),
+    ("Gather", lambda draw: draw.dtype == object, by_onnx),
+    (
+        "ConvTranspose",
+        lambda draw: attributes(draw).get("auto_pad", b"").startswith(b"SAME"),
+        with_shape(lengthened),
+    ),
     ("LRN", always, by_formula(local_response)),
     ("MaxPool AveragePool LpPool", pads_for_dilations, pool_with_dilations),
-    (
-        "LpPool GlobalLpPool",
-        lambda draw: "huge" in draw.flavours,
-        lambda case: in_float(case, 2.0**64),
-    ),
-    (
-        "MaxPool GlobalMaxPool ReduceMax ReduceMin ScatterElements ScatterND",
-        has_nan,
-        nan_is_extreme,
-    ),
+    ("LpPool GlobalLpPool", is_huge, partial(in_float, unit=2.0**64)),
+    ("LpPool GlobalLpPool", is_minute, partial(in_float, unit=2.0**-100)),
+    ("MaxPool GlobalMaxPool", lambda draw: is_float(draw.dtype), keeps_infinity),
+    ("ReduceMax ReduceMin ScatterElements ScatterND", has_nan, nan_is_extreme),
     ("PRelu", lambda draw: is_float(draw.dtype), by_formula(prelu)),
     ("Shrink", lambda draw: draw.dtype.itemsize >= 4, by_formula(shrink)),
     ("MeanVarianceNormalization", always, by_formula(standardize)),
     ("Attention", always, by_formula(attend)),
-    ("LogSoftmax", lambda draw: draw.dtype == np.float64, by_onnx),
+    ("LogSoftmax SoftmaxCrossEntropyLoss", is_double, by_onnx),
     ("Mod", lambda draw: draw.dtype.itemsize == 8, by_onnx),
     ("NonZero", lambda draw: arrays(draw)[0].ndim == 0, by_formula(nowhere)),
     ("SplitToSequence", lambda draw: attributes(draw).get("keepdims") == 0, by_onnx),
     ("ReduceL2 ReduceLogSum ReduceLogSumExp", lambda draw: not is_float(draw.dtype), in_double),
+    ("ReduceLogSumExp", lambda draw: not is_empty(draw), by_formula(log_sum_exp)),
+    ("ArgMax ArgMin", is_empty, by_onnx),
     ("QuantizeLinear", lambda draw: draw.dtype == np.float16, in_float),
     (
         "ReduceMean",
@@ -237,9 +323,8 @@ DEPARTURES = [
 
 def follow_specification(case: Case) -> Case | None:
     """The case with the specification's result, if it is one of the departures."""
-    operators = {node.op_type for node in case.draw.nodes}
     for names, applies, result in DEPARTURES:
-        if operators & set(names.split()) and applies(case.draw):
+        if case.draw.op in names.split() and applies(case.draw):
             with np.errstate(all="ignore"):
                 expected = result(case)
             alike = [e.shape == x.shape for e, x in zip(expected, case.exact, strict=True)]

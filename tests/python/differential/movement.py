@@ -255,6 +255,7 @@ def ordered(d, shape):
 def extreme_position(d):
     shape = d.shape(1, least=d.pick(0, 1, 1))
     x, axis = ordered(d, shape), d.axis(len(shape))
+    d.undefined |= shape[axis] == 0
     return d(x, axis=axis, keepdims=d.flip(), select_last_index=d.flip())
 
 

@@ -22,6 +22,7 @@ def reduce(d):
     # Those that leave the integers on the way say nothing of how they wrap.
     small = not is_float(d.dtype) and d.op in ("ReduceL2", "ReduceLogSum", "ReduceLogSumExp")
     x = d.data(shape, "positive" if small else None)
+    d.undefined = small and 0 in shape  # No integer is the logarithm of zero.
     return d(x, axes=axes, keepdims=d.flip(), noop_with_empty_axes=d.pick(0, 0, 1))
 
 
