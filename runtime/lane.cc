@@ -75,7 +75,7 @@ absl::Status Lane::TakeFailure() {
   }
   const std::atomic_ref flag(*fault_flag());
   if (flag.load() == 0) return status;
-  const int code = flag.exchange(0);
+  const int code = flag.exchange(0);  // See Fault in hip/kernels/prelude.hip.
   std::string place = "on the GPU";
   ForEachNode(program_->model().graph(), [&](const Node& node) {
     if (node.id() == std::abs(code) - 1) place = node.Describe();

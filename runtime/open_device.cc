@@ -41,7 +41,7 @@ absl::StatusOr<std::unique_ptr<Device>> OpenPlugin(const Plugin& plugin, int ind
   void* library = dlopen(path.c_str(), RTLD_LAZY | RTLD_LOCAL);
   void* symbol = library != nullptr ? dlsym(library, kOpenGpuSymbol) : nullptr;
   if (symbol == nullptr) {
-    return absl::UnavailableError(
+    return absl::FailedPreconditionError(
         absl::StrCat("the plug-in does not load; is ", plugin.toolkit, " installed? ", dlerror()));
   }
   absl::StatusOr<std::unique_ptr<Device>> device;
@@ -51,13 +51,17 @@ absl::StatusOr<std::unique_ptr<Device>> OpenPlugin(const Plugin& plugin, int ind
 
 absl::StatusOr<std::unique_ptr<Device>> OpenGpu(int index, const SessionOptions& options) {
   std::string causes;
+  bool is_absent = true;
   for (const Plugin& plugin : kPlugins) {
     absl::StatusOr<std::unique_ptr<Device>> device = OpenPlugin(plugin, index, options);
     if (device.ok()) return device;
     absl::StrAppend(&causes, "\n  ", plugin.vendor, ": ", device.status().message());
+    is_absent = is_absent && absl::IsUnavailable(device.status());
   }
-  return absl::UnavailableError(
-      absl::StrCat("no GPU can be used; --device=cpu and --device=sim need none", causes));
+  return absl::Status(
+      is_absent ? absl::StatusCode::kUnavailable : absl::StatusCode::kFailedPrecondition,
+      absl::StrCat("no GPU can be used", is_absent ? "" : ", since a plug-in or its driver failed",
+                   "; --device=cpu and --device=sim need none", causes));
 }
 
 }  // namespace

@@ -10,6 +10,7 @@
 namespace onnxopt {
 
 // The device that options.device names. For "auto", adds to `notes` which one that is and why.
+// The error is Unavailable only where the machine has no such GPU, or this build no plug-in for it.
 absl::StatusOr<std::shared_ptr<Device>> OpenDevice(const SessionOptions& options,
                                                    std::vector<std::string>& notes);
 

@@ -18,7 +18,8 @@ namespace {
 
 // These keep a generated kernel's arguments and registers within bounds.
 constexpr size_t kMaxChainNodes = 24;
-constexpr size_t kMaxChainOperands = 8;
+constexpr size_t kMaxChainOperands = 8;  // Not counting constant scalars.
+constexpr size_t kMaxChainSlots = 60;
 
 using Group = FusedGroup;
 
@@ -101,6 +102,7 @@ class GroupFinder {
     std::vector<Node*> nodes = {&root};
     absl::flat_hash_map<const Value*, size_t> uses_inside;
     size_t operands = CountOperands(root);
+    size_t slots = root.num_inputs();
     for (size_t next = 0; next < nodes.size(); ++next) {
       if (nodes[next]->Is("Transpose")) continue;  // It must read an input of the call.
       for (const Value* input : nodes[next]->inputs()) {
@@ -111,8 +113,11 @@ class GroupFinder {
           continue;
         }
         const size_t with_writer = operands + CountOperands(*writer) - uses_inside[input];
-        if (nodes.size() == kMaxChainNodes || with_writer > kMaxChainOperands) continue;
+        if (nodes.size() == kMaxChainNodes || with_writer > kMaxChainOperands ||
+            slots + writer->num_inputs() - 1 > kMaxChainSlots)
+          continue;
         operands = with_writer;
+        slots += writer->num_inputs() - 1;
         nodes.push_back(writer);
       }
     }

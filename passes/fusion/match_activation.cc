@@ -3,12 +3,15 @@
 // patterns. They are evaluated, as polynomials in x and in one "atom", which is a non-linear
 // operator applied to a polynomial in x. Once a single value is left open, its coefficients say
 // which activation it is.
+//
+// That is algebra of real numbers. So a step is taken only if floating point follows it closely:
+// nothing cancels, and no coefficient is zero, tiny or huge. (x + 1e7) - 1e7 is not x.
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <limits>
 #include <numbers>
 
+#include "ir/ops/elementwise.h"
 #include "passes/fusion/match_util.h"
 
 namespace onnxopt {
@@ -31,20 +34,34 @@ std::optional<Polynomial> Multiply(const Polynomial& a, const Polynomial& b) {
     for (int j = 0; j < 2 * kPowers; ++j) {
       if (a[i] == 0 || b[j] == 0) continue;
       if (i % kPowers + j % kPowers >= kPowers || i + j >= 2 * kPowers) return std::nullopt;
+      if (product[i + j] * a[i] * b[j] < 0) return std::nullopt;
       product[i + j] += a[i] * b[j];
     }
   }
   return product;
 }
 
+std::optional<Polynomial> Add(Polynomial a, const Polynomial& b) {
+  for (size_t i = 0; i < a.size(); ++i) {
+    if (a[i] * b[i] < 0) return std::nullopt;
+    a[i] += b[i];
+  }
+  return a;
+}
+
+bool IsModerate(double coefficient) {
+  return std::abs(coefficient) >= 0x1p-8 && std::abs(coefficient) <= 0x1p8;
+}
+
 class ActivationMatcher {
  public:
   ActivationMatcher(Value& x, DType dtype, const MatchScope& scope)
       : scope_(scope),
-        // A few roundings of the constants to their type.
+        dtype_(dtype),
+        // One rounding of a constant to its type. Floats are often written with six digits.
         tolerance_(dtype == DType::kFloat32   ? 1e-6
-                   : dtype == DType::kFloat16 ? 1.5e-3
-                                              : 1.2e-2),
+                   : dtype == DType::kFloat16 ? 0x1p-11
+                                              : 0x1p-8),
         known_{{&x, kX}} {}
 
   std::optional<Activation> Run(std::vector<Node*>& nodes) {
@@ -73,7 +90,7 @@ class ActivationMatcher {
   std::optional<Polynomial> Operand(const Value* value) const {
     if (const Polynomial* known = Find(value)) return *known;
     const std::optional<double> scalar = scope_.Scalar(value);
-    return scalar && std::isfinite(*scalar) ? std::optional(Polynomial{*scalar}) : std::nullopt;
+    return scalar && IsModerate(*scalar) ? std::optional(Polynomial{*scalar}) : std::nullopt;
   }
 
   // Evaluates the oldest node that can be, so that the order of use lists does not matter.
@@ -88,7 +105,9 @@ class ActivationMatcher {
     }
     std::sort(readers.begin(), readers.end(), [](Node* a, Node* b) { return a->id() < b->id(); });
     for (Node* reader : readers) {
-      if (const std::optional<Polynomial> result = Evaluate(*reader)) {
+      const std::optional<Polynomial> result = Evaluate(*reader);
+      if (result &&
+          std::ranges::all_of(*result, [](double c) { return c == 0 || IsModerate(c); })) {
         known_.emplace_back(reader->output(), *result);
         nodes_.push_back(reader);
         return true;
@@ -98,18 +117,16 @@ class ActivationMatcher {
   }
 
   std::optional<Polynomial> Evaluate(const Node& node) {
-    std::optional<Polynomial> a = Operand(node.input(0));
+    const std::optional<Polynomial> a = Operand(node.input(0));
     if (!a) return std::nullopt;
     if (node.Is("Add") || node.Is("Mul")) {
       const std::optional<Polynomial> b = Operand(node.input(1));
       if (!b) return std::nullopt;
-      if (node.Is("Mul")) return Multiply(*a, *b);
-      for (size_t i = 0; i < a->size(); ++i) (*a)[i] += (*b)[i];
-      return a;
+      return node.Is("Mul") ? Multiply(*a, *b) : Add(*a, *b);
     }
     if (node.Is("Div") || node.Is("Pow")) {
       const std::optional<double> b = scope_.Scalar(node.input(1));
-      if (!b || *b == 0) return std::nullopt;
+      if (!b || !IsModerate(*b)) return std::nullopt;
       if (node.Is("Div")) return Multiply(*a, {1 / *b});
       const std::optional<Polynomial> square = Multiply(*a, *a);
       if (square && *b == 3) return Multiply(*square, *a);
@@ -137,19 +154,22 @@ class ActivationMatcher {
                                                                     : Kind::kGelu};
     }
     if (!node.Is("Clip")) return std::nullopt;
-    constexpr float kInfinity = std::numeric_limits<float>::infinity();
+    const auto most = static_cast<float>(ClipLimit(node, dtype_));
     const std::optional<double> low =
-        node.input(1) != nullptr ? scope_.Scalar(node.input(1)) : node.GetFloat("min", -kInfinity);
+        node.input(1) != nullptr ? scope_.Scalar(node.input(1)) : node.GetFloat("min", -most);
     const std::optional<double> high =
-        node.input(2) != nullptr ? scope_.Scalar(node.input(2)) : node.GetFloat("max", kInfinity);
+        node.input(2) != nullptr ? scope_.Scalar(node.input(2)) : node.GetFloat("max", most);
     if (!low || !high || !(*low <= *high)) return std::nullopt;
     return Activation{Kind::kClip, static_cast<float>(*low), static_cast<float>(*high)};
   }
 
   bool Near(const Polynomial& actual, const Polynomial& wanted) const {
-    return std::equal(actual.begin(), actual.end(), wanted.begin(), [&](double a, double b) {
-      return std::abs(a - b) <= tolerance_ * std::abs(b);
-    });
+    for (size_t i = 0; i < wanted.size(); ++i) {
+      // The cube's coefficient is the product of two constants.
+      const double allowed = (i == 3 ? 2 : 1) * tolerance_ * std::abs(wanted[i]);
+      if (std::abs(actual[i] - wanted[i]) > allowed) return false;
+    }
+    return true;
   }
 
   std::optional<Activation> Identify(const Polynomial& result) const {
@@ -157,7 +177,7 @@ class ActivationMatcher {
     constexpr Polynomial kGated = {0, 0, 0, 0, 0, 1};        // x atom
     constexpr Polynomial kHalfway = {0, 0.5, 0, 0, 0, 0.5};  // x (1 + atom) / 2
     if (atom_->Is("Erf")) {
-      if (Near(result, kHalfway) && Near(argument_, {0, 1 / std::numbers::sqrt2})) {
+      if (result == kHalfway && Near(argument_, {0, 1 / std::numbers::sqrt2})) {
         return Activation{Kind::kGelu};
       }
       return std::nullopt;
@@ -165,7 +185,7 @@ class ActivationMatcher {
     const Activation atom = AsActivation(*atom_).value_or(Activation{});
     if (result == kAtom && argument_ == kX) return atom;
     const double root = std::sqrt(2 / std::numbers::pi);
-    if (atom.kind == Kind::kTanh && Near(result, kHalfway) &&
+    if (atom.kind == Kind::kTanh && result == kHalfway &&
         Near(argument_, {0, root, 0, root * 0.044715})) {
       return Activation{Kind::kGeluTanh};
     }
@@ -173,7 +193,7 @@ class ActivationMatcher {
       return Activation{Kind::kSwish, static_cast<float>(argument_[1])};
     }
     if (atom.kind == Kind::kHardSigmoid && result == kGated && argument_ == kX &&
-        Near({atom.alpha, atom.beta}, {1.0 / 6, 0.5})) {
+        std::abs(atom.alpha * 6 - 1) < 3e-6 && atom.beta == 0.5F) {
       return Activation{Kind::kHardSwish};
     }
     if (atom.kind == Kind::kClip && atom.alpha == 0 && atom.beta == 6 &&
@@ -184,6 +204,7 @@ class ActivationMatcher {
   }
 
   const MatchScope& scope_;
+  DType dtype_;
   double tolerance_;
   std::vector<std::pair<const Value*, Polynomial>> known_;
   std::vector<Node*> nodes_;

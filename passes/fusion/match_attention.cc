@@ -34,7 +34,12 @@ class AttentionMatcher {
     if (!ReadMasks(*softmax.input(0)) || !ReadWeightedSum()) return std::nullopt;
 
     const DType dtype = scope_->fact(*match_.q.value).dtype;
-    if (!IsFusableFloat(dtype) || !std::isfinite(match_.scale)) return std::nullopt;
+    if (!IsFusableFloat(dtype) || !std::isnormal(match_.scale)) return std::nullopt;
+    // The kernels compute in float between operands of one type, and round to no third.
+    for (const Node* node : match_.nodes) {
+      const auto to = static_cast<DType>(node->GetInt("to", 0));
+      if (node->Is("Cast") && to != dtype && to != DType::kFloat32) return std::nullopt;
+    }
     for (const Value* operand : {match_.k.value, match_.v.value, match_.bias}) {
       if (operand != nullptr && scope_->fact(*operand).dtype != dtype) return std::nullopt;
     }

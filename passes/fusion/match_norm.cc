@@ -156,7 +156,7 @@ class NormMatcher {
     match_.centers = true;
   }
 
-  // Half-precision models widen before and narrow after, which is what the kernel does anyway.
+  // Half-precision models widen before and narrow after.
   void ReadCasts() {
     Node* widen = match_.x->producer();
     Node* narrow = Next("Cast");
@@ -172,6 +172,7 @@ class NormMatcher {
     Prepend(*widen);
     Append(*narrow);
     match_.x = widen->input(0);
+    match_.rounds = true;
   }
 
   bool TakeAddend() {
@@ -195,7 +196,7 @@ class NormMatcher {
     }
     Prepend(*add);
     match_.x = x;
-    match_.addends.push_back(addend);
+    match_.addends.insert(match_.addends.begin(), addend);
     return true;
   }
 

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "passes/fusion/match_util.h"
 
 namespace onnxopt {
@@ -110,9 +112,12 @@ bool MayShareLaunch(const ProductMatch& match, const MatchScope& scope) {
       scope.Rank(*match.product->input(0)) < 2) {
     return false;
   }
-  // Kernels store eight columns at a time.
   const std::optional<Dims> dims = scope.fact(right).dims();
-  return dims && dims->size() == 2 && (*dims)[0] > 0 && (*dims)[1] > 0 && (*dims)[1] % 8 == 0;
+  const auto packs = [](int64_t size) { return size > 0 && size <= kMaxPackedAxis; };
+  // Kernels store eight columns at a time.
+  return dims && dims->size() == 2 && std::ranges::all_of(*dims, packs) &&
+         (*dims)[0] * (*dims)[1] < kMaxPackedWeights && (*dims)[1] % 8 == 0 &&
+         match.product->input(0) != &right;
 }
 
 }  // namespace onnxopt

@@ -87,18 +87,24 @@ std::optional<ProductMatch> MatchProduct(Node& product, const MatchScope& scope)
 // a constant matrix and at most a constant bias.
 bool MayShareLaunch(const ProductMatch& match, const MatchScope& scope);
 inline constexpr int kMaxSharedProducts = 3;
+// Such products need their weights packed. The kernels count packed chunks in 32 bits, and padding
+// can make one of each element.
+inline constexpr int64_t kMaxPackedWeights = int64_t{1} << 29;
+inline constexpr int64_t kMaxPackedAxis = int64_t{1} << 25;
 
 // result = normalise(x + addends) * scale + bias, over the axes from `axis` on, computed in float.
 // Every operand and result has one element type.
 struct NormMatch {
   Value* x = nullptr;
-  // At most two. Each has the shape of `x`, or is a vector along the one normalised axis.
+  // At most two, in the order of their nodes. Each has the shape of `x`, or is a vector along the
+  // one normalised axis.
   std::vector<Value*> addends;
   Value* scale = nullptr;  // Either may be null; else it has the normalised axes' shape.
   Value* bias = nullptr;
   bool centers = true;  // False for RMSNorm.
   int axis = -1;        // Negative.
   float epsilon = 0;
+  bool rounds = false;  // A Cast rounds the normalised value before the scale.
   Value* result = nullptr;
   std::vector<Node*> nodes;
 };

@@ -160,6 +160,19 @@ class Matcher {
     return Lacks(Obstacle::kRank, absl::StrCat("for rank ", shape->size()));
   }
 
+  KernelMatch MatchSizes(int longest_axis) const {
+    if (longest_axis == Interval::kOpen) return {};
+    const auto is_longer = [&](const Dim& dim) { return dim.constant() > longest_axis; };
+    for (const Value* input : node_.inputs()) {
+      if (input == nullptr) continue;
+      const std::optional<Shape>& shape = shapes_[*input].shape;
+      if (shape && std::ranges::any_of(*shape, is_longer)) {
+        return Lacks(Obstacle::kSize, absl::StrCat("for an axis longer than ", longest_axis));
+      }
+    }
+    return {};
+  }
+
   KernelMatch MatchAttribute(const AttributeLimit& limit) const {
     std::vector<Scalar> scalars;
     if (const Attribute* attribute = node_.FindAttribute(limit.name)) {
@@ -178,7 +191,9 @@ class Matcher {
   KernelMatch MatchRule(const KernelRule& rule) const {
     const Value* first = node_.input(0) != nullptr ? node_.input(0) : node_.output(0);
     if (KernelMatch match = MatchTypes(rule, first); !match.ok()) return match;
-    if (KernelMatch match = MatchRank(rule.ranks, first); !match.ok()) return match;
+    const Value* ranked = rule.ranks_of ? node_.input(*rule.ranks_of) : first;
+    if (KernelMatch match = MatchRank(rule.ranks, ranked); !match.ok()) return match;
+    if (KernelMatch match = MatchSizes(rule.longest_axis); !match.ok()) return match;
     for (const AttributeLimit& limit : rule.attributes) {
       if (KernelMatch match = MatchAttribute(limit); !match.ok()) return match;
     }

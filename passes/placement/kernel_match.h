@@ -20,6 +20,7 @@ enum class Obstacle : uint8_t {
   kOpset,
   kType,
   kRank,
+  kSize,
   kAttribute,
   kNotConstant,
   kDataDependentSize,

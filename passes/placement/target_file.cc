@@ -200,6 +200,8 @@ absl::Status ReadRule(const Json& json, const TargetTable& table, KernelRule& ru
     if (key == "inputs") return ReadSlots(value, table, rule.inputs);
     if (key == "outputs") return ReadSlots(value, table, rule.outputs);
     if (key == "ranks") return Read(value, rule.ranks);
+    if (key == "ranks_of") return Read(value, rule.ranks_of.emplace());
+    if (key == "longest_axis") return Read(value, rule.longest_axis);
     if (key == "host_inputs") return Read(value, rule.host_inputs.emplace());
     if (key == "constant_inputs") return Read(value, rule.constant_inputs);
     if (key == "known_sizes") return Read(value, rule.known_sizes);
@@ -210,9 +212,10 @@ absl::Status ReadRule(const Json& json, const TargetTable& table, KernelRule& ru
         return Read(limit, rule.attributes.back());
       });
     }
-    return UnknownKey(key,
-                      "opsets types inputs outputs ranks attributes host_inputs constant_inputs "
-                      "known_sizes note");
+    return UnknownKey(
+        key,
+        "opsets types inputs outputs ranks ranks_of longest_axis attributes host_inputs "
+        "constant_inputs known_sizes note");
   });
 }
 

@@ -68,7 +68,9 @@ struct KernelRule {
   std::optional<TypeSet> types;  // Of the first input, or of the first output if there is none.
   SlotTypes inputs;
   SlotTypes outputs;
-  Interval ranks;  // Of the same slot as `types`.
+  Interval ranks;                      // Of the same slot as `types`.
+  std::optional<int> ranks_of;         // Or else of this input.
+  int longest_axis = Interval::kOpen;  // Of any input, where its size is known.
   std::vector<AttributeLimit> attributes;
   std::optional<std::vector<int>> host_inputs;  // Unset: the operator's traits decide.
   std::vector<int> constant_inputs;

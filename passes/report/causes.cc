@@ -69,6 +69,8 @@ std::string FallbackRemedy(const PlanView& view, const Node& node) {
       return TypeRemedy(target, node);
     case Obstacle::kRank:
       return "reshape its operand to a rank that has a kernel";
+    case Obstacle::kSize:
+      return "split its operand along that axis";
     case Obstacle::kAttribute:
       return "export it with another value of that attribute";
     case Obstacle::kNotConstant:

@@ -4,6 +4,7 @@
 
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "runtime/hip/gpu.h"
@@ -11,6 +12,9 @@
 namespace onnxopt::hip {
 
 std::string CompilerVersion();
+// They forbid the compiler to contract a * b + c, which would make a fused kernel differ from its
+// nodes. Device code asks for one rounding by calling MultiplyAdd().
+std::vector<std::string> CompilerFlags(const std::string& architecture);
 // Machine code for `architecture`. Needs no GPU.
 absl::StatusOr<std::string> CompileModule(const std::string& source,
                                           const std::string& architecture);

@@ -3,6 +3,7 @@
 #include <set>
 #include <thread>
 
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "absl/strings/substitute.h"
@@ -78,8 +79,8 @@ absl::Status DeviceFunction::LaunchUntyped(const Grid& grid, const void* params,
   if (grid.x == 0 || grid.y == 0 || grid.z == 0) return absl::OkStatus();
   if (!loaded()) return Internal("the kernel ", source_.function, " has not been compiled");
   if (grid.x > INT32_MAX || grid.y > UINT16_MAX || grid.z > UINT16_MAX) {
-    return Unsupported("the operands need a grid of ", grid.x, "x", grid.y, "x", grid.z,
-                       " blocks, more than a GPU launches; pin the node to the CPU");
+    return Internal("the kernel ", source_.function, " asks for a grid of ", grid.x, "x", grid.y,
+                    "x", grid.z, " blocks, more than a GPU launches");
   }
   const absl::Status status = LaunchFunction(handle_, *properties_, grid, params, stream);
   return status.ok() ? status : Within(source_.function, status);
@@ -101,10 +102,11 @@ Gpu::~Gpu() {
 
 const DeviceFunction* Gpu::Require(KernelSource source) {
   // The function's name leads, for the sake of profilers.
-  const std::string symbol =
-      absl::StrCat(source.function.substr(0, source.function.find_first_of("<:")), "_",
-                   StableHash(absl::StrCat(CompilerVersion(), properties_.architecture,
-                                           SourcesHash(), source.file, EntryPoint(source, ""))));
+  const std::string symbol = absl::StrCat(
+      source.function.substr(0, source.function.find_first_of("<:")), "_",
+      StableHash(absl::StrCat(CompilerVersion(),
+                              absl::StrJoin(CompilerFlags(properties_.architecture), " "),
+                              SourcesHash(), source.file, EntryPoint(source, ""))));
   const std::lock_guard lock(mutex_);
   const auto [entry, is_new] = functions_.try_emplace(symbol);
   DeviceFunction& function = entry->second;

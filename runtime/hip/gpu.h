@@ -15,12 +15,15 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "ir/status.h"
 #include "runtime/device.h"
 #include "runtime/hip/disk_cache.h"
 
 namespace onnxopt::hip {
 
 inline constexpr int kBlockThreads = 256;
+// Along x in one launch. HIP counts a grid's threads in 32 bits, and a block has up to 1,024.
+inline constexpr int64_t kMostBlocks = (1 << 22) - 1;
 
 struct GpuProperties {
   std::string name;
@@ -59,7 +62,7 @@ inline int64_t CeilDiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 // A grid for a function that loops with ONNXOPT_FOR_EACH, `per_block` items at a time.
 inline Grid GridFor(int64_t items, int per_block = kBlockThreads) {
-  return {.x = std::min<int64_t>(CeilDiv(items, per_block), int64_t{1} << 22)};
+  return {.x = std::min<int64_t>(CeilDiv(items, per_block), kMostBlocks)};
 }
 
 // A compiled entry point. It can be launched once Gpu::CompileRequired() has returned.
@@ -69,6 +72,16 @@ class DeviceFunction {
   template <typename Params>
   absl::Status Launch(const Grid& grid, const Params& params, void* stream) const {
     return LaunchUntyped(grid, &params, stream);
+  }
+  // For a function whose block number is params.first_block + blockIdx.x. Takes any grid.x.
+  template <typename Params>
+  absl::Status LaunchInPieces(Grid grid, Params params, void* stream) const {
+    const int64_t blocks = grid.x;
+    for (params.first_block = 0; params.first_block < blocks; params.first_block += kMostBlocks) {
+      grid.x = std::min<int64_t>(blocks - params.first_block, kMostBlocks);
+      RETURN_IF_ERROR(Launch(grid, params, stream));
+    }
+    return absl::OkStatus();
   }
   bool loaded() const { return handle_ != nullptr; }
 

@@ -7,7 +7,6 @@ starts with `m` is a boolean mask, and every value whose name starts with `y` is
 
 import functools
 import re
-import subprocess
 import tempfile
 import unittest
 from pathlib import Path
@@ -15,8 +14,9 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime
+from gpu_support import require_gpu
 from onnx import TensorProto, helper, numpy_helper
-from support import PROGRAMS, run
+from support import run
 
 GELU = "d = Div(p, Root) e = Erf(d) f = Add(e, One) g = Mul(p, f) y = Mul(g, Half)"
 PRODUCTS = [
@@ -52,6 +52,8 @@ CONVOLUTIONS = [
     "x[2,24,9,10] W[16,24,1,1]: i = Neg(x) p = Conv<strides=[2,2]>(i, W) y = GlobalAveragePool(p)",
     'x[1,24,6,5] W[10,24,3,3] B[10]: i = Neg(x) p = Conv<auto_pad="SAME_LOWER">(i, W, B)'
     " y = HardSwish(p)",
+    # A stride beyond the filter makes SAME padding negative.
+    'x[2,64,12,12] W[16,64,1,1]: i = Neg(x) y = Conv<auto_pad="SAME_UPPER", strides=[4,4]>(i, W)',
     f"x[2,32,6,6] W[48,16,3,3] B[48] Z[8,48,1,1]: i = Neg(x) o = Conv<group=2>(i, W, B) {ONWARD}",
     "x[2,6,5,5] w[9,2,2,3] b[9]: y = Conv<group=3, pads=[1,0,0,2]>(x, w, b)",
     f"x[2,16,9,8] W[16,1,3,3] B[16] Z[8,16,1,1]: i = Neg(x)"
@@ -187,11 +189,7 @@ class FusionTest(unittest.TestCase):
                 self.compare(family, outputs, tolerance)
 
     def check_gpu(self, precision: str, *flags: str) -> None:
-        onnx.save(build(["x[1]: y = Neg(x)"], TensorProto.FLOAT)[0], self.model)
-        command = [PROGRAMS / "onnx-run", self.model, "--device=gpu", "--pin", "op:Neg=cpu"]
-        probe = subprocess.run(command, capture_output=True, text=True, check=False)
-        if probe.returncode != 0:
-            self.skipTest(probe.stderr.strip())
+        require_gpu()
         self.check_device("--device=gpu", precision, *flags)
 
     def test_fused_models_run_in_onnx_runtime(self) -> None:

@@ -5,6 +5,7 @@
 #include <random>
 
 #include "ir/elements.h"
+#include "runtime/open_device.h"
 #include "tests/runtime/data_sets.h"
 #include "tests/support/support.h"
 
@@ -23,15 +24,19 @@ inline SessionOptions Reference() {
   return options;
 }
 
-// A fixture whose tests are skipped without a GPU.
+// Why a test that needs a GPU is skipped. A GPU that is there but does not open is no such reason.
+inline std::optional<std::string> WhyNoGpu() {
+  static const absl::Status kProbe = [] {
+    std::vector<std::string> notes;
+    return OpenDevice(GpuFirst(), notes).status();
+  }();
+  return absl::IsUnavailable(kProbe) ? std::optional<std::string>(kProbe.message()) : std::nullopt;
+}
+
 class NeedsGpu : public ::testing::Test {
  protected:
   void SetUp() override {
-    static const absl::Status kProbe =
-        Session::Create(ModelFromGraph("g (float[1] x) => (float[1] y) { y = Neg(x) }"), GpuFirst())
-            .status();
-    if (absl::IsUnavailable(kProbe)) GTEST_SKIP() << kProbe.message();
-    ASSERT_OK(kProbe);
+    if (const auto why = WhyNoGpu()) GTEST_SKIP() << *why;
   }
 };
 

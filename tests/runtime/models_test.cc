@@ -4,8 +4,7 @@
 
 #include "absl/strings/str_split.h"
 #include "onnxopt/io.h"
-#include "tests/runtime/data_sets.h"
-#include "tests/support/support.h"
+#include "tests/runtime/gpu_support.h"
 
 namespace onnxopt {
 namespace {
@@ -54,9 +53,7 @@ TEST_P(ModelsTest, EveryDataSetPasses) {
   SessionOptions options{.device = device};
   options.lowering.placement = Placement::kGpuFirst;
   if (device == "gpu") {
-    const auto probe =
-        Session::Create(ModelFromGraph("g (float[1] x) => (float[1] y) { y = Neg(x) }"), options);
-    if (!probe.ok()) GTEST_SKIP() << probe.status().message();
+    if (const auto why = WhyNoGpu()) GTEST_SKIP() << *why;
   }
   int models = 0;
   for (const std::filesystem::path& folder : FoldersIn(*SharedModels() / part)) {

@@ -6,8 +6,7 @@
 #include "ir/text.h"
 #include "ir/traits.h"
 #include "onnxopt/io.h"
-#include "tests/runtime/data_sets.h"
-#include "tests/support/support.h"
+#include "tests/runtime/gpu_support.h"
 
 namespace onnxopt {
 namespace {
@@ -71,11 +70,14 @@ void RunCase(const std::filesystem::path& folder, const SessionOptions& options,
   ++(AnyNode(*model, DrawsNumbers) ? tally.skipped : tally.passed);
 }
 
-TEST(OperatorCasesTest, EachPassesOrIsRefusedByName) {
+// Those in which a node lands on the GPU. The simulated one has the same table of kernels.
+constexpr int kLeastPassedOnGpu = 1262;
+
+void RunCases(const std::string& device) {
   const std::string cases = Environment("ONNXOPT_OPERATOR_CASES", "");
   if (cases.empty()) GTEST_SKIP() << "ONNXOPT_OPERATOR_CASES names no folder";
   const std::string glob = Environment("ONNXOPT_CASES", "*");
-  SessionOptions options{.device = Environment("ONNXOPT_DEVICE", "cpu")};
+  SessionOptions options{.device = device};
   if (options.device != "cpu") {
     options.lowering.optimize = false;
     options.lowering.placement = Placement::kGpuFirst;
@@ -86,8 +88,19 @@ TEST(OperatorCasesTest, EachPassesOrIsRefusedByName) {
   }
   std::cout << tally.passed << " passed, " << tally.refused << " refused, " << tally.skipped
             << " random, inexact or not on the device\n";
-  EXPECT_GE(tally.passed, options.device == "cpu" && glob == "*" ? kLeastPassedOnCpu : 1);
+  const int least = device == "cpu" ? kLeastPassedOnCpu : kLeastPassedOnGpu;
+  EXPECT_GE(tally.passed, glob == "*" ? least : 1);
 }
+
+TEST(OperatorCasesTest, EachPassesOrIsRefusedByName) {
+  RunCases(Environment("ONNXOPT_DEVICE", "cpu"));
+}
+
+TEST(GpuTargetTest, TakesItsShareOfTheOperatorCases) { RunCases("sim"); }
+
+using GpuKernelsTest = NeedsGpu;
+
+TEST_F(GpuKernelsTest, PassTheOperatorCases) { RunCases("gpu"); }
 
 }  // namespace
 }  // namespace onnxopt

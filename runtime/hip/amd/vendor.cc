@@ -12,8 +12,10 @@ void ReadArchitecture(const hipDeviceProp_t& device, GpuProperties& properties) 
   properties.max_shared_bytes = static_cast<int64_t>(device.sharedMemPerBlock);
 }
 
+bool MeansNoGpu(hipError_t error) { return error == hipErrorNoDevice; }
+
 std::vector<std::string> CompilerFlags(const std::string& architecture) {
-  return {absl::StrCat("--offload-arch=", architecture), "-std=c++17", "-O3"};
+  return {absl::StrCat("--offload-arch=", architecture), "-std=c++17", "-O3", "-ffp-contract=off"};
 }
 
 absl::Status LaunchFunction(void* function, const GpuProperties& /*properties*/, const Grid& grid,

@@ -168,9 +168,10 @@ class HipDevice final : public Device {
 absl::StatusOr<std::unique_ptr<Device>> OpenGpu(int index, const SessionOptions& options) {
   const std::string vendor = VendorInfo().vendor;
   int count = 0;
-  const absl::Status counted =
-      ToStatus(hipGetDeviceCount(&count), absl::StrCat("find an ", vendor, " GPU"));
-  if (!counted.ok()) return absl::UnavailableError(counted.message());
+  if (const hipError_t error = hipGetDeviceCount(&count); error != hipSuccess) {
+    const absl::Status status = ToStatus(error, absl::StrCat("find an ", vendor, " GPU"));
+    return MeansNoGpu(error) ? absl::UnavailableError(status.message()) : status;
+  }
   if (index < 0 || index >= count) {
     return absl::UnavailableError(absl::StrCat("there is no ", vendor, " GPU ", index,
                                                ": the machine has ", count, ", numbered from 0"));

@@ -6,7 +6,6 @@
 #include <memory>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "absl/status/statusor.h"
 #include "runtime/hip/gpu.h"
@@ -27,7 +26,8 @@ absl::Status ToStatus(hipError_t error, std::string_view action);
 
 DeviceInfo VendorInfo();  // The target and the vendor.
 void ReadArchitecture(const hipDeviceProp_t& device, GpuProperties& properties);
-std::vector<std::string> CompilerFlags(const std::string& architecture);
+// Whether counting the GPUs failed because the machine has none, rather than a broken driver.
+bool MeansNoGpu(hipError_t error);
 
 }  // namespace onnxopt::hip
 

@@ -71,6 +71,7 @@ class ElementwiseKernel final : public Kernel {
                       const Dims& offsets) const {
     ElementwiseParams<kMaxOperands> params;
     params.output = output.mutable_data<char>() + offsets.back() * ElementBytes(output.dtype());
+    params.fault = MakeFault(context);
     int length = expression_.vector_length;
     if (loops.dims.back() % length != 0 || !IsAligned(params.output)) length = 1;
     loops.dims.back() /= length;

@@ -1,6 +1,6 @@
 // The loop around a generated expression, and the operators that such expressions call.
 #include "runtime/hip/kernels/nest.hip"
-#include "runtime/hip/kernels/numbers.hip"
+#include "runtime/hip/kernels/power.hip"
 
 namespace onnxopt::hip {
 
@@ -15,6 +15,7 @@ template <int kOperands>
 struct ElementwiseParams {
   Nest nest;
   void* output;
+  Fault fault;
   ElementwiseOperand operands[kOperands];
 };
 
@@ -44,69 +45,37 @@ ONNXOPT_DEVICE void Elementwise(const ElementwiseParams<kOperands>& p) {
 #pragma unroll
       for (int k = 0; k < kOperands; ++k) offsets[k] += i * p.operands[k].strides.at[axis];
     });
-    Expression::template Apply<N>(p.operands, offsets, p.output, position * N);
+    Expression::template Apply<N>(p.operands, offsets, p.output, position * N, p.fault);
   }
 }
 
-// Integers never trap: a division by zero gives zero, and the rest wraps.
+// The least integer over -1 wraps.
 template <typename T>
-ONNXOPT_DEVICE T Divide(T a, T b) {
-  if constexpr (kIsFloat<T>) return a / b;
-  return b == 0 ? T(0) : (T(-1) < 0 && b == T(-1)) ? T(U64(0) - U64(a)) : T(a / b);
+ONNXOPT_DEVICE T Divide(T a, T b, const Fault& fault) {
+  if constexpr (kIsFloat<T>) {
+    return a / b;
+  } else {
+    if (b == 0) RaiseDivisionByZero(fault);
+    return b == 0 || (T(-1) < 0 && b == T(-1)) ? Product()(a, b) : T(a / b);
+  }
 }
 
 // Has the sign of `a`.
 template <typename T>
-ONNXOPT_DEVICE T Remainder(T a, T b) {
+ONNXOPT_DEVICE T Remainder(T a, T b, const Fault& fault) {
   if constexpr (kIsFloat<T>) {
     return fmod(a, b);
   } else {
+    if (b == 0) RaiseDivisionByZero(fault);
     return b == 0 || (T(-1) < 0 && b == T(-1)) ? T(0) : T(a % b);
   }
 }
 
 // Has the sign of `b`.
 template <typename T>
-ONNXOPT_DEVICE T Modulo(T a, T b) {
-  const T remainder = Remainder(a, b);
+ONNXOPT_DEVICE T Modulo(T a, T b, const Fault& fault) {
+  const T remainder = Remainder(a, b, fault);
   return remainder != 0 && (remainder < 0) != (b < 0) ? T(remainder + b) : remainder;
-}
-
-template <typename To, typename From>
-ONNXOPT_DEVICE Wide<To> Convert(From x) {
-  if constexpr (kIsFloat<From> && !kIsFloat<To> && !kSame<To, bool>) {
-    // Through 64 bits, as on the host.
-    if (kSame<To, U64> && x > 0) return To(U64(x));
-    return x != x ? To(0) : To(Index(x));
-  } else {
-    return Widen(Narrow<To>(x));
-  }
-}
-
-template <typename T, typename E>
-ONNXOPT_DEVICE T Power(T base, E exponent) {
-  if constexpr (kIsFloat<T>) {
-    return pow(base, T(exponent));
-  } else if constexpr (kIsFloat<E>) {
-    return Convert<T>(pow(double(base), double(exponent)));
-  } else {
-    if (exponent < 0 && base != 1 && base != T(-1)) return 0;
-    U64 result = 1;
-    U64 square = U64(base);
-    for (U64 rest = U64(exponent); rest != 0; rest >>= 1, square *= square) {
-      if (rest & 1) result *= square;
-    }
-    return T(result);
-  }
-}
-
-template <typename T>
-ONNXOPT_DEVICE T Magnitude(T x) {
-  if constexpr (kIsFloat<T>) {
-    return fabs(x);
-  } else {
-    return x < 0 ? T(U64(0) - U64(x)) : x;
-  }
 }
 
 template <typename T>

@@ -31,7 +31,7 @@ const std::map<std::string_view, Formula>& Formulas() {
       {"Abs", {"Magnitude($0)"}},
       {"Acos", {"acos($0)"}},
       {"Acosh", {"acosh($0)"}},
-      {"Add", {"$0 + $1"}},
+      {"Add", {"Sum()($0, $1)"}},
       {"And", {"$0 && $1"}},
       {"Asin", {"asin($0)"}},
       {"Asinh", {"asinh($0)"}},
@@ -50,7 +50,7 @@ const std::map<std::string_view, Formula>& Formulas() {
       {"Clip", {}},
       {"Cos", {"cos($0)"}},
       {"Cosh", {"cosh($0)"}},
-      {"Div", {"Divide($0, $1)"}},
+      {"Div", {"Divide($0, $1, fault)"}},
       {"Elu", {"$0 < 0 ? $a * expm1($0) : $0", {"alpha", 1}}},
       {"Equal", {"$0 == $1"}},
       {"Erf", {"erf($0)"}},
@@ -72,11 +72,11 @@ const std::map<std::string_view, Formula>& Formulas() {
       {"Min", {}},
       {"Mish", {"$0 * tanh(Softplus($0))"}},
       {"Mod", {}},
-      {"Mul", {"$0 * $1"}},
-      {"Neg", {"-$0"}},
+      {"Mul", {"Product()($0, $1)"}},
+      {"Neg", {"-Wrapping($0)"}},
       {"Not", {"!$0"}},
       {"Or", {"$0 || $1"}},
-      {"PRelu", {"$0 < 0 ? $0 * $1 : $0"}},
+      {"PRelu", {"$0 < 0 ? Product()($0, $1) : $0"}},
       {"Pow", {}},
       {"Reciprocal", {"1 / $0"}},
       {"Relu", {"$0 < 0 ? 0 : $0"}},
@@ -91,7 +91,7 @@ const std::map<std::string_view, Formula>& Formulas() {
       {"Softplus", {"Softplus($0)"}},
       {"Softsign", {"$0 / (1 + Magnitude($0))"}},
       {"Sqrt", {"sqrt($0)"}},
-      {"Sub", {"$0 - $1"}},
+      {"Sub", {"Wrapping($0) - Wrapping($1)"}},
       {"Sum", {}},
       {"Swish", {"$0 * Sigmoid($a * $0)", {"alpha", 1}}},
       {"Tan", {"tan($0)"}},
@@ -106,6 +106,10 @@ const std::map<std::string_view, Formula>& Formulas() {
 // By its bits, so that it is exact and may be infinite.
 std::string Literal(float value) {
   return absl::StrCat("BitCast<float>(", std::bit_cast<uint32_t>(value), "u)");
+}
+
+std::string Literal(double value) {
+  return absl::StrCat("BitCast<double>(", std::bit_cast<uint64_t>(value), "ull)");
 }
 
 class Generator {
@@ -128,7 +132,8 @@ class Generator {
     expression_.code = absl::StrCat(
         R"(struct Expression {
 template <int N>
-static ONNXOPT_DEVICE void Apply(const ElementwiseOperand* in, const Index* at, void* out, Index o) {
+static ONNXOPT_DEVICE void Apply(const ElementwiseOperand* in, const Index* at, void* out, Index o,
+                                 const Fault& fault) {
 )",
         loads_, "Vec<", type, ", N> y;\n#pragma unroll\nfor (int i = 0; i < N; ++i) {\n",
         statements_, "y.at[i] = Narrow<", type, ">(", terms_[result].text,
@@ -176,17 +181,16 @@ static ONNXOPT_DEVICE void Apply(const ElementwiseOperand* in, const Index* at, 
     return LoadDouble(tensor->dtype(), tensor->data(), 0);
   }
 
-  static std::string ClipFormula(const Node& node) {
+  static std::string ClipFormula(const Node& node, DType dtype) {
     const ClipBounds bounds = ReadClip(node);
-    std::string text = "$0";
-    for (const auto& [bound, function] :
-         {std::pair(bounds.low, "Maximum"), std::pair(bounds.high, "Minimum")}) {
-      if (!bound.slot && !bound.value) continue;
-      text =
-          absl::StrCat(function, "()(", text, ", $T(",
-                       bound.slot ? absl::StrCat("$", *bound.slot) : Literal(*bound.value), "))");
-    }
-    return text;
+    const auto bound = [&](const ClipBound& given, double sign) -> std::string {
+      if (given.slot) return absl::StrCat("$", *given.slot);
+      if (given.value) return Literal(*given.value);
+      if (IsFloat(dtype)) return Literal(sign * ClipLimit(node, dtype));
+      return sign < 0 ? "Lowest<$T>()" : "Highest<$T>()";
+    };
+    return absl::StrCat("Minimum()(Maximum()($0, $T(", bound(bounds.low, -1), ")), $T(",
+                        bound(bounds.high, 1), "))");
   }
 
   static std::string VariadicFormula(const Node& node) {
@@ -198,12 +202,13 @@ static ONNXOPT_DEVICE void Apply(const ElementwiseOperand* in, const Index* at, 
     return node.Is("Mean") ? absl::StrCat(text, " / ", node.num_inputs()) : text;
   }
 
-  std::string FormulaOf(const Node& node, const std::string& type) const {
+  std::string FormulaOf(const Node& node, DType dtype, const std::string& type) const {
     if (node.Is("Cast") || node.Is("CastLike")) return absl::StrCat("Convert<", type, ">($0)");
-    if (node.Is("Clip")) return ClipFormula(node);
-    if (node.Is("Mod")) return node.GetInt("fmod", 0) != 0 ? "Remainder($0, $1)" : "Modulo($0, $1)";
+    if (node.Is("Clip")) return ClipFormula(node, dtype);
+    if (node.Is("Mod"))
+      return node.GetInt("fmod", 0) != 0 ? "Remainder($0, $1, fault)" : "Modulo($0, $1, fault)";
     if (node.Is("BitShift")) {
-      return absl::StrCat("$1 >= 8 * sizeof($T) ? 0 : $0",
+      return absl::StrCat("$1 >= 8 * sizeof($T) ? 0 : Wrapping($0)",
                           node.GetString("direction", "") == "LEFT" ? " << " : " >> ", "$1");
     }
     if (node.Is("Gelu")) {
@@ -217,7 +222,8 @@ static ONNXOPT_DEVICE void Apply(const ElementwiseOperand* in, const Index* at, 
     }
     if (node.Is("Pow")) {
       const std::optional<double> exponent = Constant(node.input(1));
-      return exponent == 2 ? "$0 * $0" : exponent == 3 ? "$0 * $0 * $0" : "Power($0, $1)";
+      if (exponent == 2) return "Product()($0, $0)";
+      return exponent == 3 ? "Product()(Product()($0, $0), $0)" : "Power($0, $1)";
     }
     return VariadicFormula(node);
   }
@@ -245,7 +251,7 @@ static ONNXOPT_DEVICE void Apply(const ElementwiseOperand* in, const Index* at, 
     const Formula& formula = entry->second;
     ASSIGN_OR_RETURN(const DType dtype, ResultType(node));
     ASSIGN_OR_RETURN(const std::string type, DeviceType(dtype));
-    const std::string text = *formula.text != 0 ? formula.text : FormulaOf(node, type);
+    const std::string text = *formula.text != 0 ? formula.text : FormulaOf(node, dtype, type);
     const std::string wide = absl::StrCat("Wide<", type, ">");
     std::vector<std::pair<std::string, std::string>> parts = {
         {"$T", wide},

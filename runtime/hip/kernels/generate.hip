@@ -1,5 +1,6 @@
 // Outputs whose elements follow mostly from their positions.
 #include "runtime/hip/kernels/nest.hip"
+#include "runtime/hip/kernels/numbers.hip"
 
 namespace onnxopt::hip {
 
@@ -46,7 +47,8 @@ ONNXOPT_DEVICE void Fill(const FillParams& p) {
 template <typename T>
 ONNXOPT_DEVICE void Range(const RangeParams& p) {
   ONNXOPT_FOR_EACH(i, p.count) {
-    static_cast<T*>(p.to)[i] = Narrow<T>(Widen(Read<T>(p.start)) + i * Widen(Read<T>(p.delta)));
+    const Wide<T> offset = Product()(Wide<T>(i), Widen(Read<T>(p.delta)));
+    static_cast<T*>(p.to)[i] = Narrow<T>(Sum()(Widen(Read<T>(p.start)), offset));
   }
 }
 
@@ -58,7 +60,7 @@ ONNXOPT_DEVICE void OneHot(const OneHotParams& p) {
     const Index inner = Peel(outer, p.inner);
     const Index place = Peel(outer, p.depth);
     const Index index =
-        Index(Widen(static_cast<const I*>(p.indices)[outer * p.inner.value + inner]));
+        Convert<Index>(Widen(static_cast<const I*>(p.indices)[outer * p.inner.value + inner]));
     static_cast<T*>(p.to)[i] =
         Read<T>(index == place || index == place - p.depth.value ? p.on : p.off);
   }

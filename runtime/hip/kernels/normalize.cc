@@ -72,6 +72,7 @@ struct Norm {
   std::array<int, NormParams::kSlots> slots = {-1, -1, -1, -1};  // The node's; -1 for none.
   bool centers = true;
   float epsilon = 0;
+  bool rounds = false;
   int64_t axis = -1;
   // Set for a normalisation by groups of channels; zero makes each channel a group.
   std::optional<int64_t> groups;
@@ -83,7 +84,7 @@ class NormKernel final : public Kernel {
 
   absl::Status Run(KernelContext& context) const override {
     const Tensor& input = context.input(norm_.input);
-    NormParams params = {.epsilon = norm_.epsilon, .input = input.data()};
+    NormParams params = {.epsilon = norm_.epsilon, .rounds = norm_.rounds, .input = input.data()};
     ASSIGN_OR_RETURN(params.output, OutputData(context));
     ASSIGN_OR_RETURN(void* mean, OutputData(context, 1));
     ASSIGN_OR_RETURN(void* inverse_deviation, OutputData(context, 2));
@@ -190,6 +191,7 @@ KernelOr CreateFusedNorm(const KernelRequest& request) {
                .slots = {-1, -1, call.InputSlot(match.scale), call.InputSlot(match.bias)},
                .centers = match.centers,
                .epsilon = match.epsilon,
+               .rounds = match.rounds,
                .axis = match.axis};
   for (size_t i = 0; i < match.addends.size(); ++i)
     norm.slots[i] = call.InputSlot(match.addends[i]);

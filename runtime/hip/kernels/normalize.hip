@@ -1,6 +1,7 @@
 // Softmax and the normalisations. A team of threads takes a row and keeps it in registers between
 // its passes, so memory is read once. What does not fit there is read again.
 #include "runtime/hip/kernels/nest.hip"
+#include "runtime/hip/kernels/numbers.hip"
 
 namespace onnxopt::hip {
 
@@ -33,6 +34,7 @@ struct NormParams {
   Nest column_nest;
   Operand operands[kSlots];
   float epsilon;
+  bool rounds;  // To the result's type, before the scale.
   const void* input;
   void* output;
   float* mean;  // Either may be null.
@@ -71,8 +73,8 @@ class RowShare {
   }
 
   // Combines map(element) over the whole row.
-  template <typename Map, typename Combine>
-  ONNXOPT_DEVICE W Reduce(W result, Map map, Combine combine) {
+  template <typename State, typename Map, typename Combine>
+  ONNXOPT_DEVICE State Reduce(State result, Map map, Combine combine) {
     ForEach([&](const Vec<W, N>& vector, Index, int) {
 #pragma unroll
       for (int i = 0; i < N; ++i) result = combine(result, map(vector.at[i]));
@@ -99,11 +101,6 @@ ONNXOPT_DEVICE void ForEachRow(const Rows& rows, Visit visit) {
   }
 }
 
-// The hardware's exponential errs by about 1e-7 times its argument, so only where the result is
-// negligible beside the row's largest.
-ONNXOPT_DEVICE float ExpOfNegative(float x) { return __expf(x); }
-ONNXOPT_DEVICE double ExpOfNegative(double x) { return exp(x); }
-
 template <typename T, bool kLog, int N>
 ONNXOPT_DEVICE void Softmax(const SoftmaxParams& p) {
   using W = Wide<T>;
@@ -115,13 +112,14 @@ ONNXOPT_DEVICE void Softmax(const SoftmaxParams& p) {
       return LoadWide<N>(static_cast<const T*>(p.input) + start + column * stride);
     };
     RowShare<W, N, decltype(load)> share(p.rows, active, load);
+    // A NaN is left out here, and spoils the sum.
     const W peak =
-        share.Reduce(-Infinity(), [](W x) { return x; }, [](W a, W b) { return fmax(a, b); });
-    const W sum = share.Reduce(0, [&](W x) { return ExpOfNegative(x - peak); }, Sum());
+        share.Reduce(Lowest<W>(), [](W x) { return x; }, [](W a, W b) { return fmax(a, b); });
+    const W sum = share.Reduce(W(0), [&](W x) { return exp(x - peak); }, Sum());
     const W factor = kLog ? log(sum) : 1 / sum;
     share.ForEach([&](Vec<W, N> x, Index column, int) {
 #pragma unroll
-      for (W& e : x.at) e = kLog ? e - peak - factor : ExpOfNegative(e - peak) * factor;
+      for (W& e : x.at) e = kLog ? e - peak - factor : exp(e - peak) * factor;
       StoreNarrow<N>(static_cast<T*>(p.output) + start + column * stride, x);
     });
   });
@@ -142,7 +140,8 @@ ONNXOPT_DEVICE void Normalize(const NormParams& p) {
   using W = Wide<T>;
   constexpr bool kScales = kPresent >> NormParams::kScale & 1;
   constexpr bool kShifts = kPresent >> NormParams::kBias & 1;
-  const W share_of_one = W(1) / W(p.rows.vectors * N);
+  const W columns = W(p.rows.vectors * N);
+  const W share_of_one = 1 / columns;
   ForEachRow(p.rows, [&](Index row, bool active) {
     const Index start = row * p.rows.vectors * N;
     const auto load = [&](Index column) {
@@ -173,14 +172,21 @@ ONNXOPT_DEVICE void Normalize(const NormParams& p) {
       if (N > 1 && active && vector < p.rows.vectors) early[k] = load_affine(vector * N);
     }
     RowShare<W, N, decltype(load)> share(p.rows, active, load);
-    const W mean = kCenters ? share.Reduce(0, [](W x) { return x; }, Sum()) * share_of_one : 0;
-    const W squares = share.Reduce(0, [&](W x) { return (x - mean) * (x - mean); }, Sum());
-    const W inverse = rsqrt(squares * share_of_one + p.epsilon);
+    W mean = 0;
+    if constexpr (kCenters) {
+      using Seen = Average<W>;
+      mean = share.Reduce(
+                      Seen::OfNone(), [](W x) { return Seen::Of(x); }, typename Seen::Merge())
+                 .Mean(columns);
+    }
+    const W squares = share.Reduce(W(0), [&](W x) { return (x - mean) * (x - mean); }, Sum());
+    const W inverse = rsqrt(MultiplyAdd<W>(squares, share_of_one, p.epsilon));
     share.ForEach([&](Vec<W, N> x, Index column, int k) {
       const Affine affine = N > 1 && k >= 0 ? early[k] : load_affine(column);
 #pragma unroll
       for (int i = 0; i < N; ++i) {
         x.at[i] = (x.at[i] - mean) * inverse;
+        if (p.rounds) x.at[i] = RoundTo<S>(x.at[i]);
         if (kScales) x.at[i] *= Widen(affine.scale.at[i]);
         if (kShifts) x.at[i] += Widen(affine.bias.at[i]);
       }

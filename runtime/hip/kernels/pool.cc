@@ -27,14 +27,9 @@ absl::Status Pool(KernelContext& context, const DeviceFunction& scalar,
   ASSIGN_OR_RETURN(const Window window, ReadWindow(node, input.dims()));
   for (PoolParams::Axis& axis : params.axes) axis = {MakeDivisor(1), 1, 1, 1, 0, 0};
   for (int i = 0; i < window.rank(); ++i) {
-    if (window.input[i] + window.pads_begin[i] + window.pads_end[i] + window.strides[i] >
-        INT32_MAX) {
-      return Unsupported("the GPU pools axes of under 2^31 elements; pin the node to the CPU");
-    }
-    const auto of = [&](const Dims& values) { return static_cast<int>(values[i]); };
     params.axes[kAxes - window.rank() + i] = {
-        MakeDivisor(window.output[i]), of(window.input),      of(window.strides),
-        of(window.dilations),          of(window.pads_begin), of(window.pads_end)};
+        MakeDivisor(window.output[i]), window.input[i],      window.strides[i],
+        window.dilations[i],           window.pads_begin[i], window.pads_end[i]};
   }
   const int64_t lanes = node.input(0)->plan.layout == Layout::kChannelsLast ? input.dims()[1] : 1;
   int length = VectorLength(input.dtype());

@@ -10,7 +10,7 @@ enum class PoolKind { kMax, kMaxWithIndices, kAverage, kNorm };
 struct PoolParams {
   struct Axis {
     Divisor output;
-    int input, stride, dilation, pad_begin, pad_end;
+    Index input, stride, dilation, pad_begin, pad_end;
   } axes[3];
   Divisor vectors;  // Of lanes.
   Index count;
@@ -32,14 +32,14 @@ ONNXOPT_DEVICE void Pool(const PoolParams& p) {
   constexpr int kTaps = kDepth * kHeight * kWidth;
   constexpr int kUnroll = kTaps <= 9 ? kTaps : 4;
   const Index lanes = p.vectors.value * N;
-  const Index volume = Index(p.axes[0].input) * p.axes[1].input * p.axes[2].input;
+  const Index volume = p.axes[0].input * p.axes[1].input * p.axes[2].input;
   ONNXOPT_FOR_EACH(position, p.count) {
     Index plane = position;
     const Index lane = Peel(plane, p.vectors) * N;
-    int start[3];
+    Index start[3];
 #pragma unroll
     for (int a = 2; a >= 0; --a) {
-      start[a] = int(Peel(plane, p.axes[a].output)) * p.axes[a].stride - p.axes[a].pad_begin;
+      start[a] = Peel(plane, p.axes[a].output) * p.axes[a].stride - p.axes[a].pad_begin;
     }
     const T* input = static_cast<const T*>(p.input) + plane * volume * lanes + lane;
     Vec<W, N> result;
@@ -50,28 +50,29 @@ ONNXOPT_DEVICE void Pool(const PoolParams& p) {
 #pragma unroll kUnroll
     for (int tap = 0; tap < kTaps; ++tap) {
       const int taps[3] = {tap / (kHeight * kWidth), tap / kWidth % kHeight, tap % kWidth};
-      int at[3];
+      Index at[3];
       bool inside = true;
       bool in_padding = true;
 #pragma unroll
       for (int a = 0; a < 3; ++a) {
         at[a] = start[a] + taps[a] * p.axes[a].dilation;
-        inside &= U32(at[a]) < U32(p.axes[a].input);
+        inside &= U64(at[a]) < U64(p.axes[a].input);
         in_padding &= at[a] < p.axes[a].input + p.axes[a].pad_end;
       }
       counted += p.counts_padding ? in_padding : inside;
-      const Index pixel = (Index(at[0]) * p.axes[1].input + at[1]) * p.axes[2].input + at[2];
+      const Index pixel = (at[0] * p.axes[1].input + at[1]) * p.axes[2].input + at[2];
       // A tap outside reads the first pixel and ignores it, which needs no branch.
       const Vec<W, N> x = LoadWide<N>(input + (inside ? pixel : 0) * lanes);
-      if (kKind == PoolKind::kMaxWithIndices && inside && (best < 0 || x.at[0] > result.at[0])) {
-        best = p.column_major_indices
-                   ? (Index(at[2]) * p.axes[1].input + at[1]) * p.axes[0].input + at[0]
-                   : pixel;
+      // The first NaN beats everything.
+      const bool beats = result.at[0] == result.at[0] && !(x.at[0] <= result.at[0]);
+      if (kKind == PoolKind::kMaxWithIndices && inside && (best < 0 || beats)) {
+        best = p.column_major_indices ? (at[2] * p.axes[1].input + at[1]) * p.axes[0].input + at[0]
+                                      : pixel;
       }
 #pragma unroll
       for (int i = 0; i < N; ++i) {
         W& e = result.at[i];
-        if constexpr (kIsMax) e = inside && x.at[i] > e ? x.at[i] : e;
+        if constexpr (kIsMax) e = inside ? Maximum()(x.at[i], e) : e;
         if constexpr (kKind == PoolKind::kAverage) e += inside ? x.at[i] : 0;
         if constexpr (kKind == PoolKind::kNorm) e += inside ? pow(fabs(x.at[i]), W(p.power)) : 0;
       }
@@ -82,7 +83,8 @@ ONNXOPT_DEVICE void Pool(const PoolParams& p) {
       if constexpr (kKind == PoolKind::kNorm) e = pow(e, 1 / W(p.power));
     }
     StoreNarrow<N>(static_cast<T*>(p.output) + position * N, result);
-    if (kKind == PoolKind::kMaxWithIndices) p.indices[position] = plane * volume + best;
+    if (kKind == PoolKind::kMaxWithIndices)
+      p.indices[position] = best < 0 ? best : plane * volume + best;
   }
 }
 

@@ -25,7 +25,8 @@ struct Divisor {
   int shift;
 };
 
-// Where a kernel reports an index out of range.
+// Where a kernel fails the run: `code` stands for an index out of range, and its negative for an
+// integer division by zero.
 struct Fault {
   int* flag;
   int code;
@@ -86,6 +87,7 @@ ONNXOPT_DEVICE Index Peel(Index& n, const Divisor& d) {
 }
 
 ONNXOPT_DEVICE void Raise(const Fault& fault) { *fault.flag = fault.code; }
+ONNXOPT_DEVICE void RaiseDivisionByZero(const Fault& fault) { *fault.flag = -fault.code; }
 
 template <typename A, typename B>
 constexpr bool kSame = false;
@@ -162,6 +164,12 @@ ONNXOPT_DEVICE T Narrow(From x) {
   }
 }
 
+// What `x` would be after a store as T and a load.
+template <typename T, typename From>
+ONNXOPT_DEVICE Wide<T> RoundTo(From x) {
+  return Widen(Narrow<T>(x));
+}
+
 ONNXOPT_DEVICE float Infinity() { return BitCast<float>(0x7f800000u); }
 
 // N elements that move in as few accesses as their size allows. N is a power of two.
@@ -216,19 +224,50 @@ ONNXOPT_DEVICE T ShuffleXor(T value, int mask) {
   return both.value;
 }
 
+// Integers wrap, which C++ promises only of unsigned types that are not promoted to int. So sums,
+// differences and products of elements go through this.
+template <typename T>
+ONNXOPT_DEVICE auto Wrapping(T x) {
+  if constexpr (kIsFloat<T>) {
+    return x;
+  } else if constexpr (sizeof(T) == 8) {
+    return U64(x);
+  } else {
+    U32 word = U32(x);
+#ifdef __CUDA_ARCH__
+    // Keeps NVRTC from making a 16-bit abs instruction of a negation, after which -32768 is
+    // positive.
+    if constexpr (sizeof(T) < 4) asm("" : "+r"(word));
+#endif
+    return word;
+  }
+}
+
 struct Sum {
   template <typename T>
   ONNXOPT_DEVICE T operator()(T a, T b) const {
-    return T(a + b);
+    return T(Wrapping(a) + Wrapping(b));
   }
 };
 
 struct Product {
   template <typename T>
   ONNXOPT_DEVICE T operator()(T a, T b) const {
-    return T(a * b);
+    return T(Wrapping(a) * Wrapping(b));
   }
 };
+
+// a b + c, rounded once. The compiler never contracts on its own.
+template <typename T>
+ONNXOPT_DEVICE T MultiplyAdd(T a, T b, T c) {
+  if constexpr (kSame<T, float>) {
+    return fmaf(a, b, c);
+  } else if constexpr (kSame<T, double>) {
+    return fma(a, b, c);
+  } else {
+    return Sum()(Product()(a, b), c);
+  }
+}
 
 // Both keep a NaN.
 struct Maximum {

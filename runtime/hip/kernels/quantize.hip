@@ -37,6 +37,7 @@ struct IntegerProductParams {
   Divisor row_tiles, column_tiles;
   Index rows, columns, depth;
   int* output;
+  Index first_block;
 };
 
 #ifdef ONNXOPT_DEVICE_CODE
@@ -101,7 +102,7 @@ template <typename Q, typename S, typename T>
 ONNXOPT_DEVICE void Dequantize(const QuantizeParams& p) {
   ONNXOPT_FOR_EACH(i, p.count) {
     const Index at = ScalePosition(p, i);
-    const float steps = Levels<Q>::At(p.input, i) - ZeroPoint<Q>(p.zero_point, at);
+    const float steps = Index(Levels<Q>::At(p.input, i)) - ZeroPoint<Q>(p.zero_point, at);
     static_cast<T*>(p.output)[i] = Narrow<T>(steps * Widen(static_cast<const S*>(p.scale)[at]));
   }
 }
@@ -128,7 +129,7 @@ ONNXOPT_DEVICE void IntegerProduct(const IntegerProductParams& p) {
   __shared__ int left[kIntegerTile][kIntegerTile], right[kIntegerTile][kIntegerTile];
   const int x = threadIdx.x % kIntegerTile;
   const int y = threadIdx.x / kIntegerTile;
-  Index batch = blockIdx.x;
+  Index batch = p.first_block + blockIdx.x;
   const Index column = Peel(batch, p.column_tiles) * kIntegerTile + x;
   const Index row = Peel(batch, p.row_tiles) * kIntegerTile + y;
   const auto zero_at = [&](const IntegerProductParams::Factor& factor, Index line) {
@@ -145,7 +146,7 @@ ONNXOPT_DEVICE void IntegerProduct(const IntegerProductParams& p) {
         column < p.columns && k + y < p.depth ? b[(k + y) * p.columns + column] - b_zero : 0;
     __syncthreads();
 #pragma unroll
-    for (int i = 0; i < kIntegerTile; ++i) sum += left[y][i] * right[i][x];
+    for (int i = 0; i < kIntegerTile; ++i) sum = MultiplyAdd(left[y][i], right[i][x], sum);
     __syncthreads();
   }
   if (row < p.rows && column < p.columns)

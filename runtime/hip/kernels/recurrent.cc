@@ -43,7 +43,7 @@ absl::Status Recurrent(KernelContext& context, const DeviceFunction& function) {
   const auto in = [&](int slot) { return InputData(context, slot); };
   RecurrentParams params = {x[batch_first ? 1 : 0],
                             batch,
-                            static_cast<int>(x[2]),
+                            x[2],
                             static_cast<int>(hidden),
                             directions,
                             direction == "reverse",
@@ -67,7 +67,7 @@ absl::Status Recurrent(KernelContext& context, const DeviceFunction& function) {
       .y = directions,
       .threads = static_cast<int>(std::min<int64_t>(hidden * kLanes, kRecurrentThreads)),
       .shared_bytes = hidden * kRecurrentRows * int64_t{sizeof(float)}};
-  return function.Launch(grid, params, context.stream());
+  return function.LaunchInPieces(grid, params, context.stream());
 }
 
 KernelOr CreateRecurrent(const KernelRequest& request) {

@@ -8,8 +8,8 @@ constexpr int kRecurrentThreads = 1024;
 constexpr int kRecurrentRows = 6;  // Of `hidden` floats in shared memory: two states, four gates.
 
 struct RecurrentParams {
-  Index steps, batch;
-  int inputs, hidden, directions;
+  Index steps, batch, inputs;
+  int hidden, directions;
   bool reverse;  // Of the first direction.
   bool batch_first;
   bool linear_before_reset;
@@ -20,6 +20,7 @@ struct RecurrentParams {
   const void *initial_h, *initial_c, *peepholes;
   void *y, *y_h, *y_c;
   Fault fault;
+  Index first_block;
 };
 
 #ifdef ONNXOPT_DEVICE_CODE
@@ -36,11 +37,11 @@ ONNXOPT_DEVICE void Put(void* data, Index i, float value) {
 
 // One lane's share of the product of a matrix's row with a vector.
 template <typename T, typename V>
-ONNXOPT_DEVICE float PartialDot(const void* matrix, Index row, const V* vector, int size) {
+ONNXOPT_DEVICE float PartialDot(const void* matrix, Index row, const V* vector, Index size) {
   float sum = 0;
 #pragma unroll 4
-  for (int k = threadIdx.x % kLanes; k < size; k += kLanes) {
-    sum += Widen(static_cast<const T*>(matrix)[row * size + k]) * Widen(vector[k]);
+  for (Index k = threadIdx.x % kLanes; k < size; k += kLanes) {
+    sum = MultiplyAdd(Widen(static_cast<const T*>(matrix)[row * size + k]), Widen(vector[k]), sum);
   }
   return sum;
 }
@@ -61,7 +62,7 @@ ONNXOPT_DEVICE void Recurrent(const RecurrentParams& p) {
   float* h = DynamicShared<float>();
   float* c = h + n;  // A GRU keeps here what its reset gate leaves of h.
   float* gates = c + n;
-  const Index sequence = blockIdx.x;
+  const Index sequence = p.first_block + blockIdx.x;
   const int direction = blockIdx.y;
   const Index state =
       (p.batch_first ? sequence * p.directions + direction : direction * p.batch + sequence) * n;

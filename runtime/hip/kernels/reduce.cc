@@ -106,7 +106,9 @@ absl::Status Cumulate(KernelContext& context, const DeviceFunction& function) {
   ASSIGN_OR_RETURN(Tensor * output, context.Output(0));
   if (output->size() == 0) return absl::OkStatus();
   const auto [outer, extent, inner] = SplitAround(output->dims(), how.axis);
-  const int team = extent >= 64 && outer * inner < 4096 ? kBlockThreads : 1;
+  // The product of a stretch could overflow where no running product does.
+  const bool shares = context.node().Is("CumSum") && extent >= 64 && outer * inner < 4096;
+  const int team = shares ? kBlockThreads : 1;
   const CumulateParams params = {
       outer * inner, extent,      MakeDivisor(inner),    team,
       how.exclusive, how.reverse, InputData(context, 0), output->mutable_data()};

@@ -20,7 +20,7 @@ struct ReduceParams {
   void* partials;
 };
 
-constexpr int kMaxStateBytes = 16;
+constexpr int kMaxStateBytes = 24;
 
 struct CumulateParams {
   Index lines, extent;
@@ -56,21 +56,29 @@ using ReduceMax = PlainReducer<W, Maximum>;
 template <typename W>
 using ReduceMin = PlainReducer<W, Minimum>;
 
-template <typename W>
-struct ReduceMean : ReduceSum<W> {
-  static ONNXOPT_DEVICE W Finish(W sum, Index count) {
-    return kIsFloat<W> || count > 0 ? W(sum / W(count)) : W(0);
+template <typename W, bool kReal = kIsFloat<W>>
+struct ReduceMean : Average<W>::Merge {
+  using State = Average<W>;
+  static ONNXOPT_DEVICE State Start() { return State::OfNone(); }
+  static ONNXOPT_DEVICE State Of(W x, Index) { return State::Of(x); }
+  static ONNXOPT_DEVICE W Finish(State state, Index count) {
+    return count > 0 ? state.Mean(W(count)) : 0;
   }
 };
 
 template <typename W>
+struct ReduceMean<W, false> : ReduceSum<W> {
+  static ONNXOPT_DEVICE W Finish(W sum, Index count) { return count > 0 ? W(sum / count) : W(0); }
+};
+
+template <typename W>
 struct ReduceL1 : ReduceSum<W> {
-  static ONNXOPT_DEVICE W Of(W x, Index) { return x < 0 ? W(-x) : x; }
+  static ONNXOPT_DEVICE W Of(W x, Index) { return Magnitude(x); }
 };
 
 template <typename W>
 struct ReduceSumSquare : ReduceSum<W> {
-  static ONNXOPT_DEVICE W Of(W x, Index) { return W(x * x); }
+  static ONNXOPT_DEVICE W Of(W x, Index) { return Product()(x, x); }
 };
 
 template <typename W>

@@ -99,7 +99,9 @@ ONNXOPT_DEVICE void GridSample(const GridSampleParams& p) {
 // How one bin of a region is cut into samples, along one axis.
 template <typename Real>
 struct BinAxis {
-  static constexpr int kMostSamples = 1 << 14;
+  // Of one bin. A region that asks for more is so far outside any image that it counts as an index
+  // out of range.
+  static constexpr int kMostSamples = 1 << 30;
 
   ONNXOPT_DEVICE BinAxis(const RoiAlignParams& p, Real low, Real high, Index index, Index bins,
                          Index pixels)
@@ -110,7 +112,7 @@ struct BinAxis {
     bin = (p.shifted || !(length < 1) ? length : Real(1)) / bins;
     start = first + index * bin;
     samples = p.samples > 0 ? p.samples
-              : bin > 0     ? int(Minimum()(Real(ceil(bin)), Real(kMostSamples + 1)))
+              : bin > 0     ? int(Minimum()(Real(ceil(bin)), Real(kMostSamples)))
                             : 0;
   }
 
@@ -140,7 +142,7 @@ ONNXOPT_DEVICE void RoiAlign(const RoiAlignParams& p) {
                                p.width);
     const Index image = p.owners[region];
     if (image < 0 || image >= p.images ||
-        Maximum()(down.samples, across.samples) > down.kMostSamples) {
+        Index(down.samples) * across.samples >= down.kMostSamples) {
       Raise(p.fault);
       continue;
     }
@@ -156,8 +158,9 @@ ONNXOPT_DEVICE void RoiAlign(const RoiAlignParams& p) {
       for (int tap = 0; y >= 0 && x >= 0 && tap < 4; ++tap) {
         const Index v = Index(y) + tap / 2;
         const Index u = Index(x) + tap % 2;
-        if (v >= p.height || u >= p.width) continue;
-        const Real term = (1 - fabs(v - y)) * (1 - fabs(u - x)) * Widen(pixels[v * p.width + u]);
+        // A tap past the last pixel reads that one, with no weight.
+        const Index at = Minimum()(v, p.height - 1) * p.width + Minimum()(u, p.width - 1);
+        const Real term = (1 - fabs(v - y)) * (1 - fabs(u - x)) * Widen(pixels[at]);
         value = p.averages ? value + term : Maximum()(value, term);
       }
       total = p.averages ? total + value / samples : s == 0 ? value : Maximum()(total, value);

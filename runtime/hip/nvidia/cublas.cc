@@ -93,10 +93,7 @@ std::optional<Call> Describe(const Cublas& cublas, const LibraryRequest& request
   set(CUBLASLT_MATMUL_DESC_TRANSA, b.depth_is_contiguous ? CUBLAS_OP_T : CUBLAS_OP_N);
   set(CUBLASLT_MATMUL_DESC_TRANSB, a.depth_is_contiguous ? CUBLAS_OP_N : CUBLAS_OP_T);
   if (call.finishes && epilogue.bias.data != nullptr) {
-    set(CUBLASLT_MATMUL_DESC_EPILOGUE,
-        IsRelu(epilogue.curve) ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_BIAS);
-  } else if (call.finishes && IsRelu(epilogue.curve)) {
-    set(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_RELU);
+    set(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
   }
 
   const cudaDataType type = request.dtype == DType::kFloat32   ? CUDA_R_32F

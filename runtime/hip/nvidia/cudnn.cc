@@ -121,10 +121,8 @@ bool Describe(const Cudnn& cudnn, const LibraryRequest& request, Descriptors& d)
   const bool exact = request.dtype == DType::kFloat32 && !request.gpu.tf32();
   failures |= cudnn.cudnnSetConvolutionMathType(d.convolution.get(),
                                                 exact ? CUDNN_FMA_MATH : CUDNN_TENSOR_OP_MATH);
-  failures |= cudnn.cudnnSetActivationDescriptor(
-      d.activation.get(),
-      IsRelu(problem.epilogue.curve) ? CUDNN_ACTIVATION_RELU : CUDNN_ACTIVATION_IDENTITY,
-      CUDNN_PROPAGATE_NAN, 0);
+  failures |= cudnn.cudnnSetActivationDescriptor(d.activation.get(), CUDNN_ACTIVATION_IDENTITY,
+                                                 CUDNN_PROPAGATE_NAN, 0);
   return failures == 0;
 }
 

@@ -12,10 +12,18 @@ void ReadArchitecture(const hipDeviceProp_t& device, GpuProperties& properties) 
   properties.max_shared_bytes = static_cast<int64_t>(device.sharedMemPerBlockOptin);
 }
 
+// CUDA has one error for a driver that is too old and for none at all, whose version is zero.
+bool MeansNoGpu(hipError_t error) {
+  int version = 0;
+  return error == cudaErrorNoDevice || error == cudaErrorStubLibrary ||
+         (error == cudaErrorInsufficientDriver && cudaDriverGetVersion(&version) == cudaSuccess &&
+          version == 0);
+}
+
 std::vector<std::string> CompilerFlags(const std::string& architecture) {
   // Code is compiled for the very GPU that runs it, so it may use Hopper's own instructions.
   return {absl::StrCat("--gpu-architecture=", architecture, architecture == "sm_90" ? "a" : ""),
-          "--std=c++17", "--device-as-default-execution-space"};
+          "--std=c++17", "--device-as-default-execution-space", "--fmad=false"};
 }
 
 absl::Status LaunchFunction(void* function, const GpuProperties& properties, const Grid& grid,

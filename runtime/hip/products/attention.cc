@@ -40,13 +40,14 @@ bool Broadcasts(const HeadsView& view, const std::array<int64_t, 4>& sizes) {
                     [](int64_t whole, int64_t size) { return size == whole || size == 1; });
 }
 
-absl::Status SetSizes(AttentionParams& params, int64_t heads, int64_t queries, int64_t keys,
-                      int64_t depth, int64_t width) {
+absl::Status SetSizes(AttentionParams& params, int64_t batch, int64_t heads, int64_t queries,
+                      int64_t keys, int64_t depth, int64_t width) {
   ASSIGN_OR_RETURN(params.queries, Coordinate(queries));
   ASSIGN_OR_RETURN(params.keys, Coordinate(keys));
   ASSIGN_OR_RETURN(params.depth, Coordinate(depth));
   ASSIGN_OR_RETURN(params.width, Coordinate(width));
-  params.heads = MakeSmallDivisor(heads);
+  RETURN_IF_ERROR(Coordinate(std::max(batch, heads)).status());
+  params.heads = MakeDivisor(heads);
   params.visible_keys = params.lookahead = params.keys;
   return absl::OkStatus();
 }
@@ -102,7 +103,7 @@ class FusedAttentionKernel final : public Kernel {
     }
 
     AttentionParams params;
-    RETURN_IF_ERROR(SetSizes(params, heads, queries, keys, depth, width));
+    RETURN_IF_ERROR(SetSizes(params, batch, heads, queries, keys, depth, width));
     params.scale = match_.scale;
     params.fill = match_.fill;
     params.keeps = match_.keeps;
@@ -161,7 +162,7 @@ class AttentionKernel final : public Kernel {
     const Node& node = context.node();
     ASSIGN_OR_RETURN(const Sizes sizes, ReadAttention(context));
     AttentionParams params;
-    RETURN_IF_ERROR(SetSizes(params, sizes.query_heads, sizes.query_length,
+    RETURN_IF_ERROR(SetSizes(params, sizes.batch, sizes.query_heads, sizes.query_length,
                              sizes.past_length + sizes.kv_length, sizes.head_size,
                              sizes.value_size));
     params.past = static_cast<int>(sizes.past_length);
@@ -197,8 +198,8 @@ class AttentionKernel final : public Kernel {
     }
     if (scores_ != nullptr) {
       ASSIGN_OR_RETURN(const Tensor* scores, context.Output(kScores));
-      params.query_tiles = MakeSmallDivisor(params.queries);
-      RETURN_IF_ERROR(scores_->Launch(
+      params.query_tiles = MakeDivisor(params.queries);
+      RETURN_IF_ERROR(scores_->LaunchInPieces(
           {.x = sizes.batch * sizes.query_heads * params.queries, .threads = kLanes},
           ScoresParams{params, heads_of(scores, params.keys),
                        static_cast<int>(node.GetInt("qk_matmul_output_mode", 0))},
@@ -217,13 +218,17 @@ class AttentionKernel final : public Kernel {
     const Tensor* mask = context.optional_input(kMask);
     if (mask == nullptr) return absl::OkStatus();
     const HeadsView view = mask->rank() <= 4 ? ViewOf(*mask) : HeadsView();
-    // A short mask hides the keys beyond it.
-    params.visible_keys = static_cast<int>(std::min<int64_t>(view.sizes[3], params.keys));
+    // A short mask hides the keys beyond it. Before opset 24, one column broadcasts.
+    if (view.sizes[3] != 1 || context.node().opset() >= 24) {
+      params.visible_keys = static_cast<int>(std::min<int64_t>(view.sizes[3], params.keys));
+    }
     if (mask->rank() > 4 ||
         !Broadcasts(view, {sizes.batch, sizes.query_heads, params.queries, params.visible_keys})) {
       return Invalid("the mask ", FormatTensorType(mask->dtype(), mask->dims()),
                      " does not broadcast to the scores");
     }
+    if (params.visible_keys == 0) return absl::OkStatus();
+    params.adds_fill = true;
     params.fill = -std::numeric_limits<float>::infinity();
     (mask->dtype() == DType::kBool ? params.condition : params.bias) = view.heads;
     return absl::OkStatus();

@@ -28,20 +28,27 @@ struct AttentionParams {
   int past = 0;
   int depth = 0;  // Of a query and a key.
   int width = 0;  // Of a value.
-  SmallDivisor query_tiles;
-  SmallDivisor heads;
+  // A block's number counts these three, and then the batch.
+  Divisor column_tiles = {1, 0, 0};
+  Divisor query_tiles = {};
+  Divisor heads = {};
+  Index first_block = 0;
   SmallDivisor group;  // The query heads that share a key head.
   float scale = 1;
   float softcap = 0;
 
-  // Keys are hidden from `visible_keys` on, from lengths[batch] on, and past query + lookahead.
+  // Keys are hidden from `visible_keys` on and past query + lookahead. That adds -inf to their
+  // scores, so a NaN among them still shows. From lengths[batch] on they are padding, and are never
+  // read.
   int visible_keys = 0;
   int lookahead = 0;
   const Index* lengths = nullptr;
-  float fill = 0;  // The score where `condition` differs from `keeps`.
+  float fill = 0;          // The score where `condition` differs from `keeps`.
+  bool adds_fill = false;  // To the score, rather than replacing it.
   bool keeps = true;
-  // A row whose keys are all hidden gives NaN, unless it gives zeros or the mean of all values.
+  // A row whose scores are all -inf gives NaN, or zeros with this.
   bool zeroes_nan = false;
+  // A query that sees no key at all, by position or by `condition`, gives the mean of all values.
   bool averages_hidden = false;
 
   Heads q;
@@ -53,8 +60,7 @@ struct AttentionParams {
 };
 
 // For ONNX's further outputs.
-struct ScoresParams {
-  AttentionParams attention;
+struct ScoresParams : AttentionParams {
   Heads scores;
   int mode = 0;  // After the product, the soft cap, the mask or the softmax.
 };
@@ -75,9 +81,12 @@ constexpr int kScalarWidth = 64;
 
 // The head and the queries of one block.
 struct AttentionBlock {
-  ONNXOPT_DEVICE AttentionBlock(const AttentionParams& p, int tile_queries) : batch(blockIdx.x) {
-    top = Peel(batch, p.query_tiles) * tile_queries;
-    key_head = head = Peel(batch, p.heads);
+  ONNXOPT_DEVICE AttentionBlock(const AttentionParams& p, int tile_queries) {
+    Index rest = p.first_block + blockIdx.x;
+    column_tile = int(Peel(rest, p.column_tiles));
+    top = int(Peel(rest, p.query_tiles)) * tile_queries;
+    key_head = head = int(Peel(rest, p.heads));
+    batch = int(rest);
     Peel(key_head, p.group);
   }
 
@@ -96,39 +105,54 @@ struct AttentionBlock {
     return Widen(KeyRow<T>(heads, row < past ? row : row - past)[column * heads.column]);
   }
 
+  ONNXOPT_DEVICE int FilledKeys(const AttentionParams& p) const {
+    if (p.lengths == nullptr) return p.keys;
+    return p.lengths[batch] < 0 ? 0 : int(Least<Index>(p.keys, p.lengths[batch]));
+  }
   ONNXOPT_DEVICE int VisibleKeys(const AttentionParams& p, int query) const {
-    Index end = Least<Index>(p.visible_keys, Index(query) + p.lookahead + 1);
-    if (p.lengths != nullptr) end = Least(end, p.lengths[batch]);
-    return end < 0 ? 0 : int(end);
+    return int(Least<Index>(Least(p.visible_keys, FilledKeys(p)), Index(query) + p.lookahead + 1));
   }
 
   template <typename T>
   ONNXOPT_DEVICE float Masked(const AttentionParams& p, int query, int key, float score) const {
-    if (key >= VisibleKeys(p, query)) return -Infinity();
+    if (key >= VisibleKeys(p, query)) return (key < FilledKeys(p) ? score : 0) - Infinity();
     if (p.condition.data != nullptr &&
         QueryRow<bool>(p.condition, query)[key * p.condition.column] != p.keeps) {
-      score = p.fill;
+      score = (p.adds_fill ? score : 0) + p.fill;
     }
     if (p.bias.data != nullptr) score += Widen(QueryRow<T>(p.bias, query)[key * p.bias.column]);
     return score;
+  }
+
+  ONNXOPT_DEVICE bool SeesNoKey(const AttentionParams& p, int query) const {
+#pragma unroll 1
+    for (int key = 0; key < VisibleKeys(p, query); ++key) {
+      if (p.condition.data == nullptr ||
+          QueryRow<bool>(p.condition, query)[key * p.condition.column] == p.keeps) {
+        return false;
+      }
+    }
+    return true;
   }
 
   // Overwrites `count` columns of a query's result, `stride` apart, if its keys were all hidden.
   template <typename T>
   ONNXOPT_DEVICE void MendHidden(const AttentionParams& p, float total, int query, int first,
                                  int count, int stride = 1) const {
-    if (!p.averages_hidden || total != 0 || p.keys == 0 || query >= p.queries) return;
+    if (!p.averages_hidden || total != 0 || p.keys == 0 || query >= p.queries ||
+        !SeesNoKey(p, query))
+      return;
 #pragma unroll 1
     for (int column = first; column < Least(p.width, first + count * stride); column += stride) {
       float sum = 0;
 #pragma unroll 1
       for (int key = 0; key < p.keys; ++key) sum += KeyAt<T>(p.v, p.past, key, column);
-      QueryRow<T>(p.out, query)[column * p.out.column] =
-          Narrow<T>(sum * QuickInverse(float(p.keys)));
+      QueryRow<T>(p.out, query)[column * p.out.column] = Narrow<T>(sum / p.keys);
     }
   }
 
   int batch;
+  int column_tile;
   int top;
   int head;
   int key_head;
@@ -145,15 +169,18 @@ ONNXOPT_DEVICE float Weight(float score, float maximum) {
 
 // Divides by the total of a row's weights.
 struct Normaliser {
+  // With no weight at all the sums are zeros, or the NaN of a value.
   ONNXOPT_DEVICE Normaliser(const AttentionParams& p, float total)
-      : empty((p.zeroes_nan | (p.keys == 0)) & !(total > 0)), inverse(QuickInverse(total)) {}
-  ONNXOPT_DEVICE float operator()(float sum) const { return empty ? 0.0f : sum * inverse; }
+      : is_zero(p.zeroes_nan & (total != total)),
+        inverse((p.zeroes_nan | (p.keys == 0)) & (total == 0) ? 1.0f : QuickInverse(total)) {}
+  ONNXOPT_DEVICE float operator()(float sum) const { return is_zero ? 0.0f : sum * inverse; }
 
-  bool empty;
+  bool is_zero;
   float inverse;
 };
 
-// Any sizes and steps, on any GPU. Sixteen threads share a query, and blockIdx.y picks columns.
+// Any sizes and steps, on any GPU. Sixteen threads share a query, and a block takes one tile of
+// columns.
 template <typename T>
 ONNXOPT_DEVICE void ScalarAttention(const AttentionParams& p) {
   constexpr int kTile = kScalarWidth;
@@ -168,7 +195,7 @@ ONNXOPT_DEVICE void ScalarAttention(const AttentionParams& p) {
   const int row = threadIdx.x / kTeam;
   const int member = threadIdx.x % kTeam;
   const int query = Least(block.top + row, p.queries - 1);
-  const int end = block.VisibleKeys(p, block.top + kScalarQueries - 1);
+  const int end = block.FilledKeys(p);
   const auto load_right = [&](const History& from, int first_key, int first, int columns) {
     const int column = threadIdx.x % kTile;
 #pragma unroll 8
@@ -180,6 +207,9 @@ ONNXOPT_DEVICE void ScalarAttention(const AttentionParams& p) {
     }
   };
 
+  // Weights are scaled by a power of two so that they add up to at most one. Then the sums overflow
+  // only where the result does.
+  const float shrink = BitCast<float>(U32(127 - 32 + __clz(end)) << 23);
   float maximum = -Infinity();
   float total = 0;
   Four sums = {};
@@ -201,7 +231,7 @@ ONNXOPT_DEVICE void ScalarAttention(const AttentionParams& p) {
         for (int j = 0; j < kEach; ++j) {
           const Four k = right[member + j * kTeam][d];
 #pragma unroll
-          for (int i = 0; i < 4; ++i) scores[j] += q.at[i] * k.at[i];
+          for (int i = 0; i < 4; ++i) scores[j] = MultiplyAdd(q.at[i], k.at[i], scores[j]);
         }
       }
     }
@@ -221,10 +251,10 @@ ONNXOPT_DEVICE void ScalarAttention(const AttentionParams& p) {
 #pragma unroll
     for (int j = 0; j < kEach; ++j) {
       const int key = member + j * kTeam;
-      total += left[row][key / 4].at[key % 4] = Weight(scores[j], maximum);
+      total += left[row][key / 4].at[key % 4] = Weight(scores[j], maximum) * shrink;
       sums.at[j] *= decay;
     }
-    load_right(p.v, first_key, blockIdx.y * kTile, p.width);
+    load_right(p.v, first_key, block.column_tile * kTile, p.width);
     __syncthreads();
     for (int key = 0; key < Least(kTile, end - first_key); key += 4) {
       const Four weights = left[row][key / 4];
@@ -232,7 +262,7 @@ ONNXOPT_DEVICE void ScalarAttention(const AttentionParams& p) {
       for (int j = 0; j < 4; ++j) {
         const Four v = right[key + j][member];
 #pragma unroll
-        for (int i = 0; i < 4; ++i) sums.at[i] += weights.at[j] * v.at[i];
+        for (int i = 0; i < 4; ++i) sums.at[i] = MultiplyAdd(weights.at[j], v.at[i], sums.at[i]);
       }
     }
   }
@@ -240,19 +270,18 @@ ONNXOPT_DEVICE void ScalarAttention(const AttentionParams& p) {
   total = TeamReduce(total, kTeam, Sum());
 #pragma unroll
   for (int i = 0; i < kEach; ++i) {
-    const int column = blockIdx.y * kTile + member * kEach + i;
+    const int column = block.column_tile * kTile + member * kEach + i;
     if (block.top + row < p.queries && column < p.width) {
       block.QueryRow<T>(p.out, query)[column * p.out.column] =
           Narrow<T>(Normaliser(p, total)(sums.at[i]));
     }
   }
-  block.MendHidden<T>(p, total, block.top + row, blockIdx.y * kTile + member * kEach, kEach);
+  block.MendHidden<T>(p, total, block.top + row, block.column_tile * kTile + member * kEach, kEach);
 }
 
 // One query a block of kLanes threads.
 template <typename T>
-ONNXOPT_DEVICE void AttentionScores(const ScoresParams& params) {
-  const AttentionParams& p = params.attention;
+ONNXOPT_DEVICE void AttentionScores(const ScoresParams& p) {
   const AttentionBlock block(p, 1);
   const auto score_of = [&](int key) {
     float score = 0;
@@ -261,12 +290,12 @@ ONNXOPT_DEVICE void AttentionScores(const ScoresParams& params) {
                block.KeyAt<T>(p.k, p.past, key, d);
     }
     score *= p.scale;
-    if (params.mode >= 1) score = Capped(p, score);
-    return params.mode >= 2 ? block.Masked<T>(p, block.top, key, score) : score;
+    if (p.mode >= 1) score = Capped(p, score);
+    return p.mode >= 2 ? block.Masked<T>(p, block.top, key, score) : score;
   };
   float maximum = -Infinity();
   float total = 0;
-  if (params.mode == 3) {
+  if (p.mode == 3) {
     for (int key = threadIdx.x; key < p.keys; key += kLanes)
       maximum = fmaxf(maximum, score_of(key));
     maximum = TeamReduce(maximum, kLanes, Maximum());
@@ -274,10 +303,11 @@ ONNXOPT_DEVICE void AttentionScores(const ScoresParams& params) {
       total += Weight(score_of(key), maximum);
     total = TeamReduce(total, kLanes, Sum());
   }
+  const bool is_even = total == 0 && block.SeesNoKey(p, block.top);
   for (int key = threadIdx.x; key < p.keys; key += kLanes) {
     const float score = score_of(key);
-    const float weight = total == 0 ? 1.0f / p.keys : Weight(score, maximum) / total;
-    block.QueryRow<T>(params.scores, block.top)[key] = Narrow<T>(params.mode == 3 ? weight : score);
+    const float weight = is_even ? 1.0f / p.keys : Weight(score, maximum) / total;
+    block.QueryRow<T>(p.scores, block.top)[key] = Narrow<T>(p.mode == 3 ? weight : score);
   }
 }
 

@@ -65,21 +65,22 @@ bool AttentionLauncher::SuitsTensorCores(const AttentionParams& params) const {
 
 absl::Status AttentionLauncher::Launch(AttentionParams params, int64_t batch, void* stream) const {
   const auto blocks_of = [&](int queries) {
-    params.query_tiles = MakeSmallDivisor(CeilDiv(params.queries, queries));
+    params.query_tiles = MakeDivisor(CeilDiv(params.queries, queries));
     return batch * params.heads.value * params.query_tiles.value;
   };
   if (params.width == 0) return absl::OkStatus();
   if (!SuitsTensorCores(params)) {
-    const Grid grid = {.x = blocks_of(kScalarQueries), .y = CeilDiv(params.width, kScalarWidth)};
-    return scalar_->Launch(grid, params, stream);
+    params.column_tiles = MakeDivisor(CeilDiv(params.width, kScalarWidth));
+    const Grid grid = {.x = blocks_of(kScalarQueries) * params.column_tiles.value};
+    return scalar_->LaunchInPieces(grid, params, stream);
   }
   const bool fills_gpu = params.queries > kWarpQueries &&
                          2 * blocks_of(tensor_.front().queries) >= properties_->multiprocessors;
   const Variant& variant = fills_gpu ? tensor_.front() : tensor_.back();
   const Grid grid = {.x = blocks_of(variant.queries),
                      .threads = kWarps * kLanes,
-                     .shared_bytes = SharedBytes(variant, params.visible_keys)};
-  return variant.function->Launch(grid, params, stream);
+                     .shared_bytes = SharedBytes(variant, params.keys)};
+  return variant.function->LaunchInPieces(grid, params, stream);
 }
 
 }  // namespace onnxopt::hip

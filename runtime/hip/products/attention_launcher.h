@@ -16,7 +16,7 @@ class AttentionLauncher {
   static absl::StatusOr<AttentionLauncher> Create(Gpu& gpu, DType dtype,
                                                   std::optional<int64_t> head_size);
 
-  // Sets AttentionParams::query_tiles itself.
+  // Sets the counts of tiles itself.
   absl::Status Launch(AttentionParams params, int64_t batch, void* stream) const;
 
  private:

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "absl/functional/function_ref.h"
 #include "ir/ops/window.h"
 #include "runtime/hip/kernels/families.h"
 #include "runtime/hip/products/depthwise.hip"
@@ -48,9 +49,12 @@ absl::StatusOr<Convolution> ReadConvolution(const ProductSlots& slots, KernelCon
     }
     window.pads_begin.insert(window.pads_begin.begin(), 0);
   }
+  // The kernels count along the padded side of each axis, which a transposed convolution writes.
+  const Dims& strided = slots.product->Is("ConvTranspose") ? window.input : window.output;
   for (int i = 0; i < window.rank(); ++i) {
-    RETURN_IF_ERROR(Coordinate(std::max(window.input[i], window.output[i]) * window.strides[i] +
-                               window.kernel[i] * window.dilations[i] +
+    const int64_t reach =
+        (strided[i] - 1) * window.strides[i] + (window.kernel[i] - 1) * window.dilations[i];
+    RETURN_IF_ERROR(Coordinate(std::max({window.input[i], window.output[i], reach}) +
                                std::abs(window.pads_begin[i]))
                         .status());
   }
@@ -75,6 +79,36 @@ absl::StatusOr<Convolution> ReadConvolution(const ProductSlots& slots, KernelCon
   conv.epilogue.residual_last = slots.residual_last;
   conv.epilogue.curve = slots.curve;
   return conv;
+}
+
+// Calls `launch` on parts of `conv` that `fits` takes, or that are one pixel. Each is whole images,
+// or else a run of neighbouring pixels of one image, so that the planes keep their steps.
+absl::Status ForEachPart(Convolution conv, bool transposed, DType dtype,
+                         absl::FunctionRef<bool(const Window&)> fits,
+                         absl::FunctionRef<absl::Status(const Convolution&)> launch) {
+  Window& window = conv.window;
+  while (!fits(window) && window.batch * Product(window.output) > 1) {
+    Convolution second = conv;
+    Index images = 0;
+    Index pixels = 0;
+    if (window.batch > 1) {
+      images = window.batch /= 2;
+      second.window.batch -= images;
+    } else {
+      int axis = 0;
+      while (window.output[axis] == 1) ++axis;
+      const int64_t half = window.output[axis] /= 2;
+      pixels = Product(window.output);
+      second.window.output[axis] -= half;
+      second.window.pads_begin[axis] += transposed ? half : -half * window.strides[axis];
+    }
+    second.in.data = Advanced(conv.in.data, images * conv.in.image, dtype);
+    for (Plane* plane : {&second.out, &second.epilogue.residual}) {
+      plane->data = Advanced(plane->data, images * plane->image + pixels * plane->row, dtype);
+    }
+    RETURN_IF_ERROR(ForEachPart(second, transposed, dtype, fits, launch));
+  }
+  return launch(conv);
 }
 
 class DepthwiseKernel final : public Kernel {
@@ -119,6 +153,16 @@ class DepthwiseKernel final : public Kernel {
 
   absl::Status Run(KernelContext& context) const override {
     ASSIGN_OR_RETURN(const Convolution conv, ReadConvolution(slots_, context));
+    const auto fits = [](const Window& window) {
+      return window.batch * Product(window.output) * window.out_channels <=
+             kMostBlocks * kDepthwiseThreads;
+    };
+    return ForEachPart(conv, /*transposed=*/false, context.input(slots_.left).dtype(), fits,
+                       [&](const Convolution& part) { return Launch(part, context); });
+  }
+
+ private:
+  absl::Status Launch(const Convolution& conv, const KernelContext& context) const {
     const Window& window = conv.window;
     const auto planes = {conv.in, conv.out, conv.epilogue.bias, conv.epilogue.residual};
     const bool vectors =
@@ -150,7 +194,6 @@ class DepthwiseKernel final : public Kernel {
                  context.stream());
   }
 
- private:
   ProductSlots slots_;
   const void* weights_ = nullptr;
   const DeviceFunction* scalar_ = nullptr;
@@ -204,10 +247,26 @@ class ConvKernel final : public Kernel {
   absl::Status Run(KernelContext& context) const override {
     const ProductForm& form = engine_.form();
     ASSIGN_OR_RETURN(const Convolution conv, ReadConvolution(slots_, context));
-    const Window& window = conv.window;
-    if (window.rank() >= form.depth_axes) {
+    if (conv.window.rank() >= form.depth_axes) {
       return Unsupported("the GPU convolves over 1 to ", kMaxDepthAxes - 1, " axes");
     }
+    const auto fits = [](const Window& window) {
+      return FitsOneLaunch(window.groups, window.batch * Product(window.output),
+                           window.out_channels / window.groups);
+    };
+    const bool is_whole = fits(conv.window);
+    return ForEachPart(
+        conv, form.transposed, form.dtype, fits, [&](const Convolution& part) -> absl::Status {
+          ASSIGN_OR_RETURN(const ProductParams problem, Describe(part, context));
+          return is_whole ? engine_.Run(problem, context) : engine_.RunPart(problem, context);
+        });
+  }
+
+ private:
+  absl::StatusOr<ProductParams> Describe(const Convolution& conv,
+                                         const KernelContext& context) const {
+    const ProductForm& form = engine_.form();
+    const Window& window = conv.window;
     const Tensor& weights = context.input(slots_.right);
     const int64_t in_channels = window.in_channels / window.groups;
     const int64_t out_channels = window.out_channels / window.groups;
@@ -231,10 +290,9 @@ class ConvKernel final : public Kernel {
            .bias = out_channels,
            .residual = out_channels * conv.epilogue.residual.column}};
     }
-    return engine_.Run(problem, context);
+    return problem;
   }
 
- private:
   int ChannelAxis(const ProductForm& form) const {
     return channels_first_ ? 0 : form.depth_axes - 1;
   }

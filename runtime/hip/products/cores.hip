@@ -42,7 +42,9 @@ class ScalarCore : public CoreBase<T, kRows, kColumns, kThreads, false> {
 #pragma unroll
         for (int k = 0; k < kWidth; ++k) {
 #pragma unroll
-          for (int j = 0; j < kMyColumns; ++j) sums_[i][j] += left.at[k] * right[j].at[k];
+          for (int j = 0; j < kMyColumns; ++j) {
+            sums_[i][j] = MultiplyAdd(left.at[k], right[j].at[k], sums_[i][j]);
+          }
         }
       }
     }

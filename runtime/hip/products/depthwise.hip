@@ -82,7 +82,7 @@ ONNXOPT_DEVICE void Depthwise(const DepthwiseParams& p) {
     }
 #pragma unroll
     for (int i = 0; i < kBurst * V; ++i)
-      sums[i % V] += values[i / V][i % V] * weights[i / V][i % V];
+      sums[i % V] = MultiplyAdd(values[i / V][i % V], weights[i / V][i % V], sums[i % V]);
   }
   ApplyEpilogue(p.epilogue, bias, residual, sums);
   StoreSums<V>(static_cast<T*>(p.out.data) + place(p.out), sums);

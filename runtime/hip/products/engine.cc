@@ -64,6 +64,11 @@ absl::StatusOr<int> Coordinate(int64_t size) {
   return static_cast<int>(size);
 }
 
+bool FitsOneLaunch(int64_t batch, int64_t rows, int64_t columns) {
+  // In the smallest tiles, which make the most blocks.
+  return batch * CeilDiv(rows, 16) * CeilDiv(columns, 32) <= kMostBlocks;
+}
+
 absl::Status SetDepth(ProductParams& problem, absl::Span<const int64_t> taps, int chunk_width) {
   int64_t chunks = 1;
   for (size_t i = 0; i < taps.size(); ++i) {
@@ -241,8 +246,14 @@ absl::Status ProductEngine::Run(ProductParams problem, KernelContext& context) c
   const auto& choice = static_cast<const Choice&>(*context.state());
   if (choice.alignment == alignment) return choice.method.launch(problem, context);
   // The caller's memory has moved. This run may be recorded, so nothing is timed.
-  return tilings_.Methods(problem, alignment.contiguous, std::ssize(context.workspace()))[0].launch(
-      problem, context);
+  return RunPart(problem, context);
+}
+
+absl::Status ProductEngine::RunPart(ProductParams problem, KernelContext& context) const {
+  problem.vector_stores = HasVectorStores(problem);
+  const bool contiguous = AlignmentOf(problem).contiguous;
+  return tilings_.Methods(problem, contiguous, std::ssize(context.workspace()))[0].launch(problem,
+                                                                                          context);
 }
 
 }  // namespace onnxopt::hip

@@ -12,6 +12,9 @@ namespace onnxopt::hip {
 // `size`, if the kernels' 32-bit coordinates can hold it with a tile to spare.
 absl::StatusOr<int> Coordinate(int64_t size);
 
+// Whether one launch takes a batch of results of these sizes. A larger product is cut into parts.
+bool FitsOneLaunch(int64_t batch, int64_t rows, int64_t columns);
+
 // Sets the problem's depth from the sizes of its axes.
 absl::Status SetDepth(ProductParams& problem, absl::Span<const int64_t> taps, int chunk_width);
 
@@ -24,6 +27,8 @@ class ProductEngine {
   // Keeps its choice in the context's state. The first run of new sizes may time the methods,
   // which waits for the stream.
   absl::Status Run(ProductParams problem, KernelContext& context) const;
+  // For one of several problems of an execution, whose sizes may differ. It times nothing.
+  absl::Status RunPart(ProductParams problem, KernelContext& context) const;
 
  private:
   // What the methods demand of a problem beyond its sizes.

@@ -21,8 +21,9 @@ struct Curve {
     kClamp,     // clamp(x, c, d)
     kLeaky,     // x < 0 ? c x : x
     kHard,      // (a + b x) clamp(c x + d, 0, 1)
-    kLogistic,  // (a + b x) sigmoid(c x + d x^3) + e
+    kLogistic,  // (a + b x) sigmoid(c x + d x^3)
     kGelu,
+    kTanh,
   };
 
   Family family = kIdentity;
@@ -30,7 +31,6 @@ struct Curve {
   float b = 0;
   float c = 0;
   float d = 0;
-  float e = 0;
 };
 
 // A matrix whose rows are the pixels of several images. Steps are in elements.
@@ -105,10 +105,11 @@ ONNXOPT_DEVICE float Clamped(float x, float low, float high) {
 
 // By Abramowitz and Stegun's formula 7.1.26 for erfc, whose error is under 1.5e-7.
 ONNXOPT_DEVICE float QuickGelu(float x) {
-  const float t = QuickInverse(1.0f + 0.3275911f * 0.70710678f * (x < 0 ? -x : x));
-  const float series =
-      t * (0.127414796f +
-           t * (-0.142248368f + t * (0.7107068705f + t * (-0.7265760135f + t * 0.5307027145f))));
+  const float t = QuickInverse(fmaf(0.3275911f * 0.70710678f, fabsf(x), 1.0f));
+  float series = fmaf(t, 0.5307027145f, -0.7265760135f);
+  series = fmaf(t, series, 0.7107068705f);
+  series = fmaf(t, series, -0.142248368f);
+  series = t * fmaf(t, series, 0.127414796f);
   const float tail = series * QuickExp2(-0.5f * kLog2E * x * x);
   return x * (x < 0 ? tail : 1.0f - tail);
 }
@@ -122,6 +123,9 @@ ONNXOPT_DEVICE void ApplyCurve(const Curve& f, float (&values)[N]) {
   } else if (f.family == Curve::kGelu) {
 #pragma unroll
     for (float& x : values) x = QuickGelu(x);
+  } else if (f.family == Curve::kTanh) {
+#pragma unroll
+    for (float& x : values) x = tanhf(x);
   } else if (f.family == Curve::kLeaky) {
 #pragma unroll
     for (float& x : values) x = x < 0 ? f.c * x : x;
@@ -131,8 +135,8 @@ ONNXOPT_DEVICE void ApplyCurve(const Curve& f, float (&values)[N]) {
   } else {
 #pragma unroll
     for (float& x : values) {
-      const float argument = f.d != 0 ? x * (f.c + f.d * x * x) : x * f.c;
-      x = (f.b != 0 ? x : f.a) * QuickInverse(1.0f + QuickExp2(-kLog2E * argument)) + f.e;
+      const float argument = f.d != 0 ? x * fmaf(f.d * x, x, f.c) : x * f.c;
+      x = (f.b != 0 ? x : f.a) * QuickInverse(1.0f + QuickExp2(-kLog2E * argument));
     }
   }
 }
@@ -174,7 +178,7 @@ ONNXOPT_DEVICE void ApplyEpilogue(const Epilogue& e, const Loaded<T, V>& bias,
       for (int i = 0; i < V; ++i) sums[i] += residual[i];
     };
 #pragma unroll
-    for (int i = 0; i < V; ++i) sums[i] = e.alpha * sums[i] + e.beta * bias[i];
+    for (int i = 0; i < V; ++i) sums[i] = MultiplyAdd<Wide<T> >(e.alpha, sums[i], e.beta * bias[i]);
     if (e.residual.data != nullptr && !e.residual_last) add_residual();
     if constexpr (kSame<Wide<T>, float>) ApplyCurve(e.curve, sums);
     if (e.residual_last) add_residual();

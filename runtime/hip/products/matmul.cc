@@ -5,6 +5,7 @@
 #include <array>
 #include <cstring>
 
+#include "passes/fusion/patterns.h"
 #include "runtime/hip/kernels/families.h"
 #include "runtime/hip/products/engine.h"
 #include "runtime/hip/products/operands.h"
@@ -65,8 +66,8 @@ class ResultAxes {
   }
 
   // Merges neighbouring axes where every operand allows, so that the rows are as many as can be.
-  absl::Status Describe(ProductParams& problem) const {
-    absl::InlinedVector<Axis, 4> merged = {Axis()};
+  void Merge() {
+    absl::InlinedVector<Axis, 6> merged = {axes_[0], Axis()};
     for (size_t i = 1; i < axes_.size(); ++i) {
       const Axis& axis = axes_[i];
       Axis& last = merged.back();
@@ -82,26 +83,52 @@ class ResultAxes {
         merged.push_back(axis);
       }
     }
-    if (merged.size() > kMaxBatchAxes + 1) {
-      return Unsupported("the operands broadcast along more than ", kMaxBatchAxes,
-                         " separate batch axes; pin the node to the CPU");
+    axes_ = std::move(merged);
+  }
+
+  // The rest need merged axes.
+  int64_t columns() const { return axes_[0].size; }
+
+  // `columns` counts those of all the products that share the launch.
+  bool Fits(int64_t columns) const {
+    int64_t batch = 1;
+    for (size_t i = 2; i < axes_.size(); ++i) batch *= axes_[i].size;
+    return axes_.size() <= kMaxBatchAxes + 2 && FitsOneLaunch(batch, axes_[1].size, columns);
+  }
+
+  // Leaves the first half of the outermost axis here, and returns the second.
+  ResultAxes Halve() {
+    size_t i = axes_.size() - 1;
+    while (axes_[i].size == 1) --i;
+    ResultAxes second = *this;
+    axes_[i].size /= 2;
+    second.axes_[i].size -= axes_[i].size;
+    for (const auto operand : kOffsets)
+      second.start_.*operand += axes_[i].size * axes_[i].steps.*operand;
+    for (ResultAxes* half : {this, &second}) {
+      if (i >= 2 && half->axes_[i].size == 1) half->axes_.pop_back();
     }
-    problem.batch_rank = static_cast<int>(merged.size()) - 1;
+    return second;
+  }
+
+  const BatchOffsets& start() const { return start_; }
+
+  // The axes must fit.
+  void Describe(ProductParams& problem) const {
+    problem.batch_rank = static_cast<int>(axes_.size()) - 2;
     for (int i = 0; i < problem.batch_rank; ++i) {
-      ASSIGN_OR_RETURN(const int size, Coordinate(merged[i + 1].size));
-      problem.batch[i] = {MakeSmallDivisor(size), merged[i + 1].steps};
+      problem.batch[i] = {MakeSmallDivisor(axes_[i + 2].size), axes_[i + 2].steps};
     }
-    const BatchOffsets& row = merged[0].steps;
+    const BatchOffsets& row = axes_[1].steps;
     const BatchOffsets& column = axes_[0].steps;
-    ASSIGN_OR_RETURN(problem.rows, Coordinate(merged[0].size));
-    ASSIGN_OR_RETURN(problem.columns, Coordinate(axes_[0].size));
+    problem.rows = static_cast<int>(axes_[1].size);
+    problem.columns = static_cast<int>(axes_[0].size);
     problem.pixels = MakeSmallDivisor(problem.rows);
     problem.a.image_step = row.a;
     problem.b.image_step = column.b;
     problem.segments[0] = {{nullptr, 0, problem.columns, 1}, 0};
     problem.epilogue.bias = {nullptr, 0, row.bias, column.bias};
     problem.epilogue.residual = {nullptr, 0, row.residual, column.residual};
-    return absl::OkStatus();
   }
 
  private:
@@ -111,6 +138,7 @@ class ResultAxes {
   };
 
   absl::InlinedVector<Axis, 6> axes_;  // Innermost first.
+  BatchOffsets start_;
 };
 
 absl::Status SetMatrixDepth(ProductParams& problem, const MatrixProduct& product, int chunk_width) {
@@ -154,26 +182,56 @@ class MatMulKernel final : public Kernel {
     ASSIGN_OR_RETURN(Tensor * out, context.Output(0));
     if (axes.AddResult() != out->size()) return Invalid("the result's shape is not the operands'");
 
-    ProductParams problem;
-    RETURN_IF_ERROR(SetMatrixDepth(problem, product, engine_.form().chunk_width()));
-    RETURN_IF_ERROR(axes.Describe(problem));
-    const auto data_in = [&](int slot) { return slot < 0 ? nullptr : DataOf(context.input(slot)); };
-    problem.a.data = a.data();
-    problem.b.data = b.data();
-    problem.segments[0].out.data = out->mutable_data();
-    Epilogue& epilogue = problem.epilogue;
-    epilogue.bias.data = product.beta != 0 ? data_in(slots.bias) : nullptr;
-    epilogue.residual.data = data_in(slots.residual);
-    epilogue.alpha = product.alpha;
-    epilogue.beta = product.beta;
-    epilogue.residual_last = slots.residual_last;
-    epilogue.curve = slots.curve;
-    if (engine_.form().packed) UsePackedWeights(problem, engine_.form(), weights_);
-    if (products_.size() > 1) RETURN_IF_ERROR(AddSegments(context, problem));
+    if (out->size() == 0) {
+      for (int i = 1; i < std::ssize(products_); ++i) RETURN_IF_ERROR(context.Output(i).status());
+      return absl::OkStatus();
+    }
+    axes.Merge();
+    if (!Fits(axes)) return RunInParts(axes, product, context);
+    ASSIGN_OR_RETURN(const ProductParams problem, Describe(axes, product, context));
     return engine_.Run(problem, context);
   }
 
  private:
+  bool Fits(const ResultAxes& axes) const {
+    // One row always fits beside packed weights, so they are never cut.
+    return axes.Fits(packed_columns_ > 0 ? packed_columns_ : axes.columns());
+  }
+
+  absl::Status RunInParts(ResultAxes axes, const MatrixProduct& product,
+                          KernelContext& context) const {
+    while (!Fits(axes)) RETURN_IF_ERROR(RunInParts(axes.Halve(), product, context));
+    ASSIGN_OR_RETURN(const ProductParams problem, Describe(axes, product, context));
+    return engine_.RunPart(problem, context);
+  }
+
+  absl::StatusOr<ProductParams> Describe(const ResultAxes& axes, const MatrixProduct& product,
+                                         KernelContext& context) const {
+    const ProductSlots& slots = products_[0];
+    const ProductForm& form = engine_.form();
+    const BatchOffsets& start = axes.start();
+    ProductParams problem;
+    RETURN_IF_ERROR(SetMatrixDepth(problem, product, form.chunk_width()));
+    axes.Describe(problem);
+    const auto data_in = [&](int slot, Index offset) {
+      return slot < 0 ? nullptr : Advanced(context.input(slot).data(), offset, form.dtype);
+    };
+    problem.a.data = data_in(slots.left, start.a);
+    problem.b.data = data_in(slots.right, start.b);
+    ASSIGN_OR_RETURN(const Tensor* out, context.Output(0));
+    problem.segments[0].out.data = Advanced(out->data(), start.out, form.dtype);
+    Epilogue& epilogue = problem.epilogue;
+    epilogue.bias.data = product.beta != 0 ? data_in(slots.bias, start.bias) : nullptr;
+    epilogue.residual.data = data_in(slots.residual, start.residual);
+    epilogue.alpha = product.alpha;
+    epilogue.beta = slots.bias >= 0 ? product.beta : 1;
+    epilogue.residual_last = slots.residual_last;
+    epilogue.curve = slots.curve;
+    if (form.packed) UsePackedWeights(problem, form, weights_);
+    if (products_.size() > 1) RETURN_IF_ERROR(AddSegments(context, start.out / product.n, problem));
+    return problem;
+  }
+
   absl::StatusOr<ResultAxes> ReadAxes(KernelContext& context, const MatrixProduct& product) const {
     const ProductSlots& slots = products_[0];
     ResultAxes axes;
@@ -190,12 +248,15 @@ class MatMulKernel final : public Kernel {
     return axes;
   }
 
-  absl::Status AddSegments(KernelContext& context, ProductParams& problem) const {
+  absl::Status AddSegments(KernelContext& context, Index first_row, ProductParams& problem) const {
     problem.columns = 0;
     for (int i = 0; i < std::ssize(products_); ++i) {
       ASSIGN_OR_RETURN(Tensor * out, context.Output(i));
-      problem.segments[i] = {{out->mutable_data(), 0, out->dims().back(), 1}, problem.columns};
-      problem.columns += static_cast<int>(out->dims().back());
+      const int64_t columns = out->dims().back();
+      problem.segments[i] = {
+          {Advanced(out->data(), first_row * columns, out->dtype()), 0, columns, 1},
+          problem.columns};
+      problem.columns += static_cast<int>(columns);
     }
     problem.epilogue.bias = {biases_, 0, 0, 1};
     return absl::OkStatus();
@@ -203,12 +264,14 @@ class MatMulKernel final : public Kernel {
 
   // Several products become one, whose matrices and biases stand side by side.
   absl::Status Pack(const KernelRequest& request, ProductForm& form) {
+    static_assert(kMaxSharedProducts * kMaxPackedAxis / 32 < kMostBlocks);
     std::vector<std::byte> weights;
     std::vector<std::byte> biases;
     for (const ProductSlots& slots : products_) {
       const Tensor* matrix = PackableWeights(request.node, products_, slots.right);
       const Tensor* bias = slots.bias >= 0 ? request.node.input(slots.bias)->constant() : nullptr;
       if (matrix == nullptr || matrix->rank() != 2 ||
+          std::ranges::max(matrix->dims()) > kMaxPackedAxis ||
           (products_.size() > 1 && slots.bias >= 0 && bias == nullptr)) {
         if (products_.size() == 1) return absl::OkStatus();
         return Unsupported("the weights of products that share a launch are absent or too large");
@@ -224,6 +287,7 @@ class MatMulKernel final : public Kernel {
       PackWeights(request.gpu, problem, form, product.n, weights);
       form.contiguous =
           product.k % form.chunk_width() == 0 && slots.product->GetInt("transA", 0) == 0;
+      packed_columns_ += product.n;
       if (products_.size() == 1) break;
       const size_t start = biases.size();
       biases.resize(start + product.n * BitWidth(form.dtype) / 8);
@@ -237,6 +301,7 @@ class MatMulKernel final : public Kernel {
 
   std::vector<ProductSlots> products_;
   ProductEngine engine_;
+  int64_t packed_columns_ = 0;
   void* weights_ = nullptr;
   void* biases_ = nullptr;
 };

@@ -64,13 +64,10 @@ inline std::optional<Index> RowStep(const ProductParams& problem, const ProductO
 struct MappedParams;
 bool MapOperands(DType dtype, int tile_rows, int tile_columns, MappedParams& params);
 
-// What the libraries' epilogues can do: a bias, then a residual, then perhaps a Relu.
-inline bool IsRelu(const Curve& curve) {
-  return curve.family == Curve::kClamp && curve.c == 0 && curve.d == __builtin_inff();
-}
+// What is left to the libraries' epilogues: a bias, then a residual. Their Relu need not keep a
+// NaN.
 inline bool IsSimple(const Epilogue& epilogue) {
-  return (epilogue.curve.family == Curve::kIdentity || IsRelu(epilogue.curve)) &&
-         !epilogue.residual_last && epilogue.beta == 1;
+  return epilogue.curve.family == Curve::kIdentity && !epilogue.residual_last && epilogue.beta == 1;
 }
 
 }  // namespace onnxopt::hip

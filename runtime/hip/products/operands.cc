@@ -31,7 +31,7 @@ Curve CurveOf(const Activation& activation) {
     case Kind::kSigmoid:
       return {.family = Curve::kLogistic, .a = 1, .c = 1};
     case Kind::kTanh:
-      return {.family = Curve::kLogistic, .a = 2, .c = 2, .e = -1};
+      return {.family = Curve::kTanh};
     case Kind::kHardSigmoid:
       return {.family = Curve::kHard, .a = 1, .c = activation.alpha, .d = activation.beta};
     case Kind::kHardSwish:
@@ -119,8 +119,8 @@ const Tensor* PackableWeights(const Node& node, absl::Span<const ProductSlots> p
         return slots.left == slot || slots.bias == slot || slots.residual == slot;
       });
   const Tensor* weights = node.input(slot)->constant();
-  // The loader counts chunks in 32 bits, and padding can make one of each element.
-  const bool fits = weights != nullptr && weights->size() > 0 && weights->size() < (1 << 29) * 1LL;
+  const bool fits =
+      weights != nullptr && weights->size() > 0 && weights->size() < kMaxPackedWeights;
   return fits && !read_otherwise && IsFloat(weights->dtype()) && BitWidth(weights->dtype()) <= 32
              ? weights
              : nullptr;

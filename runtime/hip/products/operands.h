@@ -34,6 +34,12 @@ void PackWeights(const Gpu& gpu, const ProductParams& problem, const ProductForm
 // Makes such rows the right operand.
 void UsePackedWeights(ProductParams& problem, const ProductForm& form, const void* data);
 
+// `data`, moved on by `elements` of `dtype`. An absent operand stays so.
+inline void* Advanced(const void* data, Index elements, DType dtype) {
+  if (data == nullptr) return nullptr;
+  return static_cast<std::byte*>(const_cast<void*>(data)) + elements * (BitWidth(dtype) / 8);
+}
+
 inline void* DataOf(const Tensor& tensor) { return const_cast<void*>(tensor.data()); }
 
 }  // namespace onnxopt::hip

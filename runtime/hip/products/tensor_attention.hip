@@ -38,7 +38,7 @@ class TensorAttentionBlock {
     // Keeps that arithmetic ahead of the wait, where it costs no time.
     asm volatile("" : "+l"(keys_), "+l"(values_));
     AwaitEarlierKernels();
-    const int end = block_.VisibleKeys(p_, block_.top + kQueries - 1);
+    const int end = block_.FilledKeys(p_);
     FetchTile(0, end);
     LoadQueries();
 #pragma unroll 1
@@ -54,7 +54,7 @@ class TensorAttentionBlock {
       const Chunk* keys = Buffer(tile) + part_ * kWarpKeys * kPitch;
       float scores[kScoreFragments][4] = {};
       Score(keys, scores);
-      Mask(first_key, bias, scores);
+      Mask(first_key, end, bias, scores);
       Weigh(scores);
       Accumulate(keys + kTileChunks, scores);
     }
@@ -138,8 +138,16 @@ class TensorAttentionBlock {
     }
   }
 
-  ONNXOPT_DEVICE void Mask(int first_key, const T (&bias)[kScoreFragments][4],
+  ONNXOPT_DEVICE void Mask(int first_key, int end, const T (&bias)[kScoreFragments][4],
                            float (&scores)[kScoreFragments][4]) const {
+    // Most tiles hide nothing, not even from the warp's first query.
+    if (p_.condition.data == nullptr && first_key + kWarpKeys <= block_.VisibleKeys(p_, top_)) {
+#pragma unroll
+      for (int i = 0; i < 4 * kScoreFragments; ++i) {
+        scores[i / 4][i % 4] = scores[i / 4][i % 4] * p_.scale + Widen(bias[i / 4][i % 4]);
+      }
+      return;
+    }
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const int visible = block_.VisibleKeys(p_, Query(half)) - first_key;
@@ -155,9 +163,11 @@ class TensorAttentionBlock {
 #pragma unroll
       for (int j = 0; j < 2 * kScoreFragments; ++j) {
         float& score = scores[j / 2][2 * half + j % 2];
-        score =
-            (filled >> j & 1 ? p_.fill : score * p_.scale) + Widen(bias[j / 2][2 * half + j % 2]);
-        if (Column(j / 2, j) >= visible) score = -Infinity();
+        const float masked =
+            filled >> j & 1 ? (p_.adds_fill ? score * p_.scale : 0) + p_.fill : score * p_.scale;
+        const float hidden =
+            (Column(j / 2, j) < end - first_key ? score * p_.scale : 0) - Infinity();
+        score = Column(j / 2, j) < visible ? masked + Widen(bias[j / 2][2 * half + j % 2]) : hidden;
       }
     }
   }
@@ -273,7 +283,7 @@ class TensorAttentionBlock {
         const Vec<float, kWidth> partial = LoadVec<kWidth>(row + column);
         total += weight * row[kDepth + 1];
 #pragma unroll
-        for (int j = 0; j < kWidth; ++j) sums[j] += weight * partial.at[j];
+        for (int j = 0; j < kWidth; ++j) sums[j] = MultiplyAdd(weight, partial.at[j], sums[j]);
       }
       const Normaliser normalise(p_, total);
 #pragma unroll

@@ -10,7 +10,7 @@ namespace onnxopt::hip {
 namespace {
 
 // Raise it when the kernels change enough that old choices are poor.
-constexpr int kChoicesVersion = 1;
+constexpr int kChoicesVersion = 2;
 
 constexpr int kLaunchesPerReplay = 8;
 constexpr int kMostReplays = 4;

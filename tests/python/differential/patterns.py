@@ -142,6 +142,13 @@ def overflow(d):
     return d.node("Greater", grown, x) if d.flip() else d.node("Div", grown, 2)
 
 
+@cases("least_integer", types="int8 int16 int32 int64", since=14)
+def least_integer(d):
+    """Its magnitude is negative, which a compiler may take for impossible."""
+    x = d.data(field(d), "edges")
+    return d.node("Less", d.node("Abs", x), 0)
+
+
 @cases("difference_of_squares", types="float double")
 def difference_of_squares(d):
     x = d.values([64], "positive")
