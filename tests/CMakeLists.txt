@@ -16,7 +16,7 @@ function(add_part name program filter)
     WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 endfunction()
 
-foreach(part ir passes runtime)
+foreach(part ir passes driver runtime)
   if(TARGET onnxopt_${part})
     file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${part}/*.cc)
     add_executable(${part}_tests ${sources})
@@ -47,6 +47,7 @@ if(Python_FOUND)
     string(REGEX REPLACE "_test$" "" name ${module})
     add_test(NAME ${name} COMMAND ${Python_EXECUTABLE} -B -m unittest ${module}
       WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/python)
+    set_tests_properties(${name} PROPERTIES LABELS python)
   endforeach()
   execute_process(COMMAND ${Python_EXECUTABLE} -c
     "import importlib.util as u; print(u.find_spec('onnx').submodule_search_locations[0])"

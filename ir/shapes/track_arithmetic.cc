@@ -1,30 +1,103 @@
 // Follows elements through arithmetic, comparisons and casts.
 #include <algorithm>
 #include <cmath>
+#include <functional>
+#include <limits>
 
 #include "ir/elements.h"
+#include "ir/shapes/expression.h"
 #include "ir/shapes/tracking.h"
 
 namespace onnxopt::tracking {
 namespace {
 
-// Sizes are taken to fit the int32 that some exporters compute them in.
+// A size, and a product of different sizes, is taken to be no more than this. So `past + length`
+// fits the int32 that some exporters compute it in.
+constexpr double kLargestSize = 0x1p30 - 1;
+constexpr double kUnbounded = std::numeric_limits<double>::infinity();
+
+// The largest magnitude within these bounds.
+double Reach(int64_t lower, int64_t upper) {
+  if (lower == Dim::kNoLower || upper == Dim::kNoUpper) return kUnbounded;
+  return std::max(std::abs(static_cast<double>(lower)), std::abs(static_cast<double>(upper)));
+}
+
+double Reach(const Dim& value);
+
+// An unknown that may be negative is data, and can be anything.
+double Reach(const Atom& atom) {
+  const bool is_leaf = atom.kind == Atom::Kind::kSymbol || atom.kind == Atom::Kind::kUnknown;
+  if (is_leaf) return atom.bounds.lower >= 0 ? kLargestSize : kUnbounded;
+  if (atom.kind != Atom::Kind::kFloorDiv) return std::max(Reach(atom.a), Reach(atom.b));
+  return std::ceil(Reach(atom.a) / static_cast<double>(std::max<int64_t>(atom.b.lower_bound(), 1)));
+}
+
+// The largest magnitude that `value` takes.
+double Reach(const Dim& value) {
+  if (value.is_constant()) return std::abs(static_cast<double>(value.lower_bound()));
+  double sum = 0;
+  for (const Term& term : value.expression()->terms) {
+    double product = std::abs(static_cast<double>(term.coefficient));
+    int64_t degree = 0;
+    for (const auto& atom : term.factors) {
+      if (const double bounded = Reach(atom->bounds.lower, atom->bounds.upper);
+          bounded < kUnbounded) {
+        product *= std::max(bounded, 1.0);
+        continue;
+      }
+      product *= Reach(*atom) / kLargestSize;
+      degree = std::max(degree, std::ranges::count_if(term.factors, [&](const auto& other) {
+                          return other == atom || FromAtom(other) == FromAtom(atom);
+                        }));
+    }
+    sum += product * std::pow(kLargestSize, degree);
+  }
+  return std::min(sum, Reach(value.lower_bound(), value.upper_bound()));
+}
+
+bool IsSignedInteger(DType dtype) {
+  return dtype == DType::kInt8 || dtype == DType::kInt16 || dtype == DType::kInt32 ||
+         dtype == DType::kInt64;
+}
+
+// What an element of `dtype` holds of the integer `value`. The algebra of Dim knows no wrapping, so
+// an expression stays only where it is sure to fit.
 Dim Narrowed(DType dtype, const Dim& value) {
   if (value.overflowed()) return Unknowable();
-  if (dtype == DType::kInt64 || (dtype == DType::kInt32 && !value.is_constant())) return value;
-  if (!value.is_constant()) {
-    return AtMost(0, value) && AtMost(value, 127) ? value : Unknowable(value, 0);
+  if (value.is_constant()) {
+    int64_t bits = 0;
+    StoreInt64(dtype, &bits, 0, value.lower_bound());
+    return LoadInt64(dtype, &bits, 0);
   }
-  int64_t bits = 0;
-  StoreInt64(dtype, &bits, 0, value.lower_bound());
-  return LoadInt64(dtype, &bits, 0);
+  const bool is_signed = IsSignedInteger(dtype);
+  const bool fits = (is_signed || AtMost(0, value)) &&
+                    Reach(value) < std::ldexp(1, BitWidth(dtype) - (is_signed ? 1 : 0));
+  return fits ? value : Unknowable(value, 0);
+}
+
+// A ring operation, which for constants is modulo 2^64.
+template <typename Operator>
+Dim Wrapping(const Dim& a, const Dim& b) {
+  if (a.is_constant() && b.is_constant()) {
+    return static_cast<int64_t>(
+        Operator()(static_cast<uint64_t>(a.lower_bound()), static_cast<uint64_t>(b.lower_bound())));
+  }
+  const Dim result = Operator()(a, b);
+  // An expression that outgrew its form has become an unknown, which would pass for a size.
+  const Atom* atom = AsAtom(result);
+  const bool outgrown =
+      atom != nullptr && atom->kind == Atom::Kind::kUnknown && result != a && result != b;
+  return outgrown ? Unknowable(a, b) : result;
 }
 
 Dim Converted(const Dim& value, DType from, DType to) {
   if (!IsReal(from) && to == DType::kBool) {
     return AtMost(0, value) ? Min(value, 1) : Min(Max(value, value * -1), 1).AtLeast(0);
   }
-  if (!IsReal(from) && !IsReal(to)) return Narrowed(to, value);
+  if (!IsReal(from) && !IsReal(to)) {
+    const bool widens = IsSignedInteger(to) && BitWidth(to) > BitWidth(from);
+    return from == to || widens ? value : Narrowed(to, value);
+  }
   if (!value.is_constant()) return Unknowable(value, 0);
   if (!IsReal(from)) {
     const int64_t integer = value.lower_bound();
@@ -68,11 +141,15 @@ void Where(Site& site) {
 struct Operation {
   Dim (*integer)(const Dim& a, const Dim& b);
   double (*real)(double a, double b);
+  bool may_wrap = false;
 };
 
 Dim Apply(const Operation& operation, DType from, DType to, const Dim& a, const Dim& b) {
-  if (!IsReal(from))
-    return operation.integer ? Narrowed(to, operation.integer(a, b)) : Unknowable();
+  if (!IsReal(from)) {
+    if (operation.integer == nullptr) return Unknowable();
+    const Dim result = operation.integer(a, b);
+    return operation.may_wrap || result.overflowed() ? Narrowed(to, result) : result;
+  }
   if (operation.real == nullptr) return Unknowable();
   if (!a.is_constant() || !b.is_constant()) {
     return to == DType::kBool ? Dim::Unknown(a.depends_on_data() || b.depends_on_data(), 0, 1)
@@ -120,24 +197,34 @@ Dim IsEqual(const Dim& a, const Dim& b) {
 
 Dim IntegerPower(const Dim& base, const Dim& exponent) {
   if (!exponent.is_constant() || Below(exponent, 0) || Below(8, exponent)) return Unknowable();
-  return Product(Shape(exponent.lower_bound(), base));
+  Dim power = 1;
+  for (int64_t i = 0; i < exponent.lower_bound(); ++i) {
+    // Runtimes compute it in double, and none defines what overflows.
+    if (Reach(power) * Reach(base) >= (base.is_constant() ? 0x1p31 : 0x1p62)) {
+      return Unknowable(base.is_constant() || base.depends_on_data());
+    }
+    power = power * base;
+  }
+  return power;
+}
+
+// ONNX Runtime takes this remainder in double.
+Dim Remainder(const Dim& a, const Dim& b) {
+  if (b == 0 || std::max(Reach(a), Reach(b)) > 0x1p53) return Unknowable();
+  return a - TruncDiv(a, b) * b;
 }
 
 using D = const Dim&;
-constexpr Operation kAdd = {[](D a, D b) { return a + b; },
-                            [](double a, double b) { return a + b; }};
-constexpr Operation kSub = {[](D a, D b) { return a - b; },
-                            [](double a, double b) { return a - b; }};
-constexpr Operation kMul = {[](D a, D b) { return a * b; },
-                            [](double a, double b) { return a * b; }};
-constexpr Operation kDiv = {TruncDiv, [](double a, double b) { return a / b; }};
+constexpr Operation kAdd = {Wrapping<std::plus<>>, [](double a, double b) { return a + b; }, true};
+constexpr Operation kSub = {Wrapping<std::minus<>>, [](double a, double b) { return a - b; }, true};
+constexpr Operation kMul = {Wrapping<std::multiplies<>>, [](double a, double b) { return a * b; },
+                            true};
+constexpr Operation kDiv = {TruncDiv, [](double a, double b) { return a / b; }, true};
 constexpr Operation kMin = {Min, [](double a, double b) { return std::min(a, b); }};
 constexpr Operation kMax = {Max, [](double a, double b) { return std::max(a, b); }};
 constexpr Operation kMod = {FloorMod, nullptr};
-constexpr Operation kFmod = {
-    [](D a, D b) { return b == 0 ? Unknowable() : a - TruncDiv(a, b) * b; },
-    [](double a, double b) { return std::fmod(a, b); }};
-constexpr Operation kPow = {IntegerPower, [](double a, double b) { return std::pow(a, b); }};
+constexpr Operation kFmod = {Remainder, [](double a, double b) { return std::fmod(a, b); }};
+constexpr Operation kPow = {IntegerPower, [](double a, double b) { return std::pow(a, b); }, true};
 constexpr Operation kLess = {IsLess, [](double a, double b) -> double { return a < b; }};
 constexpr Operation kGreater = {[](D a, D b) { return IsLess(b, a); },
                                 [](double a, double b) -> double { return a > b; }};
@@ -148,9 +235,10 @@ constexpr Operation kGreaterOrEqual = {[](D a, D b) { return 1 - IsLess(a, b); }
 constexpr Operation kEqual = {IsEqual, [](double a, double b) -> double { return a == b; }};
 constexpr Operation kXor = {[](D a, D b) { return 1 - IsEqual(a, b); }, nullptr};
 constexpr Operation kNot = {[](D a, D) { return 1 - a; }, nullptr};
-constexpr Operation kNeg = {[](D a, D) { return a * -1; }, [](double a, double) { return -a; }};
+constexpr Operation kNeg = {[](D a, D) { return Wrapping<std::minus<>>(0, a); },
+                            [](double a, double) { return -a; }, true};
 constexpr Operation kAbs = {[](D a, D) { return Max(a, a * -1).AtLeast(0); },
-                            [](double a, double) { return std::fabs(a); }};
+                            [](double a, double) { return std::fabs(a); }, true};
 constexpr Operation kFloor = {nullptr, [](double a, double) { return std::floor(a); }};
 constexpr Operation kCeil = {nullptr, [](double a, double) { return std::ceil(a); }};
 constexpr Operation kRound = {nullptr, [](double a, double) { return std::nearbyint(a); }};
@@ -171,6 +259,9 @@ void Fold(Site& site) {
 void Clip(Site& site) {
   if (!site[0].elements || !site.node().attributes().empty()) return;
   Shape elements = *site[0].elements;
+  // An absent bound is finite.
+  const auto infinite = [](const Dim& e) { return e.is_constant() && std::isinf(RealOf(e)); };
+  if (IsReal(site.dtype(0)) && std::ranges::any_of(elements, infinite)) return;
   for (int slot = 1; slot < site.size(); ++slot) {
     if (!site.has(slot)) continue;
     if (!site[slot].elements) return;

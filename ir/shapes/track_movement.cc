@@ -139,9 +139,11 @@ void Scatter(Site& site) {
     return;
   }
   Shape elements = *site[0].elements;
+  std::vector<bool> written(elements.size());
   for (size_t i = 0; i < site[1].elements->size(); ++i) {
     const std::optional<int64_t> position = Position((*site[1].elements)[i], std::ssize(elements));
-    if (!position) return;
+    if (!position || written[*position]) return;  // Which of two writes stays is undefined.
+    written[*position] = true;
     elements[*position] = (*site[2].elements)[i];
   }
   Result(site).elements = std::move(elements);

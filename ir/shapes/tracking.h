@@ -15,7 +15,7 @@
 namespace onnxopt {
 
 // Sets the elements of the outputs, whose shapes are known by now, where they follow from the
-// inputs'. It never fails: it gives up wherever a run would fail or wrap around.
+// inputs'. It never fails: it gives up wherever a run would fail, or a size might wrap around.
 using Evaluator = void (*)(Site& site);
 Evaluator FindEvaluator(std::string_view op);
 

@@ -30,8 +30,8 @@ Axes Chain(Axes first, const Axes& second) {
 
 class EinsumExpansion {
  public:
-  EinsumExpansion(const Einsum& einsum, const Shape& sizes, Draft& draft)
-      : einsum_(einsum), sizes_(sizes), draft_(draft) {}
+  EinsumExpansion(const Operands& in, const Einsum& einsum, const Shape& sizes, Draft& draft)
+      : in_(in), einsum_(einsum), sizes_(sizes), draft_(draft) {}
 
   Value* Build() {
     std::optional<Term> term = Operand(0);
@@ -53,9 +53,38 @@ class EinsumExpansion {
     return label < einsum_.output_rank;
   }
 
+  // A matrix product does not broadcast what it sums over. So where such an axis of the input may
+  // be 1 and another operand's may not, it is expanded to that.
+  Value* Stretched(int slot) {
+    Value* value = draft_.input(slot);
+    const Shape& shape = *in_[slot].shape;
+    for (int axis = 0; axis < std::ssize(shape); ++axis) {
+      const int label = einsum_.inputs[slot][axis];
+      if (label < einsum_.output_rank || Differ(shape[axis], 1)) continue;
+      for (int other = 0; other < in_.size(); ++other) {
+        const int theirs = Term{nullptr, einsum_.inputs[other]}.AxisOf(label);
+        const Dim& size = theirs >= 0 ? (*in_[other].shape)[theirs] : shape[axis];
+        if (size == shape[axis] || size == 1) continue;
+        Dims target(shape.size() - axis, 1);
+        target[0] = size.constant().value_or(1);
+        Value* sizes = draft_.Ints(target);
+        if (!size.is_constant()) {
+          Value* all = draft_.Add("Shape", {draft_.input(other)});
+          sizes = draft_.Add("Gather", {all, draft_.Ints({theirs})});
+          target.pop_back();
+          if (!target.empty()) {
+            sizes = draft_.Add("Concat", {sizes, draft_.Ints(target)}, {{"axis", int64_t{0}}});
+          }
+        }
+        value = draft_.Add("Expand", {value, sizes});
+      }
+    }
+    return value;
+  }
+
   // An input, summed over the labels that are its alone.
   Term Operand(int slot) {
-    Term term = {draft_.input(slot)};
+    Term term = {Stretched(slot)};
     std::vector<int64_t> summed;
     for (const int label : einsum_.inputs[slot]) {
       if (IsNeeded(label, 0, slot)) {
@@ -141,6 +170,7 @@ class EinsumExpansion {
     return product;
   }
 
+  const Operands& in_;
   const Einsum& einsum_;
   const Shape& sizes_;
   Draft& draft_;
@@ -160,15 +190,10 @@ Value* ExpandEinsum(const Operands& in, Draft& draft) {
   for (int slot = 0; slot < in.size(); ++slot) {
     const Term term = {nullptr, einsum->inputs[slot]};
     for (int axis = 0; axis < ranks[slot]; ++axis) {
-      const int label = term.labels[axis];
-      // A matrix product takes no diagonal, and does not broadcast what it sums over. ONNX lets
-      // only an ellipsis broadcast, so dynamic sizes of one label are taken to be equal.
-      const bool broadcast =
-          (*in[slot].shape)[axis].constant() == 1 && (*sizes)[label].constant() != 1;
-      if (term.AxisOf(label) != axis || (broadcast && label >= einsum->output_rank)) return nullptr;
+      if (term.AxisOf(term.labels[axis]) != axis) return nullptr;  // A diagonal.
     }
   }
-  Value* result = EinsumExpansion(*einsum, *sizes, draft).Build();
+  Value* result = EinsumExpansion(in, *einsum, *sizes, draft).Build();
   // In half precision, a partial result would be rounded and could overflow.
   int steps = 0;
   for (const Node& node : draft.model().graph().nodes()) {

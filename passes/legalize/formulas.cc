@@ -4,8 +4,10 @@
 #include <numeric>
 
 #include "ir/elements.h"
+#include "ir/op_list.h"
+#include "ir/ops/elementwise.h"
 #include "ir/ops/operands.h"
-#include "passes/legalize/op_list.h"
+#include "passes/disputes.h"
 #include "passes/legalize/rewrites.h"
 
 namespace onnxopt {
@@ -14,11 +16,14 @@ namespace {
 // The largest table that a formula may add to the model.
 constexpr int64_t kMaxTableElements = 1 << 18;
 
-// A formula returns the node's only result, or null where it does not apply.
+// A formula returns the node's first result, or null where it does not apply.
 class Formulas {
  public:
   Formulas(const Node& node, const Shapes& shapes, Draft& draft)
       : node_(node), in_(node, shapes), draft_(draft), x_(draft.input(0)), dtype_(in_[0].dtype) {}
+
+  // The results after the first, of a formula that has been built.
+  const std::vector<Value*>& further_results() const { return further_results_; }
 
   Value* Logic() {
     const auto number = [&](int slot) { return draft_.Cast(draft_.input(slot), DType::kInt32); };
@@ -84,6 +89,63 @@ class Formulas {
     return Where(negative, Op("Mul", x_, draft_.input(1)), x_);
   }
 
+  Value* Clip() {
+    const ClipBounds bounds = ReadClip(node_);
+    const auto read = [&](const ClipBound& bound, double sign) -> Value* {
+      if (bound.slot) return draft_.input(*bound.slot);
+      if (bound.value) return Number(*bound.value);
+      return IsFloat(dtype_) ? Number(sign * ClipLimit(node_, dtype_)) : nullptr;
+    };
+    Value* y = x_;
+    if (Value* low = read(bounds.low, -1)) y = Where(Op("Less", y, low), low, y);
+    if (Value* high = read(bounds.high, 1)) y = Where(Op("Less", high, y), high, y);
+    return y;
+  }
+
+  // ONNX's body, alpha * Elu(x / alpha), overflows with x / alpha and takes alpha to be positive.
+  Value* Celu() {
+    const float alpha = node_.GetFloat("alpha", 1);
+    Value* below = Scale(Op("Sub", Op("Exp", Op("Div", x_, alpha)), 1.0), alpha);
+    return Where(Op("Less", x_, 0.0), below, x_);
+  }
+
+  Value* Selu() {
+    Value* below = Scale(Op("Sub", Op("Exp", x_), 1.0), node_.GetFloat("alpha", 1.67326319F));
+    return Scale(Where(Op("Less", x_, 0.0), below, x_), node_.GetFloat("gamma", 1.05070102F));
+  }
+
+  Value* ReduceL2() {
+    Value* squares = Op("Mul", x_, x_);
+    const IntList axes = in_.Ints(1, "axes");
+    if (axes.given && !axes.constants()) return nullptr;
+    const Dims listed = axes.constants().value_or(Dims());
+    if (listed.empty() && node_.GetInt("noop_with_empty_axes", 0) != 0) return Op("Sqrt", squares);
+    Value* sum = listed.empty()
+                     ? Op("ReduceSum", squares)
+                     : draft_.AlongAxes("ReduceSum", squares, {listed.begin(), listed.end()});
+    sum->producer()->SetAttribute({"keepdims", node_.GetInt("keepdims", 1)});
+    return Op("Sqrt", sum);
+  }
+
+  // A tensor of zeros has no range, and gets the scale 1.
+  Value* DynamicQuantize() {
+    if (rank() < 1) return nullptr;
+    const auto extreme = [&](const std::string& op) {
+      Value* found = draft_.AlongAxes("Reduce" + op, x_, Range(0, rank()));
+      found->producer()->SetAttribute({"keepdims", int64_t{0}});
+      return Op(op, found, 0.0);
+    };
+    Value* least = extreme("Min");
+    Value* range = Op("Sub", extreme("Max"), least);
+    Value* is_wide = Op("Greater", range, 0.0);
+    Value* step = Op("Div", range, 255.0);
+    Value* scale = Where(is_wide, step, Number(1));
+    Value* position = Op("Min", Op("Div", Op("Neg", least), scale), 255.0);
+    Value* zero = draft_.Cast(Op("Round", position), DType::kUint8);
+    further_results_ = {scale, zero};
+    return draft_.Add("QuantizeLinear", {x_, scale, zero});
+  }
+
   Value* Reciprocal() { return Op("Div", Number(1), x_); }
   Value* Neg() { return Op("Mul", x_, -1.0); }
   Value* Sigmoid() { return Op("Reciprocal", Op("Add", Op("Exp", Op("Neg", x_)), 1.0)); }
@@ -93,9 +155,13 @@ class Formulas {
     return Op("Div", sine, Op("Cos", x_));
   }
 
-  // ONNX's log(1 + exp(x)) overflows from x = 89.
+  // ONNX's log(1 + exp(x)) overflows from x = 89, and is 0 from x = -17 down. What the sum rounds
+  // away comes back through the logarithm's slope.
   Value* Softplus() {
-    Value* rest = Op("Log", Op("Add", Op("Exp", Op("Neg", Op("Abs", x_))), 1.0));
+    Value* small = Op("Exp", Op("Neg", Op("Abs", x_)));
+    Value* sum = Op("Add", small, 1.0);
+    Value* lost = Op("Div", Op("Sub", small, Op("Sub", sum, 1.0)), sum);
+    Value* rest = Op("Add", Op("Log", sum), lost);
     return Op("Add", Op("Relu", x_), rest);
   }
 
@@ -119,13 +185,21 @@ class Formulas {
     const int64_t given = node_.GetInt("axis", -1);
     const int64_t axis = given < 0 ? given + rank() : given;
     if (axis < 0 || axis >= rank() || !in_.has(1)) return nullptr;
-    Value* scaled = Op("Mul", Standardize(Range(axis, rank())), draft_.input(1));
+    Value* scaled = Op("Mul", Standardize(x_, Range(axis, rank())), draft_.input(1));
     return in_.has(2) ? Op("Add", scaled, draft_.input(2)) : scaled;
   }
 
   Value* InstanceNorm() {
     if (rank() < 3 || !in_.has(1) || !in_.has(2)) return nullptr;
-    return ScaleChannels(Standardize(Range(2, rank())));
+    return ScaleChannels(Standardize(x_, Range(2, rank())));
+  }
+
+  Value* GroupNorm() {
+    const int64_t groups = node_.GetInt("num_groups", 0);
+    if (node_.opset() < 21 || rank() < 2 || groups < 1 || !in_.has(1) || !in_.has(2))
+      return nullptr;
+    Value* grouped = Standardize(Op("Reshape", x_, draft_.Ints({0, groups, -1})), {2});
+    return ScaleChannels(Op("Reshape", grouped, Op("Shape", x_)));
   }
 
   Value* BatchNorm() {
@@ -149,8 +223,7 @@ class Formulas {
     const bool fits = classes.ok() && *classes >= 1 && *classes <= kMaxTableElements;
     const bool exact = values && values->size() == 2 &&
                        std::max(std::abs((*values)[0]), std::abs((*values)[1])) < 0x1p53;
-    // Before opset 11, runtimes disagree on a negative index.
-    if (!fits || !exact || rank() < 0 || node_.opset() < 11) return nullptr;
+    if (!fits || !exact || rank() < 0) return nullptr;
     if (dtype_ != DType::kInt32 && dtype_ != DType::kInt64) return nullptr;
     const auto depth = static_cast<int64_t>(*classes);
     const int64_t given = node_.GetInt("axis", -1);
@@ -244,9 +317,13 @@ class Formulas {
     return factor == 1 ? value : Op("Mul", value, factor);
   }
 
-  // Two passes, since the mean of squares less the squared mean cancels badly.
-  Value* Standardize(const std::vector<int64_t>& axes) {
-    Value* centred = Op("Sub", x_, draft_.AlongAxes("ReduceMean", x_, axes));
+  // The mean of squares less the squared mean would cancel badly. The second centring takes away
+  // what the first mean rounded by, which a constant row would otherwise be scaled up from.
+  Value* Standardize(Value* value, const std::vector<int64_t>& axes) {
+    const auto centre = [&](Value* x) {
+      return Op("Sub", x, draft_.AlongAxes("ReduceMean", x, axes));
+    };
+    Value* centred = centre(centre(value));
     return DivideByDeviation(centred,
                              draft_.AlongAxes("ReduceMean", Op("Mul", centred, centred), axes));
   }
@@ -267,6 +344,7 @@ class Formulas {
   Draft& draft_;
   Value* x_;
   DType dtype_;
+  std::vector<Value*> further_results_;
 };
 
 enum class Over : uint8_t {
@@ -285,6 +363,7 @@ constexpr Formula kFormulas[] = {
     {"And Or Xor Not", Over::kNumbers, &Formulas::Logic},
     {"Equal", Over::kNumbers, &Formulas::Equal},
     {"Max Min", Over::kNumbers, &Formulas::Extreme},
+    {"Clip", Over::kNumbers, &Formulas::Clip},
     {"ConstantOfShape", Over::kNumbers, &Formulas::ConstantOfShape},
     {"OneHot", Over::kNumbers, &Formulas::OneHot},
     {"Trilu", Over::kNumbers, &Formulas::Trilu},
@@ -303,6 +382,11 @@ constexpr Formula kFormulas[] = {
     {"Sigmoid", Over::kWideFloats, &Formulas::Sigmoid},
     {"Tan", Over::kWideFloats, &Formulas::Tan},
     {"Softplus", Over::kWideFloats, &Formulas::Softplus},
+    {"Celu", Over::kWideFloats, &Formulas::Celu},
+    {"Selu", Over::kWideFloats, &Formulas::Selu},
+    {"ReduceL2", Over::kWideFloats, &Formulas::ReduceL2},
+    {"DynamicQuantizeLinear", Over::kWideFloats, &Formulas::DynamicQuantize},
+    {"GroupNormalization", Over::kWideFloats, &Formulas::GroupNorm},
     {"Gemm", Over::kWideFloats, &Formulas::Gemm},
     {"LayerNormalization", Over::kWideFloats, &Formulas::LayerNorm},
     {"InstanceNormalization", Over::kWideFloats, &Formulas::InstanceNorm},
@@ -317,18 +401,25 @@ bool Covers(Over over, DType dtype) {
 }  // namespace
 
 std::optional<Draft> ExpandByFormula(const Node& node, const Shapes& shapes, int opset) {
-  if (node.input(0) == nullptr || node.output() == nullptr) return std::nullopt;
-  for (int slot = 1; slot < node.num_outputs(); ++slot) {
-    if (node.output(slot) != nullptr) return std::nullopt;
+  if (node.input(0) == nullptr || node.output() == nullptr || FindDispute({node, shapes})) {
+    return std::nullopt;
   }
   for (const Formula& formula : kFormulas) {
     if (!IsAmong(node.op, formula.ops)) continue;
     if (!Covers(formula.over, shapes[*node.input(0)].dtype)) break;
     Draft draft(node, shapes, opset);
     Formulas formulas(node, shapes, draft);
-    Value* result = (formulas.*formula.build)();
-    if (result == nullptr) break;
-    draft.Return({result});
+    std::vector<Value*> results = {(formulas.*formula.build)()};
+    std::ranges::copy(formulas.further_results(), std::back_inserter(results));
+    results.resize(node.num_outputs());
+    for (int slot = 0; slot < node.num_outputs(); ++slot) {
+      if (node.output(slot) == nullptr) {
+        results[slot] = nullptr;
+      } else if (results[slot] == nullptr) {
+        return std::nullopt;
+      }
+    }
+    draft.Return(results);
     return draft;
   }
   return std::nullopt;

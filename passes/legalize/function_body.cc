@@ -2,7 +2,8 @@
 
 #include "ir/elements.h"
 #include "ir/onnx/schemas.h"
-#include "passes/legalize/op_list.h"
+#include "ir/op_list.h"
+#include "passes/disputes.h"
 #include "passes/legalize/opset.h"
 #include "passes/legalize/rewrites.h"
 #include "passes/placement/normalize.h"
@@ -10,14 +11,16 @@
 namespace onnxopt {
 namespace {
 
-// Of the rest, some overflow or cancel where kernels do not (Softplus, ReduceLogSumExp, most
-// normalisations), some draw other random numbers, and some are loops.
+// Of the rest, some overflow, cancel or round where kernels do not (Softplus, Selu, ReduceL2, most
+// normalisations), some differ at an edge (Celu, Clip, DynamicQuantizeLinear), some draw other
+// random numbers, and some are loops.
 constexpr std::string_view kSoundBodies =
-    "Attention CastLike Celu CenterCropPad Clip DynamicQuantizeLinear Elu Gelu GreaterOrEqual "
-    "GroupNormalization HardSigmoid HardSwish LeakyRelu LessOrEqual LogSoftmax Mish "
-    "NegativeLogLikelihoodLoss RMSNormalization ReduceL1 ReduceL2 ReduceLogSum "
-    "ReduceSumSquare Relu RotaryEmbedding Selu Shrink Softmax SoftmaxCrossEntropyLoss Softsign "
-    "Swish ThresholdedRelu";
+    "CastLike CenterCropPad GreaterOrEqual LessOrEqual ReduceL1 ReduceSumSquare Relu";
+// Some of these take integers too, and would cast a fractional attribute to them.
+constexpr std::string_view kSoundBodiesOfFloats =
+    "Attention Elu Gelu HardSigmoid HardSwish LeakyRelu LogSoftmax Mish NegativeLogLikelihoodLoss "
+    "RMSNormalization ReduceLogSum RotaryEmbedding Shrink Softmax SoftmaxCrossEntropyLoss "
+    "Softsign Swish ThresholdedRelu";
 
 // Bodies serve every type, so they are full of casts that the types at hand settle.
 std::optional<Value*> SettleCast(const Node& node, const Shapes& shapes, Value* operand,
@@ -28,12 +31,13 @@ std::optional<Value*> SettleCast(const Node& node, const Shapes& shapes, Value* 
   return shapes[*node.input(0)].dtype == to ? operand : draft.Cast(operand, to);
 }
 
-// Runtimes disagree on the order of the cap and the mask, and on the scores that they hand out.
-bool IsDisputed(const Node& node) {
-  return node.Is("Attention") && (node.GetFloat("softcap", 0) != 0 || node.output(3) != nullptr);
+bool HasSoundBody(const Node& node, DType dtype) {
+  if (IsAmong(node.op, kSoundBodies)) return !IsHalf(dtype) || !node.op.starts_with("Reduce");
+  return IsAmong(node.op, kSoundBodiesOfFloats) && IsFloat(dtype) && !IsHalf(dtype);
 }
 
-// Attention's kernels mask with the lowest float, so a row that is all masked gives no NaN.
+// ONNX Runtime's kernel for float hides a key with the lowest number, so a row that a boolean mask
+// hides whole gives no NaN.
 Tensor WithFiniteMask(const Tensor& constant) {
   using Limits = std::numeric_limits<float>;
   if (constant.dtype() != DType::kFloat32 || constant.size() != 1 ||
@@ -46,7 +50,9 @@ Tensor WithFiniteMask(const Tensor& constant) {
 }  // namespace
 
 std::optional<Draft> ExpandByFunction(const Node& node, const Shapes& shapes, int opset) {
-  if (!IsAmong(node.op, kSoundBodies) || IsDisputed(node)) return std::nullopt;
+  const Operands in(node, shapes);
+  if (!HasSoundBody(node, in[0].dtype) || FindDispute(in)) return std::nullopt;
+  const bool masks_finitely = node.Is("Attention") && in[0].dtype == DType::kFloat32;
   const auto expanded = ExpandFunctionOp(node, InferredInputTypes(node, shapes));
   PassContext context;
   if (!expanded.ok() || !Normalize(**expanded, context).ok()) return std::nullopt;
@@ -62,7 +68,7 @@ std::optional<Draft> ExpandByFunction(const Node& node, const Shapes& shapes, in
   }
   for (const Value* weight : body.initializers()) {
     const Tensor& constant = *weight->initializer();
-    mapping[weight] = draft.Constant(node.Is("Attention") ? WithFiniteMask(constant) : constant);
+    mapping[weight] = draft.Constant(masks_finitely ? WithFiniteMask(constant) : constant);
   }
   const auto mapped = [&](absl::Span<Value* const> values) {
     std::vector<Value*> result;

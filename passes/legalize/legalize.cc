@@ -6,7 +6,7 @@
 #include "ir/status.h"
 #include "ir/traits.h"
 #include "onnxopt/target.h"
-#include "passes/analyses.h"
+#include "passes/disputes.h"
 #include "passes/legalize/cure.h"
 #include "passes/legalize/opset.h"
 #include "passes/placement/normalize.h"
@@ -75,7 +75,7 @@ absl::Status MoveOpset(Model& model, const TargetSet& targets, PassContext& cont
   if (wanted > NewestOpset()) {
     return Invalid("--opset=", wanted, ": the newest opset is ", NewestOpset());
   }
-  ASSIGN_OR_RETURN(const auto shapes, context.analyses().Symbolic(model));
+  ASSIGN_OR_RETURN(const auto shapes, AgreedFacts(model, context));
   if (wanted == Options::kAutoOpset) {
     MoveToBestOpset(model, *shapes, targets, context);
   } else if (const absl::Status status = MoveToOpset(model, *shapes, wanted, Missing::kExpand);
@@ -103,7 +103,7 @@ bool IsAmidHostWork(const Node& node, const std::vector<bool>& on_host) {
 }
 
 absl::Status CureFallbacks(Model& model, const TargetSet& targets, PassContext& context) {
-  ASSIGN_OR_RETURN(const auto shapes, context.analyses().Symbolic(model));
+  ASSIGN_OR_RETURN(const auto shapes, AgreedFacts(model, context));
   const auto has_kernel = [&](const Node& node, const Shapes& facts) {
     const ResolvedPin* pin = targets.PinOf(node);
     return (pin == nullptr || pin->side == Side::kGpu) &&

@@ -10,8 +10,10 @@
 
 #include "ir/elements.h"
 #include "ir/onnx/schemas.h"
+#include "ir/op_list.h"
+#include "ir/ops/elementwise.h"
 #include "ir/status.h"
-#include "passes/legalize/op_list.h"
+#include "passes/disputes.h"
 #include "passes/legalize/rewrites.h"
 
 namespace onnxopt {
@@ -82,7 +84,14 @@ class Translator {
     if (!SinceVersion("", node_.op, to_) && !IsAmong(node_.op, "Scatter Upsample")) {
       return Unsupported("the operator does not exist there");
     }
-    if (std::min(from_, to_) < kFirstWithBroadcasting ||
+    if (const std::optional<Dispute> dispute = FindDispute({original_, shapes_})) {
+      return Unsupported("runtimes disagree on ", dispute->subject);
+    }
+    // Before ONNX defined them, ONNX Runtime had some of its operators, and only these two alike.
+    const bool defined = SinceVersion("", node_.op, from_) ||
+                         (IsAmong(node_.op, "LayerNormalization ThresholdedRelu") &&
+                          original_.graph().model().FindFunction(original_) == nullptr);
+    if (!defined || std::min(from_, to_) < kFirstWithBroadcasting ||
         (to_ < std::min(from_, kLowestSafeOpset) && !IsAmong(node_.op, kAlwaysTheSame))) {
       return Unsupported("its meaning is not known to be the same there");
     }
@@ -99,7 +108,11 @@ class Translator {
       node_.RemoveInput(node_.num_inputs() - 1);
     }
     draft_.Return(node_.outputs());
-    RETURN_IF_ERROR(draft_.Check().status());
+    ASSIGN_OR_RETURN(const Shapes drafted, draft_.Check());
+    for (const Node& moved : draft_.model().graph().nodes()) {
+      const std::optional<Dispute> dispute = FindDispute({moved, drafted});
+      if (dispute) return Unsupported("runtimes disagree there on ", dispute->subject);
+    }
     return std::move(draft_);
   }
 
@@ -118,6 +131,9 @@ class Translator {
     } else if (const auto* real = node_.Get<float>(moved.name)) {
       if (!IsNumeric(data().dtype)) return Unsupported("its element type is unknown");
       input = draft_.Scalar(data().dtype, *real);
+    } else if (node_.op == "Clip" && data().dtype == DType::kFloat64) {
+      const double limit = ClipLimit(original_, data().dtype);
+      input = draft_.Scalar(data().dtype, moved.name == "min" ? -limit : limit);
     }
     if (input != nullptr) node_.SetInput(moved.slot, input);
     node_.RemoveAttribute(moved.name);
@@ -145,8 +161,8 @@ class Translator {
     if (op == "Scatter" && to_ >= 11) node_.op = "ScatterElements";
     if (op == "GridSample" && Crosses(20)) return KeepSampling();
     if (op == "RoiAlign" && Crosses(16)) return KeepAlignment();
-    if (op.ends_with("Pool") && Crosses(22) && LastWindowMayLieInPadding()) {
-      return Unsupported("with ceil_mode, its last window counts at only one of the two");
+    if (IsAmong(op, "Max Min Sum") && to_ < 8 && from_ >= 8 && node_.num_inputs() > 1) {
+      return Unsupported("it does not broadcast there");
     }
     const std::string_view reduction = node_.GetString("reduction", "");
     if ((op == "DFT" && Crosses(20)) || (op == "GroupNormalization" && Crosses(21)) ||
@@ -156,7 +172,8 @@ class Translator {
     }
     if ((to_ < 18 && (reduction == "max" || reduction == "min")) ||
         (to_ < 19 && (node_.GetString("mode", "") == "wrap" ||
-                      node_.GetString(kCoordinates, "") == "half_pixel_symmetric"))) {
+                      node_.GetString(kCoordinates, "") == "half_pixel_symmetric")) ||
+        (Crosses(13) && node_.GetString(kCoordinates, "") == "tf_half_pixel_for_nn")) {
       return Unsupported("its mode does not exist there");
     }
     return absl::OkStatus();
@@ -234,19 +251,6 @@ class Translator {
     return absl::OkStatus();
   }
 
-  bool LastWindowMayLieInPadding() const {
-    if (node_.GetInt("ceil_mode", 0) == 0) return false;
-    const auto kernel = node_.GetInts("kernel_shape");
-    const auto strides = node_.GetInts("strides");
-    const auto pads = node_.GetInts("pads");
-    for (size_t axis = 0; axis < kernel.size(); ++axis) {
-      const int64_t stride = axis < strides.size() ? strides[axis] : 1;
-      const int64_t pad = pads.size() == 2 * kernel.size() ? pads[kernel.size() + axis] : 0;
-      if (stride > kernel[axis] - pad) return true;
-    }
-    return false;
-  }
-
   static constexpr char kCoordinates[] = "coordinate_transformation_mode";
 
   const Shapes& shapes_;
@@ -258,18 +262,32 @@ class Translator {
 };
 
 bool Changes(const Node& node, int opset) {
-  return node.domain.empty() && !node.Is("Constant") &&
-         SinceVersion("", node.op, node.opset()) != SinceVersion("", node.op, opset);
+  if (!node.domain.empty() || opset == node.opset()) return false;
+  if (node.Is("Constant")) return opset < kLowestSafeOpset && !node.FindAttribute("value");
+  const std::optional<int> since = SinceVersion("", node.op, node.opset());
+  if (since != SinceVersion("", node.op, opset)) return true;
+  // Of an operator that ONNX does not define, nobody knows at which opsets it exists, unless the
+  // model defines it. ONNX Runtime has this one at all of them.
+  return !since && node.graph().model().FindFunction(node) == nullptr &&
+         node.op != "SimplifiedLayerNormalization";
 }
 
 absl::StatusOr<Draft> DraftAt(const Node& node, const Shapes& shapes, int opset, Missing missing) {
   absl::StatusOr<Draft> draft = Translator(node, shapes, opset).Translate();
-  if (draft.ok() || missing == Missing::kRefuse) return draft;
+  if (draft.ok() || missing == Missing::kRefuse || !SinceVersion("", node.op, node.opset()) ||
+      std::min(opset, node.opset()) < kFirstWithBroadcasting) {
+    return draft;
+  }
   for (const auto expand : {ExpandByFormula, ExpandByFunction}) {
     std::optional<Draft> expansion = expand(node, shapes, opset);
     if (expansion && expansion->Check().ok()) return *std::move(expansion);
   }
-  return draft;
+  // Half precision is expanded in float.
+  std::vector<Draft> widened = Widen(node, shapes);
+  if (widened.empty() || !IsHalf(shapes[*node.input(0)].dtype)) return draft;
+  const absl::StatusOr<Shapes> wide = InferShapes(widened[0].model());
+  if (!wide.ok() || !MoveToOpset(widened[0].model(), *wide, opset, missing).ok()) return draft;
+  return std::move(widened[0]);
 }
 
 }  // namespace

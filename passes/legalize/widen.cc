@@ -1,4 +1,5 @@
-#include "passes/legalize/op_list.h"
+#include "ir/op_list.h"
+#include "ir/ops/elementwise.h"
 #include "passes/legalize/rewrites.h"
 
 namespace onnxopt {
@@ -55,6 +56,15 @@ Draft BetweenCasts(const Node& node, const Shapes& shapes, DType narrow, DType w
   for (int slot = 0; slot < node.num_inputs(); ++slot) {
     if (values[slot] == nullptr || IsCondition(node, slot)) continue;
     if (shapes[*node.input(slot)].dtype == narrow) values[slot] = draft.Cast(values[slot], wide);
+  }
+  // An absent bound is the narrow type's largest number.
+  if (node.op == "Clip" && IsHalf(narrow) && ClipLimit(node, narrow) != ClipLimit(node, wide) &&
+      node.opset() >= 11) {
+    values.resize(3);
+    for (const int slot : {1, 2}) {
+      const double limit = (slot == 1 ? -1 : 1) * ClipLimit(node, narrow);
+      if (values[slot] == nullptr) values[slot] = draft.Scalar(wide, limit);
+    }
   }
   const Node& widened = draft.AddLike(node, values);
   values.assign(widened.outputs().begin(), widened.outputs().end());

@@ -6,6 +6,7 @@
 #include "ir/onnx/residency.h"
 #include "ir/ops/operands.h"
 #include "ir/traits.h"
+#include "passes/disputes.h"
 #include "passes/simplify/rewrites.h"
 
 namespace onnxopt {
@@ -120,10 +121,12 @@ class Folder {
     TakeSteps(steps);
     // A node that fails is left to fail in the run that reaches it, if one ever does.
     absl::StatusOr<std::vector<Tensor>> results = evaluator->Evaluate(node_, inputs);
+    const bool usable = results.ok() && std::ssize(*results) >= node_.num_outputs() &&
+                        !ResultsAreDisputed({node_, inputs}, *results);
     for (const Tensor* input : inputs) {
       if (input != nullptr) ReleasePages(*input);
     }
-    if (!results.ok() || std::ssize(*results) < node_.num_outputs()) return false;
+    if (!usable) return false;
     int64_t actual_bytes = 0;
     for (Tensor& result : *results) {
       actual_bytes += HeldBytes(result);

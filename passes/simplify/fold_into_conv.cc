@@ -10,11 +10,20 @@ namespace {
 
 using PerChannel = std::vector<double>;
 
-// y = x * scale
+// y = x * scale + shift
 struct Affine {
   PerChannel scale;
   PerChannel shift;
+  // How many times larger than the result its two terms are: what a rounding of them grows by.
+  double cancellation = 1;
 };
+
+// The distance from 1 to the next number.
+double RoundingOf(DType dtype) {
+  if (dtype == DType::kFloat16) return 0x1p-10;
+  if (dtype == DType::kBFloat16) return 0x1p-7;
+  return dtype == DType::kFloat32 ? 0x1p-23 : 0x1p-52;
+}
 
 std::optional<PerChannel> ReadChannels(const Value* value, int64_t channels) {
   const Tensor* tensor = value != nullptr ? value->constant() : nullptr;
@@ -37,7 +46,9 @@ std::optional<Affine> ReadBatchNormalization(const Node& node, int64_t channels)
   if (!scale || !bias || !mean || !variance) return std::nullopt;
   Affine affine{*scale, *bias};
   for (int64_t c = 0; c < channels; ++c) {
-    affine.scale[c] /= std::sqrt((*variance)[c] + node.GetFloat("epsilon", 1e-5F));
+    const double deviation = std::sqrt((*variance)[c] + node.GetFloat("epsilon", 1e-5F));
+    affine.cancellation = std::max(affine.cancellation, std::abs((*mean)[c]) / deviation);
+    affine.scale[c] /= deviation;
     affine.shift[c] -= (*mean)[c] * affine.scale[c];
   }
   return affine;
@@ -57,25 +68,53 @@ std::optional<Affine> ReadArithmetic(const Node& node, const Value* operand, int
   return Affine{*values, PerChannel(channels, 0)};
 }
 
-// `tensor` with each run of `inner` elements times that run's factor. Empty if a result
-// is not finite, as may happen in 16 bits.
-std::optional<Tensor> ScaleRuns(const Tensor& tensor, int64_t inner,
-                                absl::FunctionRef<double(int64_t run)> factor) {
+// What a channel's weights lose by falling among the subnormal numbers, beside their sizes.
+struct Underflow {
+  double error = 0;
+  double magnitude = 0;
+};
+
+// `tensor` with each run of `inner` elements times the scale of that run's channel. Empty if that
+// would cost more than a rounding, as is easily so in 16 bits: where a weight overflows, where more
+// than a few underflow, or where those of one channel lose more than its typical weight rounds by.
+std::optional<Tensor> ScaleRuns(const Tensor& tensor, int64_t inner, const PerChannel& scales,
+                                absl::FunctionRef<int64_t(int64_t run)> channel_of) {
+  constexpr int64_t kWeightsForEachUnderflow = 64;
   absl::StatusOr<Tensor> result = tensor.Clone();  // Which also aligns it.
   ReleasePages(tensor);
   if (!result.ok()) return std::nullopt;
+  const double rounding = RoundingOf(tensor.dtype());
+  std::vector<Underflow> channels(scales.size());
+  int64_t underflows = 0;
   bool finite = true;
   const absl::Status status = Dispatch(kFloatTypes, tensor.dtype(), [&]<typename T>() {
     T* data = result->mutable_data<T>();
     for (int64_t run = 0; run < tensor.size() / inner; ++run) {
-      const double scale = factor(run);
+      const int64_t channel = channel_of(run);
+      const double scale = scales[channel];
       for (T& element : absl::MakeSpan(data + run * inner, inner)) {
-        element = T(static_cast<Widened<T>>(static_cast<Widened<T>>(element) * scale));
-        finite &= std::isfinite(static_cast<Widened<T>>(element));
+        const double exact = static_cast<Widened<T>>(element) * scale;
+        element = T(static_cast<Widened<T>>(exact));
+        // A weight that vanished would turn an infinite input into NaN.
+        if (std::is_same_v<T, Half> && exact != 0 && element == 0) {
+          element = T(static_cast<float>(std::copysign(0x1p-24, exact)));
+        }
+        const double error = std::abs(static_cast<Widened<T>>(element) - exact);
+        finite &= std::isfinite(error);
+        channels[channel].magnitude += std::abs(exact);
+        if (error <= rounding * std::abs(exact)) continue;
+        channels[channel].error += error;
+        ++underflows;
       }
     }
   });
-  return status.ok() && finite ? std::optional(*std::move(result)) : std::nullopt;
+  const auto weights_a_channel =
+      static_cast<double>(tensor.size()) / static_cast<double>(scales.size());
+  const bool precise = underflows <= tensor.size() / kWeightsForEachUnderflow &&
+                       std::ranges::all_of(channels, [&](const Underflow& channel) {
+                         return channel.error <= rounding * channel.magnitude / weights_a_channel;
+                       });
+  return status.ok() && finite && precise ? std::optional(*std::move(result)) : std::nullopt;
 }
 
 // Folds `node` into the convolution that writes its input `slot`.
@@ -101,7 +140,11 @@ bool Fold(Rewriter& rewriter, Node& node, int slot) {
       node.Is("BatchNormalization")
           ? ReadBatchNormalization(node, channels)
           : ReadArithmetic(node, node.input(1 - slot), channels, filter->rank());
-  if (!affine) return false;
+  // Runtimes that compute half precision in float do not round between the two nodes.
+  constexpr double kMaxHalfCancellation = 16;
+  if (!affine || (BitWidth(filter->dtype()) == 16 && affine->cancellation > kMaxHalfCancellation)) {
+    return false;
+  }
 
   absl::StatusOr<Tensor> bias = Tensor::Allocate(filter->dtype(), {channels});
   const std::optional<PerChannel> old_bias =
@@ -115,10 +158,10 @@ bool Fold(Rewriter& rewriter, Node& node, int slot) {
   if (!node.Is("Add")) {
     const bool is_shared = weight->uses().size() > 1;
     if (is_shared && !rewriter.TakeGrowth(filter->byte_size())) return false;
-    const std::optional<Tensor> scaled =
-        ScaleRuns(*filter, filter->size() / rows / (transposed ? columns : 1), [&](int64_t run) {
-          return affine
-              ->scale[transposed ? run / columns / (rows / groups) * columns + run % columns : run];
+    const std::optional<Tensor> scaled = ScaleRuns(
+        *filter, filter->size() / rows / (transposed ? columns : 1), affine->scale,
+        [&](int64_t run) {
+          return transposed ? run / columns / (rows / groups) * columns + run % columns : run;
         });
     if (!scaled) return false;
     conv->SetInput(

@@ -86,6 +86,12 @@ class ShapeFolder {
     int64_t start = 0;
     int64_t end = 0;
   };
+  // Part of a list: constants, a list that is there already, or a run.
+  struct Piece {
+    Shape sizes;
+    Value* known = nullptr;
+    Run run = {};
+  };
 
   void Enter(const Graph& graph) {
     if (!entered_.insert(&graph).second) return;
@@ -153,8 +159,9 @@ class ShapeFolder {
       if (!list.is_scalar || !node.Is("Squeeze")) ReadSizes(node, whole, list.is_scalar);
       return;
     }
-    if (sizes.size() > 1 && !(node.Is("Shape") && IsHolder(node.input(0))))
-      Concatenate(node, sizes);
+    if (sizes.size() > 1 && !(node.Is("Shape") && IsHolder(node.input(0)))) {
+      Concatenate(node, CutIntoPieces(sizes, node));
+    }
   }
 
   // Whether one of the tensor's sizes can only be read from it.
@@ -188,13 +195,8 @@ class ShapeFolder {
     rewriter_.Become(node, "Gather", {all, &indices});
   }
 
-  void Concatenate(Node& node, absl::Span<const Dim> sizes) {
-    // Each piece is constants, a list that is there already, or a run of a tensor's axes.
-    struct Piece {
-      Shape sizes;
-      Value* known = nullptr;
-      Run run = {};
-    };
+  // Empty where one of the sizes cannot be had at `node`.
+  std::vector<Piece> CutIntoPieces(absl::Span<const Dim> sizes, const Node& node) {
     std::vector<Piece> pieces;
     while (!sizes.empty()) {
       Piece piece;
@@ -204,12 +206,17 @@ class ShapeFolder {
         piece.run = LongestRun(sizes.first(symbolic - sizes.begin()), node);
         length = std::max<int64_t>(piece.run.end - piece.run.start, 1);
         piece.known = Find({Shape(sizes.begin(), sizes.begin() + length)}, node);
-        if (piece.known == nullptr && piece.run.tensor == nullptr) return;
+        if (piece.known == nullptr && piece.run.tensor == nullptr) return {};
       }
       piece.sizes.assign(sizes.begin(), sizes.begin() + length);
       sizes.remove_prefix(length);
       pieces.push_back(std::move(piece));
     }
+    return pieces;
+  }
+
+  void Concatenate(Node& node, const std::vector<Piece>& pieces) {
+    if (pieces.empty()) return;
     bool has_form = node.Is("Concat") && node.num_inputs() == std::ssize(pieces);
     for (int slot = 0; has_form && slot < node.num_inputs(); ++slot) {
       has_form = rewriter_.elements(node.input(slot)) == pieces[slot].sizes;
@@ -254,14 +261,37 @@ class ShapeFolder {
         output == nullptr || input->size() > output->size()) {
       return;
     }
-    Shape target = *output;
-    for (size_t back = 1; back <= input->size(); ++back) {
-      Dim& size = target[target.size() - back];
-      if (size == (*input)[input->size() - back]) size = 1;
-    }
-    if (const std::optional<Dims> sizes = ToDims(target)) {
+    const auto without_full_axes = [&](Shape target) {
+      for (size_t back = 1; back <= std::min(input->size(), target.size()); ++back) {
+        Dim& size = target[target.size() - back];
+        if (size == (*input)[input->size() - back]) size = 1;
+      }
+      return target;
+    };
+    if (const std::optional<Dims> sizes = ToDims(without_full_axes(*output))) {
       node.SetInput(1, &rewriter_.AddInts(node.graph(), absl::StrCat(node.name, "_shape"), *sizes));
+      return;
     }
+    // A list with fewer sizes that vary serves more nodes, such as the Expand of each layer's
+    // cache.
+    const std::optional<Shape> wanted = rewriter_.elements(node.input(1));
+    if (!wanted || WriterOf(node.input(1), "Concat") == nullptr ||
+        node.input(1)->uses().size() != 1) {
+      return;
+    }
+    const List target = {without_full_axes(*wanted)};
+    if (std::ranges::count_if(target.elements, &Dim::is_constant) ==
+        std::ranges::count_if(*wanted, &Dim::is_constant)) {
+      return;
+    }
+    if (Find(target, node) == nullptr) {
+      const std::vector<Piece> pieces = CutIntoPieces(target.elements, node);
+      if (pieces.empty()) return;
+      Value& list = rewriter_.AddNode(node, "Sizes", {});
+      Concatenate(*list.producer(), pieces);
+      lists_[target] = &list;
+    }
+    node.SetInput(1, Find(target, node));
   }
 
   Rewriter& rewriter_;

@@ -129,6 +129,20 @@ bool MergeCasts(Rewriter& rewriter, Node& node) {
   return true;
 }
 
+// A cast of an expanded constant is done before the expansion, where it folds.
+bool CastBeforeExpanding(Rewriter& rewriter, Node& node) {
+  const Node* expand = WriterOf(node.input(0), "Expand");
+  if (expand == nullptr || node.input(0)->uses().size() != 1 || expand->input(1) == nullptr ||
+      rewriter.constant(expand->input(0)) == nullptr ||
+      rewriter.fact(*node.output()).dtype >= DType::kBFloat16) {
+    return false;
+  }
+  Value& cast = rewriter.AddNode(node, "Cast", {expand->input(0)});
+  for (const Attribute& attribute : node.attributes()) cast.producer()->SetAttribute(attribute);
+  rewriter.Become(node, "Expand", {&cast, expand->input(1)});
+  return true;
+}
+
 // Two slices with constant bounds along different axes.
 bool MergeSlices(Rewriter& rewriter, Node& node) {
   const Node* first = WriterOf(node.input(0), "Slice");
@@ -172,7 +186,7 @@ void MergeChains(Rewriter& rewriter) {
     }
     if (IsReshaping(node)) return MergeReshapes(rewriter, node);
     if (node.Is("Transpose")) return MergeTransposes(rewriter, node);
-    if (node.Is("Cast")) return MergeCasts(rewriter, node);
+    if (node.Is("Cast")) return MergeCasts(rewriter, node) || CastBeforeExpanding(rewriter, node);
     if (node.Is("Slice")) return MergeSlices(rewriter, node);
     const Node* first = node.Is("Not") ? WriterOf(node.input(0), "Not") : nullptr;
     return first != nullptr && first->input(0) != nullptr &&

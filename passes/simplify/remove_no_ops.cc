@@ -31,7 +31,10 @@ Value* OperandBesideNeutral(Rewriter& rewriter, const Node& node) {
     neutral = 0;
   } else if (node.Is("Add")) {
     neutral = IsInteger(rewriter.fact(*node.output()).dtype) ? 0.0 : -0.0;  // -0 + 0 is not -0.
-  } else if (!commutes && !node.Is("Div") && !node.Is("Pow")) {
+  } else if (node.Is("Pow")) {
+    // Runtimes take an integer through a double, which may round it.
+    if (!IsFloat(rewriter.fact(*node.output()).dtype)) return nullptr;
+  } else if (!commutes && !node.Is("Div")) {
     return nullptr;
   }
   for (int slot = 0; slot < (commutes ? 2 : 1); ++slot) {

@@ -3,7 +3,7 @@
 #include "ir/elements.h"
 #include "ir/onnx/residency.h"
 #include "ir/status.h"
-#include "passes/analyses.h"
+#include "passes/disputes.h"
 #include "passes/placement/normalize.h"
 
 namespace onnxopt {
@@ -38,7 +38,7 @@ absl::Status Rewriter::Prepare() {
 
 absl::Status Rewriter::Refresh() {
   shapes_ = nullptr;
-  ASSIGN_OR_RETURN(shapes_, context_.analyses().Symbolic(model_));
+  ASSIGN_OR_RETURN(shapes_, AgreedFacts(model_, context_));
   first_new_value_ = model_.value_id_limit();
   new_facts_.clear();
   return absl::OkStatus();

@@ -24,9 +24,6 @@ void FoldIntoConv(Rewriter& rewriter);
 void NameIdioms(Rewriter& rewriter);
 void MergeDuplicates(Rewriter& rewriter);
 
-// Replaces one node with constants, if it can be computed within the limits.
-bool FoldConstant(Rewriter& rewriter, Node& node);
-
 }  // namespace onnxopt
 
 #endif  // ONNXOPT_PASSES_SIMPLIFY_REWRITES_H_

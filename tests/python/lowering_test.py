@@ -13,8 +13,8 @@ from support import MODELS, run
 EVERYTHING = ("models", "public", "graphs", "cases")
 MIXED = ["--target=hip-nvidia", "--placement=gpu-first"]
 MIXED += ["--pin=op:Softmax=cpu", "--pin=op:MaxPool=cpu"]
-# What onnxslim 0.1.98 leaves of `models`, nested graphs included. bench/lowering.py counts again.
-ONNXSLIM_NODES = 2981
+# What simplify leaves of `models`, nested graphs included. Lower it when simplify gets better.
+SIMPLIFIED_NODES = 2430
 
 
 def passes_checker(path: Path) -> bool:
@@ -108,7 +108,7 @@ class LoweringTest(unittest.TestCase):
                     self.assertNotIn("Shape", operators)
                     assert_gives_expected(frozen, sample, sample.data_sets()[:1])
 
-    def test_simplify_is_right_idempotent_and_as_thorough_as_onnxslim(self):
+    def test_simplify_is_right_idempotent_and_no_less_thorough(self):
         total = 0
         for sample in collection("models", "public"):
             with self.subTest(sample.name):
@@ -118,7 +118,7 @@ class LoweringTest(unittest.TestCase):
                 self.assertTrue(simple.read_bytes() == again.read_bytes(), "it changed again")
                 if sample.name.startswith("models/"):
                     total += len(list(all_nodes(load_structure(simple).graph)))
-        self.assertLessEqual(total, ONNXSLIM_NODES * 1.05)
+        self.assertLessEqual(total, SIMPLIFIED_NODES)
 
 
 if __name__ == "__main__":

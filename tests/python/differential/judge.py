@@ -27,15 +27,17 @@ ROUNDINGS = {2: 2, 4: 16, 8: 64}  # By the bytes of the type. Half precision rou
 SHAKES = 4
 LIBC, M_PERTURB = ctypes.CDLL(None), -6
 # These have a step in float even for double: by their definition, or in ONNX Runtime.
-SINGLE = ("Attention", "GroupNormalization", "LayerNormalization", "RMSNormalization", "Shrink")
+SINGLE = {"Attention", "Gelu", "HardSigmoid", "HardSwish", "Resize", "Shrink", "Sigmoid"}
+SINGLE |= {"GroupNormalization", "LayerNormalization", "RMSNormalization"}
 
 onnxruntime.set_default_logger_severity(4)
 
 
-def open_model(model: onnx.ModelProto) -> onnxruntime.InferenceSession:
+def open_model(model: onnx.ModelProto, arena: bool = True) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.enable_mem_reuse = options.enable_cpu_mem_arena = False
+    options.enable_mem_reuse = False
+    options.enable_cpu_mem_arena = arena
     options.intra_op_num_threads = 1
     options.log_severity_level = 4
     return onnxruntime.InferenceSession(
@@ -48,7 +50,7 @@ def attempt(draw: Draw):
     if draw.storage == BFLOAT16:
         return None
     try:
-        session = open_model(make_model([draw]))
+        session = open_model(make_model([draw]), arena=False)
     except REFUSALS:
         return None
     runs = []
@@ -57,6 +59,9 @@ def attempt(draw: Draw):
         for filling in (1, 2):
             LIBC.mallopt(M_PERTURB, filling)
             runs.append(session.run(None, feeds_of([draw])))
+        # An empty weight has no address, which a few kernels follow. Let that show here.
+        if any(array.size == 0 for array in draw.inputs.values()):
+            open_model(make_model([draw], constant=True), arena=False).run(None, {})
     except REFUSALS as error:
         return None if "support double" in str(error) else (session, None)
     finally:
@@ -201,7 +206,8 @@ def prepare(template, type_name: str, opset: int, seed: int, retry: int) -> Case
     with np.errstate(all="ignore"):
         expected = results if native else narrow(draw, results)
         if is_float(dtype) and draw.kind != Kind.EXACT:
-            single = draw.tame or (dtype == np.float64 and draw.op in SINGLE)
+            in_float = any(node.op_type in SINGLE for node in draw.nodes)
+            single = draw.tame or (dtype == np.float64 and in_float)
             epsilon = float(ml_dtypes.finfo("f4" if single else dtype).eps)
             for wide in ("f8", "f4"):
                 precise = redraw(wide, draw.tame)

@@ -1,5 +1,5 @@
-#ifndef ONNXOPT_PASSES_LEGALIZE_OP_LIST_H_
-#define ONNXOPT_PASSES_LEGALIZE_OP_LIST_H_
+#ifndef ONNXOPT_IR_OP_LIST_H_
+#define ONNXOPT_IR_OP_LIST_H_
 
 #include <algorithm>
 #include <string_view>
@@ -16,4 +16,4 @@ inline bool IsAmong(std::string_view op, std::string_view ops) {
 
 }  // namespace onnxopt
 
-#endif  // ONNXOPT_PASSES_LEGALIZE_OP_LIST_H_
+#endif  // ONNXOPT_IR_OP_LIST_H_
