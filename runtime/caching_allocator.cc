@@ -1,24 +1,16 @@
 #include "runtime/caching_allocator.h"
 
 #include <algorithm>
-#include <bit>
 
 #include "ir/status.h"
 #include "ir/text.h"
+#include "passes/memory/footprint.h"
 
 namespace onnxopt {
 namespace {
 
-constexpr int64_t kSmallestBlock = 256;
 constexpr int64_t kSmallestSegment = int64_t{2} << 20;
 constexpr int64_t kLargestRequest = int64_t{1} << 56;
-
-// Eight classes to each power of two, so that a slowly growing tensor keeps fitting its last block.
-int64_t SizeClass(int64_t bytes) {
-  const auto power = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(bytes)));
-  const int64_t step = std::max(kSmallestBlock, power / 8);
-  return std::max(step, (bytes + step - 1) / step * step);
-}
 
 }  // namespace
 
@@ -175,7 +167,7 @@ absl::StatusOr<std::shared_ptr<CachingAllocator::Lease>> CachingAllocator::Alloc
   if (bytes > kLargestRequest) {
     return absl::ResourceExhaustedError("out of memory: " + FormatBytes(bytes) + " are needed");
   }
-  bytes = SizeClass(bytes);
+  bytes = AllocatedBytes(bytes);
   Block* block = nullptr;
   {
     const std::lock_guard lock(mutex_);
