@@ -14,7 +14,7 @@ EVERYTHING = ("models", "public", "graphs", "cases")
 MIXED = ["--target=hip-nvidia", "--placement=gpu-first"]
 MIXED += ["--pin=op:Softmax=cpu", "--pin=op:MaxPool=cpu"]
 # What simplify leaves of `models`, nested graphs included. Lower it when simplify gets better.
-SIMPLIFIED_NODES = 2430
+SIMPLIFIED_NODES = 2429
 
 
 def passes_checker(path: Path) -> bool:
