@@ -1,6 +1,7 @@
 // Decides which weights go into a file beside the model, and writes both files.
 #include <filesystem>
 #include <optional>
+#include <set>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
@@ -92,6 +93,9 @@ class WeightFile {
 
   std::string warning() const { return tensors_.empty() ? "" : name_->warning; }
 
+  // Files that the output would read as the weights which the input lacks.
+  const std::set<std::string>& strangers() const { return strangers_; }
+
   bool IsSourceWeightFile(const fs::path& path) const {
     const FileIdentity identity = FileIdentity::Of(path);
     const size_t first = sources_.empty() ? 0 : 1;
@@ -108,6 +112,8 @@ class WeightFile {
       const fs::path beside = path_.parent_path() / location;
       if (external.file == nullptr) {
         needed_.push_back(beside);
+        std::error_code error;
+        if (!sources_.empty() && fs::exists(beside, error)) strangers_.insert(beside);
       } else if (in_place_ && external.file->IsAt(beside)) {
         staying_.insert(&external);
       }
@@ -144,6 +150,7 @@ class WeightFile {
   const std::vector<std::string> sources_;  // The model's file, then its weight files.
   const bool in_place_;
   std::vector<std::string> needed_;  // Those, and where the output will look for absent weights.
+  std::set<std::string> strangers_;
   std::optional<WeightName> name_;   // Chosen only if a weight goes there.
 
   absl::flat_hash_set<const TensorSource*> surveyed_;
@@ -167,6 +174,12 @@ absl::Status SaveModel(const Model& model, const std::string& path, const SaveOp
   WeightFile weights(model, path);
   if (weights.IsSourceWeightFile(path)) {
     return Invalid(where, ": this file holds the input's weights; choose another name");
+  }
+  if (!weights.strangers().empty()) {
+    return Invalid(where, ": the input's weights are absent, and this model would take ",
+                   Printable(*weights.strangers().begin()),
+                   " for them; if they are the same, link that file beside the input, and "
+                   "otherwise choose another folder");
   }
   // As with cp, a file that exists keeps its own permissions.
   std::error_code error;

@@ -56,6 +56,15 @@ class OwnershipTest(InFolder):
         self.assertEqual(self.listing(), ["latest.onnx", "model.onnx", "model.onnx.data"])
         self.assertEqual(scale_of("model.onnx"), 4)
 
+    def test_a_model_without_weights_does_not_adopt_those_of_another(self):
+        self.save(2)
+        shutil.move("model.onnx", "../bare.onnx")
+        Path("model.onnx.data").unlink()
+        self.save(3)
+        refusal = run("onnx-opt", "../bare.onnx", "-o", "other.onnx", status=1).stderr
+        self.assertIn("would take model.onnx.data", refusal)
+        self.assertEqual(self.listing(), ["model.onnx", "model.onnx.data"])
+
     def test_a_renamed_copied_or_linked_model_keeps_its_weights(self):
         for keep, name in [
             (os.rename, "old.onnx"),
