@@ -179,8 +179,10 @@ bool ResultsAreDisputed(const Operands& in, absl::Span<const Tensor> results) {
   if (IsAmong(op, kSettled)) return false;
   const bool empty = in[0].constant && in[0].constant->size() == 0;
   const Census given = OfOperands(in);
-  const bool squares_overflow = IsFloat(in[0].dtype) && given.magnitude() > 0x1p56;
-  return empty || !given.finite || squares_overflow || !OfResults(results).finite;
+  const double size = given.magnitude();
+  const bool squares_leave_range =
+      IsFloat(in[0].dtype) && (size > 0x1p56 || (size > 0 && size < 0x1p-56));
+  return empty || !given.finite || squares_leave_range || !OfResults(results).finite;
 }
 
 }  // namespace onnxopt

@@ -5,6 +5,8 @@
 #include <limits>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
+#include "ir/elements.h"
 #include "ir/op_list.h"
 #include "ir/ops/resize.h"
 #include "ir/shapes/walker.h"
@@ -147,9 +149,28 @@ Finding DisputePad(const Operands& in) {
   return std::nullopt;
 }
 
+Finding DisputeOrder(const Operands& in) {
+  if (in[0].dtype != DType::kInt64 || !IsAmong(in.node().op, kMisorderingInt64)) return std::nullopt;
+  absl::flat_hash_set<int64_t> tops = {0};  // All but the low 31 bits.
+  if (in.node().op == "Clip") tops.insert({Dim::kNoUpper >> 31, -Dim::kNoUpper >> 31});
+  for (int slot = 0; slot < in.size(); ++slot) {
+    if (const std::optional<Tensor>& tensor = in[slot].constant; tensor && tensor->has_data()) {
+      for (int64_t i = 0; IsInteger(tensor->dtype()) && i < tensor->size(); ++i) {
+        tops.insert(LoadInt64(tensor->dtype(), tensor->data(), i) >> 31);
+      }
+    } else if (in[slot].elements) {
+      for (const Dim& element : *in[slot].elements) tops.insert(element.constant().value_or(0) >> 31);
+    }
+  }
+  return OverElements(std::ranges::any_of(tops, [&](int64_t top) { return tops.contains(top ^ 1); }),
+                      "the order of integers that differ in their 32nd bit");
+}
+
 Finding DisputeReduction(const Operands& in) {
-  if (!in[0].shape || std::ranges::count(*in[0].shape, Dim(0)) == 0) return std::nullopt;
-  return Dispute{Dispute::Over::kRank, "the reduction of an empty tensor"};
+  if (in[0].shape && std::ranges::count(*in[0].shape, Dim(0)) > 0) {
+    return Dispute{Dispute::Over::kRank, "the reduction of an empty tensor"};
+  }
+  return DisputeOrder(in);
 }
 
 Finding DisputeAttention(const Operands& in) {
@@ -221,6 +242,7 @@ std::optional<Dispute> FindDispute(const Operands& in) {
     add("ArgMax ArgMin ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean "
         "ReduceMin ReduceProd ReduceSum ReduceSumSquare",
         DisputeReduction);
+    add(kMisorderingInt64, DisputeOrder);  // Its reductions keep their entry.
     add("Attention", DisputeAttention);
     add("DFT Dropout GRU LSTM MaxUnpool NonZero OneHot RNN RoiAlign SplitToSequence",
         DisputeOthers);

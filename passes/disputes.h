@@ -26,6 +26,10 @@ std::optional<Dispute> FindDispute(const Operands& in);
 // Whether another runtime could compute other results from these constant operands.
 bool ResultsAreDisputed(const Operands& in, absl::Span<const Tensor> results);
 
+// ONNX Runtime's kernels for these take the low half of an int64 for signed when the high halves
+// are equal, so that the greater of 7 and 2^31 is 7.
+inline constexpr std::string_view kMisorderingInt64 = "Clip Max Min ReduceMax ReduceMin Relu Sign";
+
 // With ceil_mode, a pool's last window may start in the padding. From opset 22 on it is left out.
 bool LastWindowMayLieInPadding(const Node& pool);
 

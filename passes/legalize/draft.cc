@@ -65,6 +65,8 @@ Value* Draft::Add(std::string op, absl::Span<Value* const> inputs,
 }
 
 Node& Draft::AddLike(const Node& node, absl::Span<Value* const> inputs) {
+  // Some of ONNX Runtime's kernels crash on an omitted last input.
+  while (!inputs.empty() && inputs.back() == nullptr) inputs.remove_suffix(1);
   Node& copy = model_->graph().AddNode(node.op, inputs);
   for (const Attribute& attribute : node.attributes()) copy.SetAttribute(attribute);
   for (const Value* output : node.outputs()) {

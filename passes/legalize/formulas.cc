@@ -15,6 +15,8 @@ namespace {
 
 // The largest table that a formula may add to the model.
 constexpr int64_t kMaxTableElements = 1 << 18;
+// The most axes that a formula names of a tensor whose rank is unknown.
+constexpr int64_t kMaxUnknownAxes = 64;
 
 // A formula returns the node's first result, or null where it does not apply.
 class Formulas {
@@ -177,15 +179,23 @@ class Formulas {
 
   Value* GlobalPool() {
     if (rank() < 3) return nullptr;
-    const char* op = node_.op == "GlobalMaxPool" ? "ReduceMax" : "ReduceMean";
-    return draft_.AlongAxes(op, x_, Range(2, rank()));
+    const auto reduce = [&](const char* op, Value* x) {
+      return draft_.AlongAxes(op, x, Range(2, rank()));
+    };
+    if (node_.op == "GlobalAveragePool") return reduce("ReduceMean", x_);
+    // A runtime's ReduceMax may pass over a NaN, and its ReduceSum cannot.
+    Value* nan_or_zero = reduce("ReduceSum", Where(Op("Equal", x_, x_), Number(0), x_));
+    return Op("Sub", reduce("ReduceMax", x_), nan_or_zero);
   }
 
   Value* LayerNorm() {
     const int64_t given = node_.GetInt("axis", -1);
-    const int64_t axis = given < 0 ? given + rank() : given;
-    if (axis < 0 || axis >= rank() || !in_.has(1)) return nullptr;
-    Value* scaled = Op("Mul", Standardize(x_, Range(axis, rank())), draft_.input(1));
+    const bool from_end = rank() < 0 && given < 0 && given >= -kMaxUnknownAxes;
+    const int64_t axis = given < 0 && !from_end ? given + rank() : given;
+    if ((!from_end && (axis < 0 || axis >= rank())) || in_[1].dtype != dtype_) return nullptr;
+    const std::vector<int64_t> axes = Range(axis, from_end ? 0 : rank());
+    Value* normal = node_.op == "RMSNormalization" ? DivideByRoot(x_, axes) : Standardize(x_, axes);
+    Value* scaled = Op("Mul", normal, draft_.input(1));
     return in_.has(2) ? Op("Add", scaled, draft_.input(2)) : scaled;
   }
 
@@ -206,7 +216,7 @@ class Formulas {
     if (rank() < 2 || in_.size() != 5 || node_.GetInt("spatial", 1) == 0) return nullptr;
     if (node_.GetInt("training_mode", 0) != 0) return nullptr;
     Value* centred = Op("Sub", x_, ByChannel(3));
-    return ScaleChannels(DivideByDeviation(centred, ByChannel(4)));
+    return ScaleChannels(DivideByDeviation(centred, ByChannel(4), Epsilon()));
   }
 
   Value* ConstantOfShape() {
@@ -266,12 +276,27 @@ class Formulas {
     const int64_t given = node_.GetInt("axis", 0);
     const int64_t axis = given < 0 ? given + rank() : given;
     if (node_.GetInt("select_last_index", 0) == 0 || SizeOf(axis) < 1) return nullptr;
-    Value* reversed = draft_.Add("Slice", {x_, draft_.Ints({-1}), draft_.Ints({-SizeOf(axis) - 1}),
-                                           draft_.Ints({axis}), draft_.Ints({-1})});
-    Node& first = draft_.AddLike(node_, {reversed});
-    first.RemoveAttribute("select_last_index");
-    const auto last = static_cast<double>(SizeOf(axis) - 1);
-    return Op("Sub", draft_.Scalar(DType::kInt64, last), first.output());
+    const auto slice = [&](Value* x, int64_t start, int64_t end, int64_t step) {
+      return draft_.Add("Slice", {x, draft_.Ints({start}), draft_.Ints({end}), draft_.Ints({axis}),
+                                  draft_.Ints({step})});
+    };
+    const auto last_of = [&](Value* x) {
+      Node& first = draft_.AddLike(node_, {slice(x, -1, -SizeOf(axis) - 1, -1)});
+      first.RemoveAttribute("select_last_index");
+      const auto last = static_cast<double>(SizeOf(axis) - 1);
+      return Op("Sub", draft_.Scalar(DType::kInt64, last), first.output());
+    };
+    if (!IsFloat(dtype_)) return last_of(x_);
+
+    // ONNX Runtime passes over a NaN, unless it stands first, where nothing displaces it.
+    const double sign = node_.op == "ArgMax" ? 1 : -1;
+    Value* worst = Number(-sign * std::numeric_limits<double>::infinity());
+    Value* numbers = Where(Op("Equal", x_, x_), x_, worst);
+    Value* extreme = draft_.AlongAxes(sign > 0 ? "ReduceMax" : "ReduceMin", numbers, {axis});
+    Value* index = last_of(Where(Op("Equal", x_, extreme), Number(sign), Number(0)));
+    Value* head = slice(x_, 0, 1, 1);
+    if (node_.GetInt("keepdims", 1) == 0) head = draft_.AlongAxes("Squeeze", head, {axis});
+    return Op("Mul", index, draft_.Cast(Op("Equal", head, head), DType::kInt64));
   }
 
   Value* MoveBlocks() {
@@ -323,13 +348,21 @@ class Formulas {
     const auto centre = [&](Value* x) {
       return Op("Sub", x, draft_.AlongAxes("ReduceMean", x, axes));
     };
-    Value* centred = centre(centre(value));
-    return DivideByDeviation(centred,
-                             draft_.AlongAxes("ReduceMean", Op("Mul", centred, centred), axes));
+    return DivideByRoot(centre(centre(value)), axes);
   }
-  Value* DivideByDeviation(Value* centred, Value* variance) {
-    return Op("Div", centred, Op("Sqrt", Op("Add", variance, node_.GetFloat("epsilon", 1e-5F))));
+  // The root of the mean square. Large rows are scaled down first, or their squares could overflow.
+  Value* DivideByRoot(Value* value, const std::vector<int64_t>& axes) {
+    Value* size = Op("Add", draft_.AlongAxes("ReduceMean", Op("Abs", value), axes), 1.0);
+    Value* most = Number(dtype_ == DType::kFloat32 ? 0x1p100 : 0x1p1000);
+    Value* unit = Where(Op("Less", size, most), size, most);
+    Value* scaled = Op("Div", value, unit);
+    Value* square = draft_.AlongAxes("ReduceMean", Op("Mul", scaled, scaled), axes);
+    return DivideByDeviation(scaled, square, Op("Div", Op("Div", Epsilon(), unit), unit));
   }
+  Value* DivideByDeviation(Value* centred, Value* variance, Value* epsilon) {
+    return Op("Div", centred, Op("Sqrt", Op("Add", variance, epsilon)));
+  }
+  Value* Epsilon() { return Number(node_.GetFloat("epsilon", 1e-5F)); }
   Value* ByChannel(int slot) {
     if (rank() == 2) return draft_.input(slot);
     return draft_.AlongAxes("Unsqueeze", draft_.input(slot), Range(1, rank() - 1));
@@ -388,7 +421,7 @@ constexpr Formula kFormulas[] = {
     {"DynamicQuantizeLinear", Over::kWideFloats, &Formulas::DynamicQuantize},
     {"GroupNormalization", Over::kWideFloats, &Formulas::GroupNorm},
     {"Gemm", Over::kWideFloats, &Formulas::Gemm},
-    {"LayerNormalization", Over::kWideFloats, &Formulas::LayerNorm},
+    {"LayerNormalization RMSNormalization", Over::kWideFloats, &Formulas::LayerNorm},
     {"InstanceNormalization", Over::kWideFloats, &Formulas::InstanceNorm},
     {"BatchNormalization", Over::kWideFloats, &Formulas::BatchNorm},
 };

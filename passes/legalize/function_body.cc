@@ -19,7 +19,7 @@ constexpr std::string_view kSoundBodies =
 // Some of these take integers too, and would cast a fractional attribute to them.
 constexpr std::string_view kSoundBodiesOfFloats =
     "Attention Elu Gelu HardSigmoid HardSwish LeakyRelu LogSoftmax Mish NegativeLogLikelihoodLoss "
-    "RMSNormalization ReduceLogSum RotaryEmbedding Shrink Softmax SoftmaxCrossEntropyLoss "
+    "ReduceLogSum RotaryEmbedding Shrink Softmax SoftmaxCrossEntropyLoss "
     "Softsign Swish ThresholdedRelu";
 
 // Bodies serve every type, so they are full of casts that the types at hand settle.

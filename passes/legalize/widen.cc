@@ -1,5 +1,6 @@
 #include "ir/op_list.h"
 #include "ir/ops/elementwise.h"
+#include "passes/disputes.h"
 #include "passes/legalize/rewrites.h"
 
 namespace onnxopt {
@@ -45,7 +46,8 @@ std::vector<DType> WiderTypes(const Node& node, const Fact& data) {
   const int bits = BitWidth(data.dtype);
   if (bits < 32) types.push_back(DType::kInt32);
   if (bits < 32 && selects) types.push_back(DType::kFloat32);
-  if (bits < 64) types.push_back(DType::kInt64);
+  const bool misorders = data.dtype == DType::kUint32 && IsAmong(node.op, kMisorderingInt64);
+  if (bits < 64 && !misorders) types.push_back(DType::kInt64);
   if (bits == 32 && selects) types.push_back(DType::kFloat64);
   return types;
 }

@@ -243,6 +243,17 @@ class Edges:
                 weights={"last": [-1], "epsilon": np.float32(1e-12), "none": levels * 0, **ones},
             )
 
+    def test_a_row_whose_squares_overflow_is_normalised(self):
+        for dtype, size in ((np.float32, 3e30), (np.float64, 3e200)):
+            signs = np.resize(floats(1, -1, dtype=dtype), [2, 600])
+            self.check(
+                "layer = LayerNormalization(x, gain) rms = RMSNormalization(x, gain)",
+                {"x": signs * size},
+                {"layer": signs, "rms": signs},
+                weights={"gain": np.ones(600, dtype)},
+                rtol=1e-6,
+            )
+
     def test_attention_with_every_key_masked(self):
         for dtype in (np.float32, np.float16):
             q = np.ones((1, 1, 2, 8), dtype)

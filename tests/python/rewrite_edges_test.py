@@ -126,6 +126,7 @@ class FoldTest(RewriteTest):
             "far": floats(3e9, -1),
             "twice": np.array([0, 0]),
             "two": np.array([2, 3]),
+            "wide": np.array([2**31, 7]),
             "seventy": np.array([70]),
             "tenths": floats(0.1, 0.2),
         }
@@ -136,6 +137,8 @@ class FoldTest(RewriteTest):
             "Cast<to=8>(tenths)",
             "ScatterElements(two, twice, two)",
             "Pow(two, seventy)",
+            "Max(two, wide)",
+            "Sign(wide)",
         ]:
             with self.subTest(node):
                 model = make_model(f"() => (y) {{ y = {node} }}", **weights)
@@ -175,6 +178,35 @@ class ExpansionTest(RewriteTest):
                 weights = {"g": np.ones(size, "f4"), "b": np.zeros(size, "f4")}
                 self.expand(f"(float[1,3,7] x) => (float[1,3,7] y) {{ y = {node} }}", **weights)
                 np.testing.assert_array_equal(self.results(x=x)[0], np.zeros_like(x))
+
+    def test_a_row_whose_squares_overflow_is_normalised(self):
+        for op in ("LayerNormalization", "RMSNormalization"):
+            with self.subTest(op):
+                self.expand(f"(float[2] x) => (float[2] y) {{ y = {op}(x, g) }}", 23, g=floats(1, 1))
+                np.testing.assert_allclose(self.results(x=floats(3e30, -3e30))[0], [1, -1], 1e-6)
+
+    def test_a_global_maximum_keeps_a_nan(self):
+        self.expand("(float[1,2,9] x) => (float[1,2,1] y) { y = GlobalMaxPool(x) }")
+        x = floats([[np.nan, *range(8)], [np.inf, -np.inf, *range(7)]])
+        np.testing.assert_array_equal(self.results(x=x)[0], [[[np.nan], [np.inf]]])
+
+    def test_the_last_extreme_is_found_among_nan(self):
+        text = "(float[3,3] x) => (int64[3,1] y) { y = ArgMax<axis=1, select_last_index=1>(x) }"
+        onnx.save(make_model(text), self.before)
+        x = floats([2, 2, np.nan], [np.nan, 1, 5], [-np.inf, -np.inf, np.nan])
+        expected = open_session(self.before).run(None, {"x": x})[0]
+        run("onnx-opt", self.before, "-o", self.after, "--target=cuda", "--no-cpu-fallback")
+        np.testing.assert_array_equal(self.results(x=x)[0], expected)
+
+    def test_a_wide_unsigned_integer_keeps_its_order(self):
+        model = make_model("(uint32[4] x, uint32 m) => (uint32[4] y) { y = Clip(x, , m) }")
+        self.rewrite(model, "--target=cuda", "--emit=plain")
+        (y,) = self.results(x=np.full(4, 2**31, "u4"), m=np.array(9, "u4"))
+        self.assertEqual(y.tolist(), [9] * 4)
+
+    def test_a_sum_of_no_squares_runs(self):
+        self.expand("(float[N] x) => (float[1] y) { y = ReduceSumSquare(x) }")
+        self.assertEqual(self.results(x=floats())[0].tolist(), [0])
 
     def test_zeros_quantise_with_the_scale_one(self):
         self.expand(

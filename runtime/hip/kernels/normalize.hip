@@ -134,6 +134,25 @@ ONNXOPT_DEVICE Vec<T, N> LoadOperand(const NormParams& p, int slot, Index row, I
   return LoadVec<N>(static_cast<const T*>(operand.data) + offset);
 }
 
+// A sum of squares, and the same at a smaller scale for when it overflows.
+template <typename W>
+struct Squares {
+  static constexpr W kShrink = kSame<W, float> ? 0x1p-90 : 0x1p-600;
+
+  static ONNXOPT_DEVICE Squares Of(W x) { return {x * x, (x * kShrink) * (x * kShrink)}; }
+  struct Merge {
+    ONNXOPT_DEVICE Squares operator()(Squares a, Squares b) const {
+      return {a.plain + b.plain, a.shrunk + b.shrunk};
+    }
+  };
+  ONNXOPT_DEVICE W InverseRoot(W share, W epsilon) const {
+    return plain == Infinity() ? rsqrt(shrunk * share) * kShrink
+                               : rsqrt(MultiplyAdd(plain, share, epsilon));
+  }
+
+  W plain, shrunk;
+};
+
 // The scale, the bias and the output have the type S. Bit i of kPresent says that slot i is there.
 template <typename T, typename S, bool kCenters, int kPresent, int N>
 ONNXOPT_DEVICE void Normalize(const NormParams& p) {
@@ -179,8 +198,10 @@ ONNXOPT_DEVICE void Normalize(const NormParams& p) {
                       Seen::OfNone(), [](W x) { return Seen::Of(x); }, typename Seen::Merge())
                  .Mean(columns);
     }
-    const W squares = share.Reduce(W(0), [&](W x) { return (x - mean) * (x - mean); }, Sum());
-    const W inverse = rsqrt(MultiplyAdd<W>(squares, share_of_one, p.epsilon));
+    using Spread = Squares<W>;
+    const W inverse =
+        share.Reduce(Spread{}, [&](W x) { return Spread::Of(x - mean); }, typename Spread::Merge())
+            .InverseRoot(share_of_one, p.epsilon);
     share.ForEach([&](Vec<W, N> x, Index column, int k) {
       const Affine affine = N > 1 && k >= 0 ? early[k] : load_affine(column);
 #pragma unroll

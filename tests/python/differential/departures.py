@@ -90,6 +90,11 @@ def rms_norm(given, x, scale, *_):
     return x / np.sqrt((x * x).mean(axes, keepdims=True) + given.get("epsilon", 1e-5)) * scale
 
 
+def global_norm(given, x, *_):
+    powers = abs(x.astype(np.longdouble)) ** given.get("p", 2)
+    return powers.sum(tuple(range(2, x.ndim)), keepdims=True) ** (1 / given.get("p", 2))
+
+
 def log_sum_exp(given, x, axes, *_):
     axes = tuple(given.get("axes", () if axes is None else axes))
     if not axes and not given.get("noop_with_empty_axes"):
@@ -258,6 +263,11 @@ def by_onnx(case: Case):
     return [np.asarray(r).astype(e.dtype) for r, e in zip(results, case.expected, strict=True)]
 
 
+def at_own_type(case: Case):
+    """ONNX's own code, where ONNX Runtime could only give the result in float."""
+    return by_onnx(replace(case, reference=case.draw))
+
+
 def nan_is_extreme(case: Case):
     """A greatest or least element is NaN where the same of a mask of the NaNs is not zero."""
     session, _ = attempt(case.reference)
@@ -280,7 +290,7 @@ DEPARTURES = [
     ("Softplus", is_double, by_formula(lambda _, x, *__: np.logaddexp(0, x))),
     ("Mish", is_double, by_formula(lambda _, x, *__: x * np.tanh(np.logaddexp(0, x)))),
     ("GroupNormalization", always, by_formula(group_norm)),
-    ("InstanceNormalization", is_huge, by_formula(group_norm)),
+    ("InstanceNormalization", lambda draw: is_huge(draw) or is_double(draw), by_formula(group_norm)),
     ("LayerNormalization", is_huge, by_formula(layer_norm)),
     ("RMSNormalization", is_huge, by_formula(rms_norm)),
     ("Gather", lambda draw: draw.dtype == object, by_onnx),
@@ -291,8 +301,9 @@ DEPARTURES = [
     ),
     ("LRN", always, by_formula(local_response)),
     ("MaxPool AveragePool LpPool", pads_for_dilations, pool_with_dilations),
-    ("LpPool GlobalLpPool", is_huge, partial(in_float, unit=2.0**64)),
-    ("LpPool GlobalLpPool", is_minute, partial(in_float, unit=2.0**-100)),
+    ("GlobalLpPool", always, by_formula(global_norm)),
+    ("LpPool", is_huge, partial(in_float, unit=2.0**64)),
+    ("LpPool", is_minute, partial(in_float, unit=2.0**-100)),
     ("MaxPool GlobalMaxPool", lambda draw: is_float(draw.dtype), keeps_infinity),
     ("ReduceMax ReduceMin ScatterElements ScatterND", has_nan, nan_is_extreme),
     ("PRelu", lambda draw: is_float(draw.dtype), by_formula(prelu)),
@@ -300,6 +311,12 @@ DEPARTURES = [
     ("MeanVarianceNormalization", always, by_formula(standardize)),
     ("Attention", always, by_formula(attend)),
     ("LogSoftmax SoftmaxCrossEntropyLoss", is_double, by_onnx),
+    ("ConvTranspose Resize", is_double, at_own_type),
+    (
+        "Clip Max Min ReduceMax ReduceMin Relu Sign chain sizes",
+        lambda draw: draw.dtype == np.int64,
+        by_onnx,
+    ),
     ("Mod", lambda draw: draw.dtype.itemsize == 8, by_onnx),
     ("NonZero", lambda draw: arrays(draw)[0].ndim == 0, by_formula(nowhere)),
     ("SplitToSequence", lambda draw: attributes(draw).get("keepdims") == 0, by_onnx),

@@ -179,7 +179,7 @@ class Draw:
         if flavour not in ("edges", "huge"):
             return small
         pool = [info.min, info.min + 1, info.max, info.max - 1, info.max // 2 + 1, 0, 1, -1]
-        pool += [2**24 + 1, 2**32 + 5, 2**53 + 1, -(2**53) - 1, 46341]
+        pool += [2**24 + 1, 2**31 + 5, 2**32 + 5, 2**53 + 1, -(2**53) - 1, 46341]
         edges = np.array([x for x in pool if info.min <= x <= info.max], dtype)
         wide = self.rng.integers(info.min, info.max, shape, dtype, endpoint=True)
         choice = self.rng.integers(4, size=shape)

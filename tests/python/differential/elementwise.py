@@ -131,15 +131,18 @@ def cast_target(d):
     return d.pick(*(t for t in TYPES.values() if t != BFLOAT16 and t.kind != "O"))
 
 
+def holds(integer, values):
+    with np.errstate(all="ignore"):
+        reals = np.trunc(values.astype("f8"))
+    return (reals >= np.iinfo(integer).min) & (reals < float(np.iinfo(integer).max))
+
+
 def castable(d, values, to):
     """The values, unless a float is outside the integer type, where the cast is undefined."""
     if not (is_float(d.dtype) and to.kind in "iu"):
         return values
-    with np.errstate(all="ignore"):
-        reals = np.trunc(values.astype("f8"))
-    inside = (reals >= np.iinfo(to).min) & (reals < float(np.iinfo(to).max))
     d.undefined = d.dtype != BFLOAT16 and d.pick(False, False, True)
-    return values if d.undefined else np.where(inside, values, values.dtype.type(1))
+    return values if d.undefined else np.where(holds(to, values), values, values.dtype.type(1))
 
 
 @cases("Cast CastLike", types=NUMBERS)
@@ -154,7 +157,10 @@ def cast_twice(d):
     middle = cast_target(d)
     last = d.pick(d.dtype, cast_target(d))
     values = castable(d, d.values(field(d)), middle)
-    d.undefined |= is_float(middle) and last.kind in "iu"
+    if is_float(middle) and last.kind in "iu":
+        # ONNX Runtime merges two casts itself, which changes what an undefined one gives.
+        with np.errstate(all="ignore"):
+            values = np.where(holds(last, values.astype(middle)), values, values.dtype.type(1))
     return d(d(d.input(values), to=enum_of(middle)), to=enum_of(last))
 
 

@@ -211,7 +211,9 @@ def prepare(template, type_name: str, opset: int, seed: int, retry: int) -> Case
             epsilon = float(ml_dtypes.finfo("f4" if single else dtype).eps)
             for wide in ("f8", "f4"):
                 precise = redraw(wide, draw.tame)
-                if (run := attempt(precise)) and run[1] is not None:
+                run = attempt(precise)
+                # The length of a Range depends on its precision.
+                if run and run[1] and [r.shape for r in run[1]] == [r.shape for r in results]:
                     (session, exact), reference = run, precise
                     break
             if draw.kind == Kind.ROUNDS:

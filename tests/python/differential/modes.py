@@ -132,7 +132,7 @@ class Round:
         try:
             with tempfile.TemporaryDirectory() as folder:
                 outcomes = self._outcomes(mode, batch, Path(folder))
-        except (RefusedError, *REFUSALS) as error:
+        except RefusedError as error:
             failure = " ".join(str(error).split())
             blamed = re.search(r"\bc(\d+)_", failure)
             if len(batch) > 1:
@@ -173,8 +173,8 @@ class Round:
             return []
         results = None
         try:
-            results = open_model(written).run(None, feeds) if batch[0].native else None
-        except REFUSALS as error:
+            results = run_apart(written, feeds) if batch[0].native else None
+        except RefusedError as error:
             # That ONNX Runtime lacks a kernel at an opset that the user chose is no wrong result.
             if mode != "opset" or "NOT_IMPLEMENTED" not in str(error):
                 raise
@@ -205,6 +205,20 @@ class Round:
             onnx.save(self._model(mode, [case]), folder / "model.onnx")
             save_tensors(folder, "input", case.draw.inputs.values() if mode != "fold" else [])
             save_tensors(folder, "output", case.expected)
+
+
+def run_in_onnx_runtime(model, feeds) -> list[np.ndarray]:
+    try:
+        return open_model(model).run(None, feeds)
+    except REFUSALS as error:
+        raise RefusedError(str(error)) from None
+
+
+def run_apart(model, feeds) -> list[np.ndarray]:
+    """In a process of its own, so that a written model which crashes ONNX Runtime is named."""
+    with ProcessPoolExecutor(1) as pool, suppress(BrokenProcessPool):
+        return pool.submit(run_in_onnx_runtime, model, feeds).result()
+    raise RefusedError("ONNX Runtime crashed")
 
 
 def by_case(batch, results):

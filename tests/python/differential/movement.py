@@ -254,9 +254,9 @@ def ordered(d, shape):
 @cases("ArgMax ArgMin Hardmax")
 def extreme_position(d):
     shape = d.shape(1, least=d.pick(0, 1, 1))
-    x, axis = ordered(d, shape), d.axis(len(shape))
-    d.undefined |= shape[axis] == 0
-    return d(x, axis=axis, keepdims=d.flip(), select_last_index=d.flip())
+    axis = d.axis(len(shape))
+    shape[axis] = max(shape[axis], 1)  # Nothing has no extreme, and is refused.
+    return d(ordered(d, shape), axis=axis, keepdims=d.flip(), select_last_index=d.flip())
 
 
 @cases("TopK")

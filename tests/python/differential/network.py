@@ -76,7 +76,9 @@ def einsum(d):
     stretch = equation != "ii->i" and d.flip()
     shapes = [[d.pick(sizes[x], sizes[x], 1) if stretch else sizes[x] for x in t] for t in terms]
     others = [d.data(shape, "normal") for shape in shapes[1:]]
-    return d(d.data(shapes[0]), *others, equation=equation)
+    # Whether an infinity meets its opposite depends on when an axis that broadcasts is summed.
+    first = d.data(shapes[0], d.pick("normal", "offset", "tiny", "zeros") if stretch else None)
+    return d(first, *others, equation=equation)
 
 
 @cases("Det", SUMS, floor=64)
