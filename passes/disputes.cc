@@ -150,7 +150,8 @@ Finding DisputePad(const Operands& in) {
 }
 
 Finding DisputeOrder(const Operands& in) {
-  if (in[0].dtype != DType::kInt64 || !IsAmong(in.node().op, kMisorderingInt64)) return std::nullopt;
+  if (in[0].dtype != DType::kInt64 || !IsAmong(in.node().op, kMisorderingInt64))
+    return std::nullopt;
   absl::flat_hash_set<int64_t> tops = {0};  // All but the low 31 bits.
   if (in.node().op == "Clip") tops.insert({Dim::kNoUpper >> 31, -Dim::kNoUpper >> 31});
   for (int slot = 0; slot < in.size(); ++slot) {
@@ -159,11 +160,13 @@ Finding DisputeOrder(const Operands& in) {
         tops.insert(LoadInt64(tensor->dtype(), tensor->data(), i) >> 31);
       }
     } else if (in[slot].elements) {
-      for (const Dim& element : *in[slot].elements) tops.insert(element.constant().value_or(0) >> 31);
+      for (const Dim& element : *in[slot].elements)
+        tops.insert(element.constant().value_or(0) >> 31);
     }
   }
-  return OverElements(std::ranges::any_of(tops, [&](int64_t top) { return tops.contains(top ^ 1); }),
-                      "the order of integers that differ in their 32nd bit");
+  return OverElements(
+      std::ranges::any_of(tops, [&](int64_t top) { return tops.contains(top ^ 1); }),
+      "the order of integers that differ in their 32nd bit");
 }
 
 Finding DisputeReduction(const Operands& in) {

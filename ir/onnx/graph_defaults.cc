@@ -58,7 +58,7 @@ bool SubstituteOne(onnx::ModelProto& model, onnx::FunctionProto& function) {
     return attribute.has_g() || attribute.graphs_size() > 0;
   });
   if (found == defaults.end()) return false;
-  const onnx::AttributeProto fallback = *found;
+  const onnx::AttributeProto fallback = std::move(*found);
   defaults.erase(found);
 
   bool is_given = false;

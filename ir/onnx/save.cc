@@ -151,7 +151,7 @@ class WeightFile {
   const bool in_place_;
   std::vector<std::string> needed_;  // Those, and where the output will look for absent weights.
   std::set<std::string> strangers_;
-  std::optional<WeightName> name_;   // Chosen only if a weight goes there.
+  std::optional<WeightName> name_;  // Chosen only if a weight goes there.
 
   absl::flat_hash_set<const TensorSource*> surveyed_;
   absl::flat_hash_set<const TensorSource::External*> staying_;

@@ -287,6 +287,19 @@ class Edges:
                 dict.fromkeys(["key", "masked", "value"], q * NAN),
             )
 
+    def test_weights_that_are_zeroed_hand_on_the_nan_of_a_value(self):
+        for dtype, queries in ((np.float32, 3), (np.float16, 3), (np.float16, 20000)):
+            q = np.full((1, 1, queries, 32), NAN, dtype)
+            v = np.ones((1, 1, 32, 32), dtype)
+            v[..., 5, 7] = NAN
+            self.check(
+                "s = MatMul(q, k) p = Softmax(s) n = IsNaN(p) w = Where(n, zero, p)"
+                " y = MatMul(w, v)",
+                {"q": q, "k": np.ones_like(v), "v": v},
+                {"y": np.broadcast_to(v[..., 5:6, :] * 0, q.shape)},
+                weights={"zero": dtype(0)},
+            )
+
     def test_any_number_of_axes_runs(self):
         random = np.random.default_rng(0)
 

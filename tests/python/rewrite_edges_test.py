@@ -1,4 +1,4 @@
-"""Rewrites at the edges that random values seldom meet, and the nodes that they must leave alone."""
+"""Rewrites at the edges that random values seldom meet, and nodes that they must leave alone."""
 
 import json
 import tempfile
@@ -43,7 +43,8 @@ class WrapTest(RewriteTest):
         """`c` is the input with a constant after it, and `n` the size of `t`, which is 3."""
         model = make_model(
             "(int64[1] x, float[N] t) => (int64[?] y)"
-            "<int64[1] one = {1}, int64[1] big = {4611686018427387904}, int32[1] half = {1073741824}>"
+            "<int64[1] one = {1}, int64[1] big = {4611686018427387904},"
+            "int32[1] half = {1073741824}>"
             f"{{ c = Concat<axis=0>(x, one) n = Shape(t) {body} }}"
         )
         self.rewrite(model, "--passes=simplify")
@@ -182,7 +183,9 @@ class ExpansionTest(RewriteTest):
     def test_a_row_whose_squares_overflow_is_normalised(self):
         for op in ("LayerNormalization", "RMSNormalization"):
             with self.subTest(op):
-                self.expand(f"(float[2] x) => (float[2] y) {{ y = {op}(x, g) }}", 23, g=floats(1, 1))
+                self.expand(
+                    f"(float[2] x) => (float[2] y) {{ y = {op}(x, g) }}", 23, g=floats(1, 1)
+                )
                 np.testing.assert_allclose(self.results(x=floats(3e30, -3e30))[0], [1, -1], 1e-6)
 
     def test_a_global_maximum_keeps_a_nan(self):
@@ -262,7 +265,8 @@ class OpsetTest(RewriteTest):
             with self.subTest(node, start=start, end=end):
                 model = make_model(
                     "(float[1,1,6,6] x) => (float[?,?,?,?] y) <float three = {3},"
-                    f"float[2] pair = {{0,1}}, float[4] twice = {{1,1,2,2}}> {{ [odd] y = {node} }}",
+                    f"float[2] pair = {{0,1}}, float[4] twice = {{1,1,2,2}}>"
+                    f"{{ [odd] y = {node} }}",
                     start,
                 )
                 onnx.save(model, self.before)

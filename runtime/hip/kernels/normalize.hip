@@ -200,7 +200,8 @@ ONNXOPT_DEVICE void Normalize(const NormParams& p) {
     }
     using Spread = Squares<W>;
     const W inverse =
-        share.Reduce(Spread{}, [&](W x) { return Spread::Of(x - mean); }, typename Spread::Merge())
+        share.Reduce(
+                 Spread{}, [&](W x) { return Spread::Of(x - mean); }, typename Spread::Merge())
             .InverseRoot(share_of_one, p.epsilon);
     share.ForEach([&](Vec<W, N> x, Index column, int k) {
       const Affine affine = N > 1 && k >= 0 ? early[k] : load_affine(column);

@@ -135,18 +135,20 @@ struct AttentionBlock {
     return true;
   }
 
-  // Overwrites `count` columns of a query's result, `stride` apart, if its keys were all hidden.
+  // Overwrites `count` columns of a query's result, `stride` apart, if its keys were all hidden
+  // or its weights of NaN count as zeros. A weight of zero still hands on the NaN of a value.
   template <typename T>
   ONNXOPT_DEVICE void MendHidden(const AttentionParams& p, float total, int query, int first,
                                  int count, int stride = 1) const {
-    if (!p.averages_hidden || total != 0 || p.keys == 0 || query >= p.queries ||
-        !SeesNoKey(p, query))
-      return;
+    if (p.keys == 0 || query >= p.queries) return;
+    const bool vanishes = p.zeroes_nan && total != total;
+    if (!vanishes && !(p.averages_hidden && total == 0 && SeesNoKey(p, query))) return;
+    const float weight = vanishes ? 0 : 1;
 #pragma unroll 1
     for (int column = first; column < Least(p.width, first + count * stride); column += stride) {
       float sum = 0;
 #pragma unroll 1
-      for (int key = 0; key < p.keys; ++key) sum += KeyAt<T>(p.v, p.past, key, column);
+      for (int key = 0; key < p.keys; ++key) sum += weight * KeyAt<T>(p.v, p.past, key, column);
       QueryRow<T>(p.out, query)[column * p.out.column] = Narrow<T>(sum / p.keys);
     }
   }
@@ -171,11 +173,9 @@ ONNXOPT_DEVICE float Weight(float score, float maximum) {
 struct Normaliser {
   // With no weight at all the sums are zeros, or the NaN of a value.
   ONNXOPT_DEVICE Normaliser(const AttentionParams& p, float total)
-      : is_zero(p.zeroes_nan & (total != total)),
-        inverse((p.zeroes_nan | (p.keys == 0)) & (total == 0) ? 1.0f : QuickInverse(total)) {}
-  ONNXOPT_DEVICE float operator()(float sum) const { return is_zero ? 0.0f : sum * inverse; }
+      : inverse((p.zeroes_nan | (p.keys == 0)) & (total == 0) ? 1.0f : QuickInverse(total)) {}
+  ONNXOPT_DEVICE float operator()(float sum) const { return sum * inverse; }
 
-  bool is_zero;
   float inverse;
 };
 

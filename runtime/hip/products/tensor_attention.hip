@@ -242,7 +242,7 @@ class TensorAttentionBlock {
         if (Column(n, 0) < p_.width) StoreSums<2>(row + Column(n, 0), pair);
       }
 #pragma unroll 1
-      for (int i = 0; i < 2 && p_.averages_hidden; ++i) {
+      for (int i = 0; i < 2 && !(totals_[half] > 0); ++i) {
         block_.MendHidden<T>(p_, totals_[half], Query(half), Column(0, i), kSumFragments, 8);
       }
     }

@@ -290,7 +290,11 @@ DEPARTURES = [
     ("Softplus", is_double, by_formula(lambda _, x, *__: np.logaddexp(0, x))),
     ("Mish", is_double, by_formula(lambda _, x, *__: x * np.tanh(np.logaddexp(0, x)))),
     ("GroupNormalization", always, by_formula(group_norm)),
-    ("InstanceNormalization", lambda draw: is_huge(draw) or is_double(draw), by_formula(group_norm)),
+    (
+        "InstanceNormalization",
+        lambda draw: is_huge(draw) or is_double(draw),
+        by_formula(group_norm),
+    ),
     ("LayerNormalization", is_huge, by_formula(layer_norm)),
     ("RMSNormalization", is_huge, by_formula(rms_norm)),
     ("Gather", lambda draw: draw.dtype == object, by_onnx),
