@@ -254,6 +254,14 @@ class Edges:
                 rtol=1e-6,
             )
 
+    def test_a_pool_takes_the_norm_of_huge_and_tiny_numbers(self):
+        self.check(
+            "y = LpPool<kernel_shape=[2], strides=[2]>(x)",
+            {"x": floats([[3e30, 4e30, 3e-30, 4e-30]])},
+            {"y": floats([[5e30, 5e-30]])},
+            rtol=1e-6,
+        )
+
     def test_attention_with_every_key_masked(self):
         for dtype in (np.float32, np.float16):
             q = np.ones((1, 1, 2, 8), dtype)

@@ -24,10 +24,20 @@ struct PoolParams {
 
 #ifdef ONNXOPT_DEVICE_CODE
 
+template <typename T, PoolKind kKind>
+struct PoolSum {
+  using Type = Wide<T>;
+};
+// Powers of a float can leave its range where their root does not.
+template <typename T>
+struct PoolSum<T, PoolKind::kNorm> {
+  using Type = double;
+};
+
 // The window's size is an attribute. Knowing it lets all its reads be in flight at once.
 template <typename T, PoolKind kKind, int kDepth, int kHeight, int kWidth, int N>
 ONNXOPT_DEVICE void Pool(const PoolParams& p) {
-  using W = Wide<T>;
+  using W = typename PoolSum<T, kKind>::Type;
   constexpr bool kIsMax = kKind == PoolKind::kMax || kKind == PoolKind::kMaxWithIndices;
   constexpr int kTaps = kDepth * kHeight * kWidth;
   constexpr int kUnroll = kTaps <= 9 ? kTaps : 4;
@@ -62,7 +72,7 @@ ONNXOPT_DEVICE void Pool(const PoolParams& p) {
       counted += p.counts_padding ? in_padding : inside;
       const Index pixel = (at[0] * p.axes[1].input + at[1]) * p.axes[2].input + at[2];
       // A tap outside reads the first pixel and ignores it, which needs no branch.
-      const Vec<W, N> x = LoadWide<N>(input + (inside ? pixel : 0) * lanes);
+      const Vec<Wide<T>, N> x = LoadWide<N>(input + (inside ? pixel : 0) * lanes);
       // The first NaN beats everything.
       const bool beats = result.at[0] == result.at[0] && !(x.at[0] <= result.at[0]);
       if (kKind == PoolKind::kMaxWithIndices && inside && (best < 0 || beats)) {
@@ -74,7 +84,7 @@ ONNXOPT_DEVICE void Pool(const PoolParams& p) {
         W& e = result.at[i];
         if constexpr (kIsMax) e = inside ? Maximum()(x.at[i], e) : e;
         if constexpr (kKind == PoolKind::kAverage) e += inside ? x.at[i] : 0;
-        if constexpr (kKind == PoolKind::kNorm) e += inside ? pow(fabs(x.at[i]), W(p.power)) : 0;
+        if constexpr (kKind == PoolKind::kNorm) e += inside ? pow(fabs(W(x.at[i])), W(p.power)) : 0;
       }
     }
 #pragma unroll

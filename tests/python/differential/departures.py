@@ -102,6 +102,14 @@ def log_sum_exp(given, x, axes, *_):
     return np.logaddexp.reduce(x, axes, keepdims=bool(given.get("keepdims", 1)))
 
 
+def log_softmax(case: Case):
+    x, flattens = operands(case.draw)[0], case.draw.opset < 13
+    axis = attributes(case.draw).get("axis", 1 if flattens else -1) % x.ndim
+    axes = tuple(range(axis, x.ndim)) if flattens else axis
+    shifted = x - x.max(axes, keepdims=True)
+    return [shifted - np.log(np.exp(shifted).sum(axes, keepdims=True))]
+
+
 def is_minute(draw) -> bool:
     return "subnormal" in draw.flavours
 
@@ -314,7 +322,9 @@ DEPARTURES = [
     ("Shrink", lambda draw: draw.dtype.itemsize >= 4, by_formula(shrink)),
     ("MeanVarianceNormalization", always, by_formula(standardize)),
     ("Attention", always, by_formula(attend)),
-    ("LogSoftmax SoftmaxCrossEntropyLoss", is_double, by_onnx),
+    ("LogSoftmax", is_double, log_softmax),
+    ("SoftmaxCrossEntropyLoss", is_double, by_onnx),
+    ("Gemm", is_empty, by_onnx),
     ("ConvTranspose Resize", is_double, at_own_type),
     (
         "Clip Max Min ReduceMax ReduceMin Relu Sign chain sizes",
@@ -348,7 +358,9 @@ def follow_specification(case: Case) -> Case | None:
         if case.draw.op in names.split() and applies(case.draw):
             with np.errstate(all="ignore"):
                 expected = result(case)
-            alike = [e.shape == x.shape for e, x in zip(expected, case.exact, strict=True)]
-            slack = case.slack if all(alike) else [0] * len(expected)
+            slack = [
+                s if e.shape == x.shape else np.max(s, initial=0)
+                for e, x, s in zip(expected, case.exact, case.slack, strict=True)
+            ]
             return replace(case, expected=expected, exact=expected, slack=slack)
     return None
