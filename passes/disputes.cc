@@ -48,18 +48,19 @@ Finding DisputeWindow(const Operands& in) {
   const std::string_view padding = node.GetString("auto_pad", "NOTSET");
   const bool same = padding.starts_with("SAME");
   const bool ceil = node.GetInt("ceil_mode", 0) != 0;
+  const bool pools = node.op.ends_with("Pool");
   const auto any = [&](std::string_view name, auto test) {
     return std::ranges::any_of(node.GetInts(name), test);
   };
   if (any("pads", [](int64_t pad) { return pad < 0; })) return OverSizes("negative pads");
+  if (same && pools && any("dilations", [](int64_t step) { return step > 1; })) {
+    return OverSizes("SAME padding of a dilated pool");
+  }
   if (same && StrideMayExceedWindow(in, node.op == "QLinearConv" ? 3 : 1)) {
     constexpr std::string_view kSubject = "SAME padding with a stride over the kernel";
     return node.op == "ConvTranspose" || ceil ? OverSizes(kSubject) : OverElements(true, kSubject);
   }
-  if (!node.op.ends_with("Pool")) return std::nullopt;
-  if (same && any("dilations", [](int64_t step) { return step > 1; })) {
-    return OverSizes("SAME padding of a dilated pool");
-  }
+  if (!pools) return std::nullopt;
   if (ceil && (padding == "VALID" || (in.opset() < 22 && LastWindowMayLieInPadding(node)))) {
     return OverSizes("the last window under ceil_mode");
   }
@@ -71,7 +72,9 @@ Finding DisputeResize(const Operands& in) {
   const Node& node = in.node();
   const std::string_view coordinates = node.GetString("coordinate_transformation_mode", "");
   const bool aligns = coordinates == "align_corners" || coordinates == "pytorch_half_pixel";
-  if (coordinates == "tf_crop_and_resize") return OverElements(true, "cropping");
+  if (coordinates == "tf_crop_and_resize") {
+    return in.has(3) ? OverElements(true, "cropping") : OverSizes("the size of a scaled crop");
+  }
   if (in.has(3)) return std::nullopt;
   const int slot = in.opset() < 11 ? 1 : 2;
   std::optional<std::vector<double>> scales = in.Reals(slot);

@@ -119,6 +119,29 @@ class EinsumExpansion {
     return draft_.Add("Reshape", {Arrange(term, Chain(outer, summed)), draft_.Ints(shape)});
   }
 
+  // Whether `term` may have size 1 on an axis of `batch` where `other` has size 0.
+  bool MayMeetEmpty(const Term& term, const Term& other, const Axes& batch) const {
+    return std::ranges::any_of(batch, [&](int label) {
+      if (!other.Has(label) || sizes_[label].lower_bound() > 0) return false;
+      bool may_be_one = !term.Has(label);
+      for (int slot = 0; slot < in_.size(); ++slot) {
+        const int axis = Term{nullptr, einsum_.inputs[slot]}.AxisOf(label);
+        may_be_one |= axis >= 0 && (*in_[slot].shape)[axis] != sizes_[label];
+      }
+      return may_be_one;
+    });
+  }
+
+  // ONNX Runtime's MatMul does not broadcast a batch of 1 to 0. This empties `value` wherever the
+  // batch of `other` is empty, and otherwise leaves its sizes.
+  Value* EmptiedLike(Value* value, Value* other) {
+    Value* sizes = draft_.Add("Shape", {other});
+    sizes = draft_.Add("Slice", {sizes, draft_.Ints({0}), draft_.Ints({-2})});
+    sizes = draft_.Cast(draft_.Cast(sizes, DType::kBool), DType::kInt64);
+    sizes = draft_.Add("Concat", {sizes, draft_.Ints({1, 1})}, {{"axis", int64_t{0}}});
+    return draft_.Add("Expand", {value, sizes});
+  }
+
   std::optional<Term> Contract(const Term& a, const Term& b, int slot) {
     Axes batch;
     Axes summed;
@@ -141,6 +164,11 @@ class EinsumExpansion {
     batch.erase(
         std::ranges::remove_if(batch, [&](int l) { return l == row || l == column; }).begin(),
         batch.end());
+    // One matrix on the right serves any batch, in one product.
+    const auto is_batched = [&](const Term& term) {
+      return std::ranges::any_of(batch, [&](int label) { return term.Has(label); });
+    };
+    if (!is_batched(a) && is_batched(b)) return Contract(b, a, slot);
 
     Value* left = nullptr;
     Value* right = nullptr;
@@ -156,6 +184,10 @@ class EinsumExpansion {
       const Term merged = {Merge(b, Chain(batch, {column}), summed, depth),
                            Chain(batch, {column, summed[0]})};
       right = Arrange(merged, Chain(batch, {summed[0], column}));
+    }
+    if (is_batched(b)) {
+      if (MayMeetEmpty(a, b, batch)) left = EmptiedLike(left, right);
+      if (MayMeetEmpty(b, a, batch)) right = EmptiedLike(right, left);
     }
     Term product = {draft_.Add("MatMul", {left, right}), batch};
     std::vector<int64_t> unlabelled;

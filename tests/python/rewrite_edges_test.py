@@ -106,6 +106,7 @@ class FoldTest(RewriteTest):
         for node in [
             'z = ConvTranspose<strides=[3], auto_pad="SAME_LOWER">(x, w)',
             'z = MaxPool<kernel_shape=[2], dilations=[2], auto_pad="SAME_UPPER">(x)',
+            'z = MaxPool<kernel_shape=[2], dilations=[2], strides=[4], auto_pad="SAME_UPPER">(x)',
             "z = MaxPool<kernel_shape=[2], strides=[3], pads=[1,1], ceil_mode=1>(x)",
             "s = SplitToSequence<axis=2, keepdims=0>(x, one) z = SequenceAt(s, one)",
             "z = Resize(x, , scales)",
@@ -235,6 +236,22 @@ class ExpansionTest(RewriteTest):
         for p, q, total in [(1, 3, 3), (4, 1, 4), (2, 2, 2)]:
             (y,) = self.results(a=np.ones([2, p], "f4"), b=np.ones([q, 2], "f4"))
             self.assertEqual(y.tolist(), [[total] * 2] * 2)
+
+    def test_einsum_broadcasts_to_an_empty_batch(self):
+        for equation, a, b in [
+            ("bid,bjd->bij", (1, 2, 3), (0, 2, 3)),
+            ("bhd,hjd->bhj", (0, 2, 3), (2, 2, 3)),
+            ("hjd,bhid->bhij", (2, 2, 3), (0, 2, 2, 3)),
+            ("jd,bid->bij", (2, 3), (0, 2, 3)),
+        ]:
+            with self.subTest(equation):
+                types = [f"float[{','.join('?' * len(shape))}]" for shape in (a, b)]
+                node = f'y = Einsum<equation="{equation}">(a, b)'
+                self.expand(f"({types[0]} a, {types[1]} b) => (y) {{ {node} }}")
+                for least in (0, 4):
+                    x, y = (np.ones([n or least for n in shape], "f4") for shape in (a, b))
+                    expected = np.einsum(equation, x, y)
+                    np.testing.assert_array_equal(self.results(a=x, b=y)[0], expected, strict=True)
 
     def test_half_precision_is_expanded_in_float_for_an_older_opset(self):
         model = make_model(

@@ -169,7 +169,7 @@ def shake(draw: Draw, session, results, epsilon) -> list[np.ndarray]:
                 np.maximum(most, np.where(np.isfinite(change), change, 0), out=most)
     # A few shakes can all miss one element, so its row and the whole tensor have a say.
     return [
-        4 * most + 2 * typical(most) + epsilon * typical(abs(result.astype("f8")))
+        4 * most + 2 * typical(most[most > 0]) + epsilon * typical(abs(result.astype("f8")))
         for most, result in zip(slack, results, strict=True)
     ]
 
@@ -238,5 +238,7 @@ def by_definition(draw: Draw, results):
         return results  # It lacks some operators, and some take no scalar or nothing empty.
     return [
         np.where(np.isfinite(exact) & np.isfinite(result), exact, result)
+        if np.shape(exact) == result.shape
+        else result
         for exact, result in zip(precise, results, strict=True)
     ]

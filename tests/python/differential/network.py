@@ -69,7 +69,8 @@ def gemm(d):
 def einsum(d):
     equation = d.pick(
         *"ij,jk->ik bij,bkj->bik bihd,bjhd->bhij bshk,hkd->dbs i,i-> i,j->ji ij->ji ij-> ii->i "
-        "abc,cd->d bi,ij,bj->b ...ij,...j ij,ij->ij ij,jk".split()
+        "abc,cd->d bi,ij,bj->b ...ij,...j ij,ij->ij ij,jk "
+        "bhid,hjd->bhij jd,bid->bij".split()
     )
     sizes = {label: min(d.size(), 5) for label in sorted(set(equation))}
     terms = equation.partition("->")[0].replace("...", ".").split(",")
