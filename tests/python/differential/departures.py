@@ -271,6 +271,10 @@ def by_onnx(case: Case):
     return [np.asarray(r).astype(e.dtype) for r, e in zip(results, case.expected, strict=True)]
 
 
+def zeros(case: Case):
+    return [np.zeros_like(y) for y in by_onnx(case)]
+
+
 def at_own_type(case: Case):
     """ONNX's own code, where ONNX Runtime could only give the result in float."""
     return by_onnx(replace(case, reference=case.draw))
@@ -297,12 +301,7 @@ DEPARTURES = [
     ("HardSwish", is_double, by_formula(lambda _, x, *__: x * np.clip(x / 6 + 0.5, 0, 1))),
     ("Softplus", is_double, by_formula(lambda _, x, *__: np.logaddexp(0, x))),
     ("Mish", is_double, by_formula(lambda _, x, *__: x * np.tanh(np.logaddexp(0, x)))),
-    ("GroupNormalization", always, by_formula(group_norm)),
-    (
-        "InstanceNormalization",
-        lambda draw: is_huge(draw) or is_double(draw),
-        by_formula(group_norm),
-    ),
+    ("GroupNormalization InstanceNormalization", always, by_formula(group_norm)),
     ("LayerNormalization", is_huge, by_formula(layer_norm)),
     ("RMSNormalization", is_huge, by_formula(rms_norm)),
     ("Gather", lambda draw: draw.dtype == object, by_onnx),
@@ -338,11 +337,8 @@ DEPARTURES = [
     ("ReduceLogSumExp", lambda draw: not is_empty(draw), by_formula(log_sum_exp)),
     ("ArgMax ArgMin", is_empty, by_onnx),
     ("QuantizeLinear", lambda draw: draw.dtype == np.float16, in_float),
-    (
-        "ReduceMean",
-        is_empty,
-        lambda case: [np.where(np.isnan(y), 0, y).astype(y.dtype) for y in by_onnx(case)],
-    ),
+    ("ReduceMean", is_empty, zeros),
+    ("ReduceMax", lambda draw: is_empty(draw) and draw.dtype == bool, zeros),
     (
         "ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMin ReduceProd "
         "ReduceSum ReduceSumSquare",

@@ -24,7 +24,7 @@ REFUSALS = (
     state.RuntimeException,
 )
 ROUNDINGS = {2: 2, 4: 16, 8: 64}  # By the bytes of the type. Half precision rounds only once.
-SHAKES = 4
+SHAKES = 16
 LIBC, M_PERTURB = ctypes.CDLL(None), -6
 # These have a step in float even for double: by their definition, or in ONNX Runtime.
 SINGLE = {"Attention", "Gelu", "HardSigmoid", "HardSwish", "Resize", "Shrink", "Sigmoid"}
@@ -56,7 +56,7 @@ def attempt(draw: Draw):
     runs = []
     try:
         # Some kernels leave elements unwritten. Those show when fresh memory is filled in two ways.
-        for filling in (1, 2):
+        for filling in (0xC0, 0xBF):  # As floats, 0.75 and 3, which stay apart in any type.
             LIBC.mallopt(M_PERTURB, filling)
             runs.append(session.run(None, feeds_of([draw])))
         # An empty weight has no address, which a few kernels follow. Let that show here.

@@ -214,14 +214,16 @@ def attention(d):
     k, v = tensor(heads, keys, "normal"), tensor(heads, keys, None)
     hidden = d.rng.random([queries, past + keys]) < 0.3
     hidden[0] |= bool(d.flip())
-    added = d.typed(np.where(hidden, d.pick(-np.inf, -1e4), 0))
+    # A large mask rounds the scores. Under a cap ONNX Runtime cannot say by how much.
+    cap = d.pick(None, None, None, 2.0)
+    added = d.typed(np.where(hidden, d.pick(-np.inf, -4 if cap else -1e4), 0))
     mask = d.pick(None, ~hidden, added)
     cache = [d.data([batch, heads, past, width], "normal") for _ in range(2)] if past else []
     return d(
         *(q, k, v, mask if mask is None else d.input(mask), *cache),
         is_causal=d.flip(),
         scale=d.pick(None, None, 0.25, -0.5),
-        softcap=d.pick(None, None, None, 2.0),
+        softcap=cap,
         q_num_heads=query_heads if packed else None,
         kv_num_heads=heads if packed else None,
         outputs=3 if past else 1,
@@ -284,14 +286,23 @@ def resize(d):
     # A neighbour of weight zero may or may not spread its NaN.
     x = picture(d, None if mode == "nearest" else d.pick("normal", "constant", "tiny", "huge"))
     factors = (1, 2, 1.5, 3, *([] if d.op == "Upsample" else [0.5, 0.75]))
+    # ONNX Runtime's cubic weights cancel in float, unless the positions are binary fractions. So
+    # it can judge other positions only in half precision.
+    binary = mode == "cubic" and d.dtype.itemsize > 2
+    factors = (1, 2, 4, 0.5) if binary else factors
     scales = [1.0, 1.0, float(d.pick(*factors)), float(d.pick(*factors))]
     if d.opset < 9:
         return d(x, scales=scales, mode=mode)
     given = np.array(scales, "f4")
     operands = {"scales": given if d.flip() else d.input(given, decides_sizes=True)}
-    if d.opset >= 13 and d.flip():
+    if d.opset >= 13 and not binary and d.flip():
         operands = {"sizes": [*d.inputs[x].shape[:2], d.size(1), d.size(1)]}
-    spaces = ["half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric"]
+    spaces = [
+        "half_pixel",
+        "pytorch_half_pixel",
+        "asymmetric",
+        *([] if binary else ["align_corners"]),
+    ]
     y = d(
         x,
         roi=np.zeros([0], "f4") if d.opset < 13 else None,
