@@ -5,8 +5,8 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
-#include "ir/status.h"
 #include "onnxopt/session.h"
+#include "onnxopt/status.h"
 
 namespace onnxopt {
 namespace {

@@ -5,7 +5,7 @@
 # in namespace onnxopt, with EmbeddedFile from ir/embedded.h. Files are known by their base names.
 
 if(CMAKE_SCRIPT_MODE_FILE)
-  set(code "#include \"ir/embedded.h\"\nnamespace onnxopt {\n")
+  set(code "#include \"ir/support/embedded.h\"\nnamespace onnxopt {\n")
   string(APPEND code "absl::Span<const EmbeddedFile> ${FUNCTION}() {\n")
   string(APPEND code "  static const std::vector<EmbeddedFile> kFiles = {\n")
   foreach(path IN LISTS FILES)

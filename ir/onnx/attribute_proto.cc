@@ -2,8 +2,8 @@
 #include <cstring>
 
 #include "ir/onnx/codec.h"
-#include "ir/status.h"
-#include "ir/text.h"
+#include "ir/support/text.h"
+#include "onnxopt/status.h"
 
 namespace onnxopt {
 namespace {

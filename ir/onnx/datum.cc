@@ -1,11 +1,11 @@
 // A run's inputs and outputs as files: the messages of onnx-data.proto, and .npy.
 #include "ir/onnx/datum.h"
 
-#include "ir/npy.h"
+#include "ir/core/npy.h"
 #include "ir/onnx/codec.h"
-#include "ir/status.h"
-#include "ir/text.h"
+#include "ir/support/text.h"
 #include "onnxopt/io.h"
+#include "onnxopt/status.h"
 
 namespace onnxopt {
 namespace {

@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
-#include "ir/files.h"
+#include "ir/support/files.h"
 #include "onnxopt/tensor.h"
 
 namespace onnxopt {

@@ -1,12 +1,12 @@
 // From the IR to an encoded ModelProto.
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
-#include "ir/constants.h"
+#include "ir/core/plan_metadata.h"
 #include "ir/onnx/codec.h"
+#include "ir/onnx/constants.h"
 #include "ir/onnx/fields.h"
-#include "ir/plan_metadata.h"
-#include "ir/status.h"
-#include "ir/text.h"
+#include "ir/support/text.h"
+#include "onnxopt/status.h"
 
 namespace onnxopt {
 namespace {

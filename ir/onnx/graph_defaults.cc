@@ -5,8 +5,8 @@
 
 #include "absl/functional/function_ref.h"
 #include "ir/onnx/fields.h"
-#include "ir/status.h"
 #include "onnx/onnx_pb.h"
+#include "onnxopt/status.h"
 
 namespace onnxopt {
 namespace {

@@ -3,14 +3,14 @@
 // A graph is read in two sweeps: the first makes every node and value, the second connects them and
 // reads the nested graphs. So nodes may come in any order, and are sorted afterwards if need be.
 #include "absl/container/flat_hash_map.h"
-#include "ir/constants.h"
+#include "ir/core/plan_metadata.h"
+#include "ir/core/sort.h"
 #include "ir/onnx/codec.h"
+#include "ir/onnx/constants.h"
 #include "ir/onnx/fields.h"
-#include "ir/plan_metadata.h"
-#include "ir/sort.h"
-#include "ir/status.h"
-#include "ir/text.h"
+#include "ir/support/text.h"
 #include "onnxopt/io.h"
+#include "onnxopt/status.h"
 
 namespace onnxopt {
 namespace {

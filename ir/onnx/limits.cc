@@ -1,8 +1,8 @@
 // The limits on model-local functions.
 #include "absl/container/flat_hash_map.h"
 #include "ir/onnx/codec.h"
-#include "ir/status.h"
-#include "ir/text.h"
+#include "ir/support/text.h"
+#include "onnxopt/status.h"
 
 namespace onnxopt {
 namespace {

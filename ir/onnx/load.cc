@@ -9,9 +9,9 @@
 #include "ir/onnx/graph_defaults.h"
 #include "ir/onnx/model_files.h"
 #include "ir/onnx/text_formats.h"
-#include "ir/status.h"
-#include "ir/text.h"
+#include "ir/support/text.h"
 #include "onnxopt/io.h"
+#include "onnxopt/status.h"
 
 namespace onnxopt {
 namespace {

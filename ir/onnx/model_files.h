@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "ir/files.h"
+#include "ir/support/files.h"
 #include "onnxopt/graph.h"
 
 namespace onnxopt {

@@ -5,15 +5,15 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
-#include "ir/file_identity.h"
+#include "ir/core/plan_metadata.h"
 #include "ir/onnx/codec.h"
 #include "ir/onnx/model_files.h"
 #include "ir/onnx/text_formats.h"
 #include "ir/onnx/weight_name.h"
-#include "ir/plan_metadata.h"
-#include "ir/status.h"
-#include "ir/text.h"
+#include "ir/support/file_identity.h"
+#include "ir/support/text.h"
 #include "onnxopt/io.h"
+#include "onnxopt/status.h"
 
 namespace onnxopt {
 namespace {

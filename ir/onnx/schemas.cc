@@ -2,10 +2,10 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "ir/onnx/codec.h"
-#include "ir/status.h"
-#include "ir/text.h"
+#include "ir/support/text.h"
 #include "onnx/defs/schema.h"
 #include "onnx/shape_inference/implementation.h"
+#include "onnxopt/status.h"
 
 namespace onnxopt {
 namespace {

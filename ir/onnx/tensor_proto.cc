@@ -4,8 +4,8 @@
 #include <filesystem>
 
 #include "absl/strings/numbers.h"
-#include "ir/status.h"
-#include "ir/text.h"
+#include "ir/support/text.h"
+#include "onnxopt/status.h"
 
 namespace onnxopt {
 namespace {

@@ -11,8 +11,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "ir/files.h"
 #include "ir/onnx/wire.h"
+#include "ir/support/files.h"
 #include "onnxopt/tensor.h"
 
 namespace onnxopt {

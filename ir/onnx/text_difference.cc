@@ -2,7 +2,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "google/protobuf/unknown_field_set.h"
-#include "ir/text.h"
+#include "ir/support/text.h"
 
 namespace onnxopt {
 namespace {

@@ -11,9 +11,9 @@
 #include "ir/onnx/tensor_proto.h"
 #include "ir/onnx/text_difference.h"
 #include "ir/onnx/text_printer.h"
-#include "ir/status.h"
-#include "ir/text.h"
+#include "ir/support/text.h"
 #include "onnx/defs/parser.h"
+#include "onnxopt/status.h"
 
 namespace onnxopt {
 namespace {

@@ -1,6 +1,6 @@
 // ONNX's TypeProto.
 #include "ir/onnx/codec.h"
-#include "ir/status.h"
+#include "onnxopt/status.h"
 
 namespace onnxopt {
 namespace {

@@ -4,9 +4,9 @@
 #include <set>
 
 #include "absl/strings/str_cat.h"
-#include "ir/file_identity.h"
 #include "ir/onnx/model_files.h"
-#include "ir/text.h"
+#include "ir/support/file_identity.h"
+#include "ir/support/text.h"
 
 namespace onnxopt {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <bit>
 
-#include "ir/status.h"
+#include "onnxopt/status.h"
 
 namespace onnxopt {
 namespace {

@@ -12,7 +12,7 @@
 
 #include "absl/container/inlined_vector.h"
 #include "absl/status/status.h"
-#include "ir/files.h"
+#include "ir/support/files.h"
 
 namespace onnxopt {
 

@@ -2,9 +2,9 @@
 
 #include <limits>
 
-#include "ir/elements.h"
-#include "ir/ops/axes.h"
-#include "ir/status.h"
+#include "onnxopt/axes.h"
+#include "onnxopt/elements.h"
+#include "onnxopt/status.h"
 
 namespace onnxopt {
 

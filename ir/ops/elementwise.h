@@ -6,8 +6,8 @@
 #include <optional>
 
 #include "absl/status/statusor.h"
-#include "ir/ops/operands.h"
 #include "onnxopt/graph.h"
+#include "onnxopt/operands.h"
 
 namespace onnxopt {
 

@@ -7,7 +7,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
-#include "ir/status.h"
+#include "onnxopt/status.h"
 
 namespace onnxopt {
 namespace {

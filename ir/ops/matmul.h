@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "ir/ops/axes.h"
-#include "ir/ops/operands.h"
+#include "onnxopt/axes.h"
+#include "onnxopt/operands.h"
 
 namespace onnxopt {
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ir/status.h"
+#include "onnxopt/status.h"
 
 namespace onnxopt {
 namespace {

@@ -5,8 +5,8 @@
 #include <numeric>
 
 #include "absl/strings/str_join.h"
-#include "ir/ops/axes.h"
-#include "ir/status.h"
+#include "onnxopt/axes.h"
+#include "onnxopt/status.h"
 
 namespace onnxopt {
 namespace {

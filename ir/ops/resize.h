@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "ir/ops/operands.h"
+#include "onnxopt/operands.h"
 
 namespace onnxopt {
 

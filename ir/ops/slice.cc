@@ -4,8 +4,8 @@
 #include <limits>
 #include <numeric>
 
-#include "ir/ops/axes.h"
-#include "ir/status.h"
+#include "onnxopt/axes.h"
+#include "onnxopt/status.h"
 
 namespace onnxopt {
 namespace {

@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "absl/status/statusor.h"
-#include "ir/ops/operands.h"
+#include "onnxopt/operands.h"
 
 namespace onnxopt {
 

@@ -5,7 +5,7 @@
 #include <cstdint>
 
 #include "absl/status/statusor.h"
-#include "ir/ops/operands.h"
+#include "onnxopt/operands.h"
 
 namespace onnxopt {
 

@@ -1,9 +1,9 @@
 // Inference through If, Loop, Scan and SequenceMap.
 #include <algorithm>
 
-#include "ir/ops/axes.h"
 #include "ir/shapes/tracking.h"
 #include "ir/shapes/walker.h"
+#include "onnxopt/axes.h"
 
 namespace onnxopt {
 namespace {

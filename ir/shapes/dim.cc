@@ -1,5 +1,5 @@
 // Polynomials: their canonical form, bounds and ring operations.
-#include "ir/shapes/dim.h"
+#include "onnxopt/dim.h"
 
 #include <algorithm>
 #include <atomic>

@@ -3,8 +3,8 @@
 #include <numeric>
 #include <utility>
 
-#include "ir/shapes/dim.h"
 #include "ir/shapes/expression.h"
+#include "onnxopt/dim.h"
 
 namespace onnxopt {
 namespace {

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "absl/container/inlined_vector.h"
-#include "ir/shapes/dim.h"
+#include "onnxopt/dim.h"
 
 namespace onnxopt {
 

@@ -1,7 +1,7 @@
 #include <algorithm>
 
-#include "ir/shapes/shapes.h"
-#include "ir/status.h"
+#include "onnxopt/shapes.h"
+#include "onnxopt/status.h"
 
 namespace onnxopt {
 

@@ -8,8 +8,8 @@
 #include <string_view>
 
 #include "absl/status/status.h"
-#include "ir/ops/operands.h"
-#include "ir/status.h"
+#include "onnxopt/operands.h"
+#include "onnxopt/status.h"
 
 namespace onnxopt {
 

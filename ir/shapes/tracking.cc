@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <memory>
 
-#include "ir/elements.h"
-#include "ir/ops/axes.h"
+#include "onnxopt/axes.h"
+#include "onnxopt/elements.h"
 
 namespace onnxopt {
 namespace tracking {

@@ -5,8 +5,8 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "ir/onnx/schemas.h"
+#include "ir/ops/traits.h"
 #include "ir/shapes/tracking.h"
-#include "ir/traits.h"
 
 namespace onnxopt {
 namespace {

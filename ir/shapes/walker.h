@@ -8,7 +8,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/status/status.h"
 #include "ir/shapes/rule.h"
-#include "ir/shapes/shapes.h"
+#include "onnxopt/shapes.h"
 
 namespace onnxopt {
 

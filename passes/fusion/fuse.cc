@@ -7,11 +7,11 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
-#include "ir/status.h"
-#include "passes/analyses.h"
+#include "onnxopt/status.h"
 #include "passes/fusion/outline.h"
 #include "passes/fusion/own_kernels.h"
 #include "passes/fusion/patterns.h"
+#include "passes/manager/analyses.h"
 
 namespace onnxopt {
 namespace {

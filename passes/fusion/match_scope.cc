@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "ir/elements.h"
+#include "onnxopt/elements.h"
 #include "passes/fusion/patterns.h"
 
 namespace onnxopt {

@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "ir/status.h"
+#include "onnxopt/status.h"
 #include "passes/fusion/patterns.h"
 
 namespace onnxopt {

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "absl/strings/str_cat.h"
-#include "ir/edit.h"
+#include "onnxopt/edit.h"
 
 namespace onnxopt {
 namespace {

@@ -3,7 +3,7 @@
 #define ONNXOPT_PASSES_FUSION_OWN_KERNELS_H_
 
 #include "onnxopt/graph.h"
-#include "passes/placement/target_set.h"
+#include "passes/targets/target_set.h"
 
 namespace onnxopt {
 

@@ -10,8 +10,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "ir/shapes/shapes.h"
 #include "onnxopt/graph.h"
+#include "onnxopt/shapes.h"
 #include "passes/fusion/fused.h"
 
 namespace onnxopt {

@@ -5,7 +5,7 @@
 
 #include "absl/strings/str_join.h"
 #include "passes/legalize/rewrites.h"
-#include "passes/placement/kernel_match.h"
+#include "passes/targets/kernel_match.h"
 
 namespace onnxopt {
 namespace {

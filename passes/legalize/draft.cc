@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "ir/elements.h"
 #include "ir/onnx/schemas.h"
-#include "ir/status.h"
-#include "passes/placement/kernel_match.h"
+#include "onnxopt/elements.h"
+#include "onnxopt/status.h"
+#include "passes/targets/kernel_match.h"
 
 namespace onnxopt {
 namespace {

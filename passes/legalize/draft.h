@@ -6,9 +6,9 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "ir/edit.h"
-#include "ir/shapes/shapes.h"
+#include "onnxopt/edit.h"
 #include "onnxopt/graph.h"
+#include "onnxopt/shapes.h"
 
 namespace onnxopt {
 

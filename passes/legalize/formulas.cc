@@ -3,12 +3,12 @@
 #include <limits>
 #include <numeric>
 
-#include "ir/elements.h"
-#include "ir/op_list.h"
 #include "ir/ops/elementwise.h"
-#include "ir/ops/operands.h"
-#include "passes/disputes.h"
+#include "ir/support/op_list.h"
+#include "onnxopt/elements.h"
+#include "onnxopt/operands.h"
 #include "passes/legalize/rewrites.h"
+#include "passes/rewrite/disputes.h"
 
 namespace onnxopt {
 namespace {

@@ -1,12 +1,12 @@
 #include <limits>
 
-#include "ir/elements.h"
 #include "ir/onnx/schemas.h"
-#include "ir/op_list.h"
-#include "passes/disputes.h"
+#include "ir/support/op_list.h"
+#include "onnxopt/elements.h"
 #include "passes/legalize/opset.h"
 #include "passes/legalize/rewrites.h"
-#include "passes/placement/normalize.h"
+#include "passes/prepare/normalize.h"
+#include "passes/rewrite/disputes.h"
 
 namespace onnxopt {
 namespace {

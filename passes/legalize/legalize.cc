@@ -3,14 +3,14 @@
 #include <map>
 
 #include "ir/onnx/schemas.h"
-#include "ir/status.h"
-#include "ir/traits.h"
+#include "ir/ops/traits.h"
+#include "onnxopt/status.h"
 #include "onnxopt/target.h"
-#include "passes/disputes.h"
 #include "passes/legalize/cure.h"
 #include "passes/legalize/opset.h"
-#include "passes/placement/normalize.h"
-#include "passes/placement/target_set.h"
+#include "passes/prepare/normalize.h"
+#include "passes/rewrite/disputes.h"
+#include "passes/targets/target_set.h"
 
 namespace onnxopt {
 namespace {

@@ -8,13 +8,13 @@
 
 #include <algorithm>
 
-#include "ir/elements.h"
 #include "ir/onnx/schemas.h"
-#include "ir/op_list.h"
 #include "ir/ops/elementwise.h"
-#include "ir/status.h"
-#include "passes/disputes.h"
+#include "ir/support/op_list.h"
+#include "onnxopt/elements.h"
+#include "onnxopt/status.h"
 #include "passes/legalize/rewrites.h"
+#include "passes/rewrite/disputes.h"
 
 namespace onnxopt {
 namespace {

@@ -2,8 +2,8 @@
 #define ONNXOPT_PASSES_LEGALIZE_OPSET_H_
 
 #include "absl/status/status.h"
-#include "ir/shapes/shapes.h"
 #include "onnxopt/graph.h"
+#include "onnxopt/shapes.h"
 
 namespace onnxopt {
 

@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "ir/ops/operands.h"
+#include "onnxopt/operands.h"
 #include "passes/legalize/draft.h"
 
 namespace onnxopt {

@@ -1,7 +1,7 @@
-#include "ir/op_list.h"
 #include "ir/ops/elementwise.h"
-#include "passes/disputes.h"
+#include "ir/support/op_list.h"
 #include "passes/legalize/rewrites.h"
+#include "passes/rewrite/disputes.h"
 
 namespace onnxopt {
 namespace {

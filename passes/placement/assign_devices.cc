@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <set>
 
-#include "ir/status.h"
-#include "ir/text.h"
+#include "ir/support/text.h"
 #include "onnxopt/pass.h"
+#include "onnxopt/status.h"
 #include "passes/placement/fit_memory.h"
-#include "passes/placement/normalize.h"
 #include "passes/placement/placer.h"
+#include "passes/prepare/normalize.h"
 
 namespace onnxopt {
 namespace {

@@ -1,9 +1,9 @@
 // find-boundaries, and the analysis behind it.
 #include "passes/placement/boundaries.h"
 
-#include "ir/status.h"
-#include "ir/text.h"
+#include "ir/support/text.h"
 #include "onnxopt/pass.h"
+#include "onnxopt/status.h"
 
 namespace onnxopt {
 namespace {

@@ -5,9 +5,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "ir/cost.h"
-#include "ir/text.h"
-#include "ir/traits.h"
+#include "ir/ops/cost.h"
+#include "ir/ops/traits.h"
+#include "ir/support/text.h"
 
 namespace onnxopt {
 namespace {

@@ -6,9 +6,9 @@
 #include <string>
 #include <vector>
 
-#include "ir/shapes/shapes.h"
 #include "onnxopt/graph.h"
-#include "passes/placement/target_table.h"
+#include "onnxopt/shapes.h"
+#include "passes/targets/target_table.h"
 
 namespace onnxopt {
 

@@ -8,12 +8,12 @@
 #include <algorithm>
 
 #include "absl/container/flat_hash_set.h"
-#include "ir/cost.h"
-#include "ir/status.h"
-#include "ir/text.h"
-#include "passes/analyses.h"
-#include "passes/memory/binding.h"
-#include "passes/memory/footprint.h"
+#include "ir/ops/cost.h"
+#include "ir/support/text.h"
+#include "onnxopt/status.h"
+#include "passes/manager/analyses.h"
+#include "passes/planning/binding.h"
+#include "passes/planning/footprint.h"
 
 namespace onnxopt {
 namespace {

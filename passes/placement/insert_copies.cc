@@ -2,13 +2,13 @@
 // the far side.
 #include <algorithm>
 
-#include "ir/edit.h"
-#include "ir/status.h"
+#include "onnxopt/edit.h"
 #include "onnxopt/pass.h"
-#include "passes/analyses.h"
+#include "onnxopt/status.h"
+#include "passes/manager/analyses.h"
 #include "passes/placement/boundaries.h"
-#include "passes/placement/normalize.h"
-#include "passes/plan_nodes.h"
+#include "passes/planning/plan_nodes.h"
+#include "passes/prepare/normalize.h"
 
 namespace onnxopt {
 namespace {

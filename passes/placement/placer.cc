@@ -4,10 +4,10 @@
 #include <algorithm>
 #include <cmath>
 
-#include "ir/status.h"
-#include "ir/text.h"
-#include "ir/traits.h"
-#include "passes/analyses.h"
+#include "ir/ops/traits.h"
+#include "ir/support/text.h"
+#include "onnxopt/status.h"
+#include "passes/manager/analyses.h"
 #include "passes/placement/ties.h"
 
 namespace onnxopt {

@@ -15,7 +15,7 @@
 #include "passes/placement/cost_model.h"
 #include "passes/placement/min_cut.h"
 #include "passes/placement/shape_arithmetic.h"
-#include "passes/placement/target_set.h"
+#include "passes/targets/target_set.h"
 
 namespace onnxopt {
 

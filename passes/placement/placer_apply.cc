@@ -2,10 +2,10 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
-#include "ir/text.h"
-#include "ir/traits.h"
+#include "ir/ops/traits.h"
+#include "ir/support/text.h"
 #include "passes/placement/placer.h"
-#include "passes/placement/reasons.h"
+#include "passes/targets/reasons.h"
 
 namespace onnxopt {
 

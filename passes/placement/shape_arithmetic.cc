@@ -8,7 +8,7 @@
 
 #include <algorithm>
 
-#include "ir/traits.h"
+#include "ir/ops/traits.h"
 #include "passes/placement/ties.h"
 
 namespace onnxopt {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "absl/types/span.h"
-#include "passes/placement/target_set.h"
+#include "passes/targets/target_set.h"
 
 namespace onnxopt {
 

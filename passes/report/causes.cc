@@ -6,12 +6,12 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "ir/text.h"
-#include "ir/traits.h"
+#include "ir/ops/traits.h"
+#include "ir/support/text.h"
 #include "passes/legalize/cure.h"
-#include "passes/placement/kernel_match.h"
-#include "passes/placement/reasons.h"
 #include "passes/placement/ties.h"
+#include "passes/targets/kernel_match.h"
+#include "passes/targets/reasons.h"
 
 namespace onnxopt {
 namespace {

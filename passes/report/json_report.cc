@@ -5,11 +5,11 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
-#include "ir/embedded.h"
-#include "ir/status.h"
-#include "ir/traits.h"
-#include "ir/utf8.h"
+#include "ir/ops/traits.h"
+#include "ir/support/embedded.h"
+#include "ir/support/utf8.h"
 #include "onnxopt/report.h"
+#include "onnxopt/status.h"
 #include "passes/report/regions.h"
 #include "passes/report/text_report.h"
 

@@ -1,8 +1,8 @@
 #include "passes/report/limits.h"
 
-#include "ir/status.h"
-#include "passes/placement/reasons.h"
+#include "onnxopt/status.h"
 #include "passes/report/causes.h"
+#include "passes/targets/reasons.h"
 
 namespace onnxopt {
 

@@ -3,13 +3,13 @@
 #include <algorithm>
 
 #include "absl/strings/str_join.h"
-#include "ir/status.h"
-#include "ir/text.h"
-#include "ir/traits.h"
-#include "passes/analyses.h"
+#include "ir/ops/traits.h"
+#include "ir/support/text.h"
+#include "onnxopt/status.h"
+#include "passes/manager/analyses.h"
 #include "passes/placement/boundaries.h"
-#include "passes/placement/reasons.h"
-#include "passes/placement/target_set.h"
+#include "passes/targets/reasons.h"
+#include "passes/targets/target_set.h"
 
 namespace onnxopt {
 namespace {

@@ -11,9 +11,9 @@
 #include "absl/status/statusor.h"
 #include "onnxopt/pass.h"
 #include "onnxopt/target.h"
-#include "passes/memory/binding.h"
-#include "passes/memory/footprint.h"
 #include "passes/placement/cost_model.h"
+#include "passes/planning/binding.h"
+#include "passes/planning/footprint.h"
 
 namespace onnxopt {
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "ir/edit.h"
-#include "ir/traits.h"
+#include "ir/ops/traits.h"
+#include "onnxopt/edit.h"
 
 namespace onnxopt {
 namespace {

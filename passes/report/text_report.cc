@@ -5,12 +5,12 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "ir/status.h"
-#include "ir/text.h"
-#include "ir/traits.h"
+#include "ir/ops/traits.h"
+#include "ir/support/text.h"
 #include "onnxopt/report.h"
+#include "onnxopt/status.h"
 #include "passes/placement/boundaries.h"
-#include "passes/placement/reasons.h"
+#include "passes/targets/reasons.h"
 
 namespace onnxopt {
 namespace {

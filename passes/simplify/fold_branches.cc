@@ -1,4 +1,4 @@
-#include "ir/inline.h"
+#include "ir/core/inline.h"
 #include "passes/simplify/rewrites.h"
 
 namespace onnxopt {

@@ -1,12 +1,12 @@
 #include "passes/simplify/fold_constants.h"
 
-#include "ir/constants.h"
-#include "ir/cost.h"
-#include "ir/elements.h"
+#include "ir/onnx/constants.h"
 #include "ir/onnx/residency.h"
-#include "ir/ops/operands.h"
-#include "ir/traits.h"
-#include "passes/disputes.h"
+#include "ir/ops/cost.h"
+#include "ir/ops/traits.h"
+#include "onnxopt/elements.h"
+#include "onnxopt/operands.h"
+#include "passes/rewrite/disputes.h"
 #include "passes/simplify/rewrites.h"
 
 namespace onnxopt {

@@ -1,8 +1,8 @@
 // A node that scales and shifts each channel of a convolution's result becomes part of its weights.
 #include <cmath>
 
-#include "ir/elements.h"
 #include "ir/onnx/residency.h"
+#include "onnxopt/elements.h"
 #include "passes/simplify/rewrites.h"
 
 namespace onnxopt {

@@ -1,7 +1,7 @@
 // freeze-dims: writes the user's sizes into the model, and folds the arithmetic on them.
 #include "absl/container/flat_hash_set.h"
-#include "ir/status.h"
-#include "passes/analyses.h"
+#include "onnxopt/status.h"
+#include "passes/manager/analyses.h"
 #include "passes/simplify/fold_constants.h"
 #include "passes/simplify/rewrites.h"
 

@@ -1,13 +1,13 @@
 // Inlining, such that a function's constants are stored once however often it is called.
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
-#include "ir/constants.h"
-#include "ir/inline.h"
+#include "ir/core/inline.h"
 #include "ir/onnx/codec.h"
-#include "ir/status.h"
-#include "passes/placement/target_set.h"
-#include "passes/placement/target_table.h"
+#include "ir/onnx/constants.h"
+#include "onnxopt/status.h"
 #include "passes/simplify/rewrites.h"
+#include "passes/targets/target_set.h"
+#include "passes/targets/target_table.h"
 
 namespace onnxopt {
 namespace {

@@ -1,6 +1,6 @@
 // A node that undoes or continues its input's writer reads that writer's input instead.
 #include "absl/strings/str_cat.h"
-#include "ir/ops/axes.h"
+#include "onnxopt/axes.h"
 #include "passes/simplify/rewrites.h"
 
 namespace onnxopt {

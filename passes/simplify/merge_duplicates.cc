@@ -2,7 +2,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
 #include "ir/onnx/codec.h"
-#include "ir/traits.h"
+#include "ir/ops/traits.h"
 #include "passes/simplify/rewrites.h"
 
 namespace onnxopt {

@@ -1,5 +1,5 @@
 // What exporters spell out, and targets have a better kernel for, gets its own operator.
-#include "ir/ops/axes.h"
+#include "onnxopt/axes.h"
 #include "passes/simplify/rewrites.h"
 
 namespace onnxopt {

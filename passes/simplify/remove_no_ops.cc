@@ -1,7 +1,7 @@
 #include <cmath>
 
-#include "ir/elements.h"
-#include "ir/ops/axes.h"
+#include "onnxopt/axes.h"
+#include "onnxopt/elements.h"
 #include "passes/simplify/rewrites.h"
 
 namespace onnxopt {

@@ -1,10 +1,10 @@
 #include "passes/simplify/rewriter.h"
 
-#include "ir/elements.h"
 #include "ir/onnx/residency.h"
-#include "ir/status.h"
-#include "passes/disputes.h"
-#include "passes/placement/normalize.h"
+#include "onnxopt/elements.h"
+#include "onnxopt/status.h"
+#include "passes/prepare/normalize.h"
+#include "passes/rewrite/disputes.h"
 
 namespace onnxopt {
 namespace {

@@ -11,9 +11,9 @@
 
 #include "absl/container/node_hash_map.h"
 #include "absl/functional/function_ref.h"
-#include "ir/edit.h"
-#include "ir/shapes/shapes.h"
+#include "onnxopt/edit.h"
 #include "onnxopt/pass.h"
+#include "onnxopt/shapes.h"
 
 namespace onnxopt {
 

@@ -1,6 +1,6 @@
 // simplify: repeats the rewrites until none applies. Each is also a pass of its own.
-#include "ir/status.h"
 #include "onnxopt/pass.h"
+#include "onnxopt/status.h"
 #include "passes/simplify/rewrites.h"
 
 namespace onnxopt {

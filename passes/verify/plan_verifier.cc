@@ -7,8 +7,8 @@
 #include <string_view>
 #include <vector>
 
-#include "ir/status.h"
-#include "ir/traits.h"
+#include "ir/ops/traits.h"
+#include "onnxopt/status.h"
 #include "passes/verify/residency.h"
 #include "passes/verify/trace.h"
 

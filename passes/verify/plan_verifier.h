@@ -6,7 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "onnxopt/graph.h"
-#include "passes/memory/binding.h"
+#include "passes/planning/binding.h"
 
 namespace onnxopt {
 

@@ -4,9 +4,9 @@
 #include <string>
 #include <string_view>
 
-#include "ir/status.h"
-#include "ir/traits.h"
-#include "passes/memory/binding.h"
+#include "ir/ops/traits.h"
+#include "onnxopt/status.h"
+#include "passes/planning/binding.h"
 
 namespace onnxopt {
 namespace {

@@ -3,8 +3,8 @@
 #define ONNXOPT_PASSES_VERIFY_RESIDENCY_H_
 
 #include "absl/status/status.h"
-#include "ir/shapes/shapes.h"
 #include "onnxopt/graph.h"
+#include "onnxopt/shapes.h"
 
 namespace onnxopt {
 

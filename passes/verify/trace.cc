@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "ir/status.h"
-#include "ir/traits.h"
+#include "ir/ops/traits.h"
+#include "onnxopt/status.h"
 
 namespace onnxopt {
 namespace {

@@ -7,8 +7,8 @@
 
 #include "absl/container/inlined_vector.h"
 #include "absl/status/statusor.h"
-#include "ir/shapes/shapes.h"
 #include "onnxopt/graph.h"
+#include "onnxopt/shapes.h"
 
 namespace onnxopt {
 

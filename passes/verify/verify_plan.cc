@@ -1,9 +1,9 @@
 // verify-plan: proves that a plan has no race, whoever made it.
 #include <memory>
 
-#include "ir/status.h"
 #include "onnxopt/pass.h"
-#include "passes/analyses.h"
+#include "onnxopt/status.h"
+#include "passes/manager/analyses.h"
 #include "passes/verify/plan_verifier.h"
 
 namespace onnxopt {

@@ -6,9 +6,9 @@
 #include <forward_list>
 
 #include "absl/container/inlined_vector.h"
-#include "ir/elements.h"
-#include "ir/status.h"
+#include "onnxopt/elements.h"
 #include "onnxopt/kernel.h"
+#include "onnxopt/status.h"
 
 namespace onnxopt::cpu {
 

@@ -5,7 +5,7 @@
 #include <cstring>
 #include <type_traits>
 
-#include "ir/elements.h"
+#include "onnxopt/elements.h"
 #include "runtime/cpu/call.h"
 #include "runtime/cpu/parallel.h"
 #include "runtime/cpu/vector_math.h"

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "ir/shapes/shapes.h"
 #include "onnxopt/kernel.h"
+#include "onnxopt/shapes.h"
 
 namespace onnxopt {
 

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_set.h"
-#include "ir/cost.h"
+#include "ir/ops/cost.h"
 #include "passes/fusion/outline.h"
 #include "passes/fusion/patterns.h"
 #include "runtime/cpu/onednn.h"

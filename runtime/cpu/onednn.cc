@@ -7,7 +7,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "ir/shapes/shapes.h"
+#include "onnxopt/shapes.h"
 #include "passes/fusion/patterns.h"
 #include "runtime/cpu/epilogue.h"
 #include "runtime/cpu/products.h"

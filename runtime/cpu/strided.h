@@ -6,7 +6,7 @@
 #include <cstdint>
 
 #include "absl/types/span.h"
-#include "ir/ops/axes.h"
+#include "onnxopt/axes.h"
 #include "onnxopt/tensor.h"
 
 namespace onnxopt::cpu {

@@ -6,7 +6,7 @@
 
 #include "absl/numeric/int128.h"
 #include "absl/strings/str_cat.h"
-#include "ir/files.h"
+#include "ir/support/files.h"
 
 namespace onnxopt::hip {
 namespace {

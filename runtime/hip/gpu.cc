@@ -7,8 +7,8 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "absl/strings/substitute.h"
-#include "ir/embedded.h"
-#include "ir/status.h"
+#include "ir/support/embedded.h"
+#include "onnxopt/status.h"
 #include "runtime/hip/driver.h"
 
 namespace onnxopt {

@@ -15,8 +15,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "ir/status.h"
-#include "runtime/device.h"
+#include "onnxopt/status.h"
+#include "runtime/device/device.h"
 #include "runtime/hip/disk_cache.h"
 
 namespace onnxopt::hip {

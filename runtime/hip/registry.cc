@@ -1,7 +1,5 @@
 #include "runtime/hip/registry.h"
 
-#include "runtime/hip/kernels/families.h"
-
 namespace onnxopt::hip {
 namespace {
 
@@ -19,17 +17,6 @@ absl::Status NoKernelFor(DType dtype) {
 }
 
 }  // namespace
-
-KernelOr CreateGpuKernel(const KernelRequest& request) {
-  static const Registry kRegistry = AllKernels();
-  const Node& node = request.node;
-  std::string key = node.op;
-  if (node.domain == kPlanDomain) key = key.substr(0, key.find('_'));
-  if (!node.domain.empty()) key = absl::StrCat(node.domain, "::", key);
-  const auto entry = kRegistry.find(key);
-  if (entry == kRegistry.end()) return Unsupported("there is no GPU kernel for ", key);
-  return entry->second(request);
-}
 
 std::unique_ptr<Kernel> MakeKernel(std::function<absl::Status(KernelContext&)> run) {
   return std::make_unique<FunctionKernel>(std::move(run));

@@ -8,9 +8,9 @@
 #include <string>
 #include <string_view>
 
-#include "ir/shapes/shapes.h"
-#include "ir/status.h"
 #include "onnxopt/kernel.h"
+#include "onnxopt/shapes.h"
+#include "onnxopt/status.h"
 #include "runtime/hip/gpu.h"
 
 namespace onnxopt::hip {

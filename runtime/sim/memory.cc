@@ -1,7 +1,7 @@
 #include "runtime/sim/memory.h"
 
-#include "ir/status.h"
-#include "ir/text.h"
+#include "ir/support/text.h"
+#include "onnxopt/status.h"
 
 namespace onnxopt::sim {
 namespace {

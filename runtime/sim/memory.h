@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <map>
 
-#include "runtime/device.h"
+#include "runtime/device/device.h"
 
 namespace onnxopt::sim {
 

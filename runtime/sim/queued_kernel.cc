@@ -3,7 +3,7 @@
 #include <cstring>
 #include <list>
 
-#include "ir/status.h"
+#include "onnxopt/status.h"
 
 namespace onnxopt::sim {
 namespace {

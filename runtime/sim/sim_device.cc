@@ -5,8 +5,8 @@
 #include <mutex>
 #include <thread>
 
-#include "ir/status.h"
-#include "runtime/host_device.h"
+#include "onnxopt/status.h"
+#include "runtime/execute/host_device.h"
 #include "runtime/sim/memory.h"
 #include "runtime/sim/queued_kernel.h"
 #include "runtime/sim/queues.h"

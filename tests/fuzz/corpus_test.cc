@@ -1,4 +1,4 @@
-#include "ir/files.h"
+#include "ir/support/files.h"
 #include "tests/fuzz/targets.h"
 #include "tests/support/support.h"
 

@@ -2,12 +2,12 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
-#include "ir/npy.h"
-#include "ir/plan_metadata.h"
-#include "ir/status.h"
+#include "ir/core/npy.h"
+#include "ir/core/plan_metadata.h"
 #include "onnxopt/io.h"
 #include "onnxopt/pass.h"
 #include "onnxopt/report.h"
+#include "onnxopt/status.h"
 #include "onnxopt/target.h"
 #include "tools/pack_buffers/buffer_table.h"
 

@@ -1,10 +1,10 @@
 // Symbolic sizes, and single elements.
-#include "ir/shapes/dim.h"
+#include "onnxopt/dim.h"
 
 #include <cmath>
 #include <random>
 
-#include "ir/elements.h"
+#include "onnxopt/elements.h"
 #include "tests/support/support.h"
 
 namespace onnxopt {

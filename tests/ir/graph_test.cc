@@ -1,7 +1,7 @@
 #include "onnxopt/graph.h"
 
-#include "ir/edit.h"
-#include "ir/text.h"
+#include "ir/support/text.h"
+#include "onnxopt/edit.h"
 #include "onnxopt/io.h"
 #include "tests/support/support.h"
 

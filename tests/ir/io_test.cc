@@ -1,8 +1,8 @@
 #include "onnxopt/io.h"
 
-#include "ir/files.h"
-#include "ir/npy.h"
+#include "ir/core/npy.h"
 #include "ir/onnx/schemas.h"
+#include "ir/support/files.h"
 #include "tests/support/support.h"
 
 namespace onnxopt {

@@ -1,11 +1,11 @@
 // What tests/python/shapes_test.py cannot see in a run: nested graphs, errors, traits and costs.
-#include "ir/shapes/shapes.h"
+#include "onnxopt/shapes.h"
 
 #include <random>
 
-#include "ir/cost.h"
+#include "ir/ops/cost.h"
+#include "ir/ops/traits.h"
 #include "ir/shapes/rule.h"
-#include "ir/traits.h"
 #include "onnxopt/io.h"
 #include "tests/support/support.h"
 

@@ -4,10 +4,10 @@
 #include <set>
 
 #include "absl/strings/str_cat.h"
-#include "ir/traits.h"
+#include "ir/ops/traits.h"
 #include "onnxopt/io.h"
 #include "onnxopt/pass.h"
-#include "passes/memory/binding.h"
+#include "passes/planning/binding.h"
 #include "passes/verify/plan_verifier.h"
 #include "tests/support/random_graph.h"
 #include "tests/support/support.h"

@@ -11,9 +11,9 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
-#include "ir/shapes/shapes.h"
-#include "ir/status.h"
 #include "onnxopt/io.h"
+#include "onnxopt/shapes.h"
+#include "onnxopt/status.h"
 
 namespace onnxopt {
 namespace {

@@ -1,7 +1,7 @@
-#include "runtime/caching_allocator.h"
+#include "runtime/device/caching_allocator.h"
 
+#include "runtime/device/streams.h"
 #include "runtime/sim/sim_device.h"
-#include "runtime/streams.h"
 #include "tests/support/support.h"
 
 namespace onnxopt {

@@ -4,8 +4,8 @@
 #include <fstream>
 #include <nlohmann/json.hpp>
 
-#include "ir/status.h"
 #include "onnxopt/io.h"
+#include "onnxopt/status.h"
 #include "tests/support/support.h"
 
 namespace onnxopt {

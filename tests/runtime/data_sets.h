@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "onnxopt/session.h"
-#include "runtime/compare.h"
+#include "runtime/session/compare.h"
 
 namespace onnxopt {
 

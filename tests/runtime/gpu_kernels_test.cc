@@ -7,9 +7,9 @@
 
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
-#include "ir/files.h"
-#include "ir/traits.h"
-#include "passes/placement/target_table.h"
+#include "ir/ops/traits.h"
+#include "ir/support/files.h"
+#include "passes/targets/target_table.h"
 #include "runtime/cpu/cpu_kernels.h"
 #include "runtime/hip/gpu.h"
 #include "tests/runtime/gpu_support.h"

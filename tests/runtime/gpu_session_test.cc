@@ -4,8 +4,8 @@
 
 #include "onnxopt/io.h"
 #include "onnxopt/report.h"
-#include "passes/memory/binding.h"
-#include "runtime/open_device.h"
+#include "passes/planning/binding.h"
+#include "runtime/session/open_device.h"
 #include "tests/runtime/gpu_support.h"
 
 namespace onnxopt {

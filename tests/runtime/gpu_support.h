@@ -4,8 +4,8 @@
 
 #include <random>
 
-#include "ir/elements.h"
-#include "runtime/open_device.h"
+#include "onnxopt/elements.h"
+#include "runtime/session/open_device.h"
 #include "tests/runtime/data_sets.h"
 #include "tests/support/support.h"
 

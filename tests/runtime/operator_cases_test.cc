@@ -3,8 +3,8 @@
 #include <cstdlib>
 #include <iostream>
 
-#include "ir/text.h"
-#include "ir/traits.h"
+#include "ir/ops/traits.h"
+#include "ir/support/text.h"
 #include "onnxopt/io.h"
 #include "tests/runtime/gpu_support.h"
 

@@ -7,10 +7,10 @@
 
 #include "absl/strings/str_join.h"
 #include "ir/onnx/schemas.h"
-#include "ir/traits.h"
-#include "passes/placement/target_table.h"
+#include "ir/ops/traits.h"
+#include "passes/targets/target_table.h"
 #include "runtime/cpu/cpu_kernels.h"
-#include "runtime/program.h"
+#include "runtime/execute/program.h"
 #include "tests/support/support.h"
 
 namespace onnxopt {

@@ -7,13 +7,13 @@
 #include <map>
 #include <random>
 
-#include "ir/status.h"
-#include "ir/traits.h"
+#include "ir/ops/traits.h"
 #include "onnxopt/io.h"
 #include "onnxopt/pass.h"
 #include "onnxopt/session.h"
+#include "onnxopt/status.h"
 #include "onnxopt/target.h"
-#include "passes/memory/binding.h"
+#include "passes/planning/binding.h"
 #include "passes/verify/plan_verifier.h"
 #include "tests/support/plan_oracle.h"
 #include "tests/support/random_graph.h"

@@ -5,7 +5,7 @@
 #include <random>
 
 #include "onnxopt/session.h"
-#include "runtime/item_list.h"
+#include "runtime/execute/item_list.h"
 #include "tests/support/support.h"
 
 namespace {

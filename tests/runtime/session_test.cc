@@ -4,7 +4,7 @@
 #include <thread>
 
 #include "onnxopt/io.h"
-#include "runtime/compare.h"
+#include "runtime/session/compare.h"
 #include "tests/support/support.h"
 
 namespace onnxopt {

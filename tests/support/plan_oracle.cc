@@ -4,7 +4,7 @@
 #include <map>
 #include <vector>
 
-#include "ir/traits.h"
+#include "ir/ops/traits.h"
 
 namespace onnxopt {
 namespace {

@@ -2,9 +2,9 @@
 #ifndef ONNXOPT_TESTS_SUPPORT_PLAN_ORACLE_H_
 #define ONNXOPT_TESTS_SUPPORT_PLAN_ORACLE_H_
 
-#include "ir/shapes/shapes.h"
 #include "onnxopt/graph.h"
-#include "passes/memory/binding.h"
+#include "onnxopt/shapes.h"
+#include "passes/planning/binding.h"
 
 namespace onnxopt {
 

@@ -1,7 +1,7 @@
 #include "tools/driver/command.h"
 
 #include "absl/strings/str_split.h"
-#include "ir/status.h"
+#include "onnxopt/status.h"
 #include "tools/driver/lowering_flags.h"
 
 namespace onnxopt {

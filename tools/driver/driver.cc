@@ -7,11 +7,11 @@
 #include <ostream>
 
 #include "absl/strings/str_format.h"
-#include "ir/status.h"
+#include "onnxopt/status.h"
 #include "onnxopt/target.h"
-#include "passes/lower.h"
-#include "passes/pipeline_text.h"
-#include "passes/placement/target_table.h"
+#include "passes/manager/lower.h"
+#include "passes/manager/pipeline_text.h"
+#include "passes/targets/target_table.h"
 #include "tools/driver/command.h"
 #include "tools/driver/results.h"
 #include "tools/driver/watcher.h"

@@ -7,8 +7,8 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
-#include "ir/status.h"
-#include "ir/text.h"
+#include "ir/support/text.h"
+#include "onnxopt/status.h"
 
 namespace onnxopt {
 

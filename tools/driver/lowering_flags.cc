@@ -2,7 +2,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_split.h"
-#include "ir/status.h"
+#include "onnxopt/status.h"
 
 namespace onnxopt {
 namespace {

@@ -2,12 +2,12 @@
 
 #include <ostream>
 
-#include "ir/file_identity.h"
-#include "ir/files.h"
 #include "ir/onnx/model_files.h"
-#include "ir/status.h"
+#include "ir/support/file_identity.h"
+#include "ir/support/files.h"
 #include "onnxopt/report.h"
-#include "passes/legalize/emit.h"
+#include "onnxopt/status.h"
+#include "passes/prepare/emit.h"
 #include "passes/report/limits.h"
 
 namespace onnxopt {

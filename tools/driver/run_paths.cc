@@ -4,11 +4,11 @@
 #include <map>
 #include <set>
 
-#include "ir/file_identity.h"
-#include "ir/files.h"
 #include "ir/onnx/model_files.h"
-#include "ir/status.h"
-#include "passes/placement/target_table.h"
+#include "ir/support/file_identity.h"
+#include "ir/support/files.h"
+#include "onnxopt/status.h"
+#include "passes/targets/target_table.h"
 
 namespace onnxopt {
 namespace {

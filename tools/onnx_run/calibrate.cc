@@ -8,9 +8,9 @@
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/str_format.h"
-#include "ir/status.h"
-#include "ir/text.h"
-#include "passes/placement/target_table.h"
+#include "ir/support/text.h"
+#include "onnxopt/status.h"
+#include "passes/targets/target_table.h"
 
 namespace onnxopt {
 namespace {

@@ -6,12 +6,12 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
-#include "ir/elements.h"
 #include "ir/onnx/datum.h"
-#include "ir/status.h"
-#include "ir/text.h"
+#include "ir/support/text.h"
+#include "onnxopt/elements.h"
 #include "onnxopt/io.h"
-#include "passes/analyses.h"
+#include "onnxopt/status.h"
+#include "passes/manager/analyses.h"
 
 namespace onnxopt {
 namespace {

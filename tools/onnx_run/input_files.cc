@@ -4,9 +4,9 @@
 #include <filesystem>
 #include <ranges>
 
-#include "ir/status.h"
-#include "ir/text.h"
+#include "ir/support/text.h"
 #include "onnxopt/io.h"
+#include "onnxopt/status.h"
 #include "tools/onnx_run/npz.h"
 
 namespace onnxopt {

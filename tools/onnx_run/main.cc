@@ -4,12 +4,12 @@
 #include <iostream>
 
 #include "absl/strings/match.h"
-#include "ir/files.h"
-#include "ir/guarded.h"
-#include "ir/status.h"
-#include "ir/text.h"
+#include "ir/support/files.h"
+#include "ir/support/guarded.h"
+#include "ir/support/text.h"
 #include "onnxopt/io.h"
-#include "runtime/inputs.h"
+#include "onnxopt/status.h"
+#include "runtime/session/inputs.h"
 #include "tools/driver/run_paths.h"
 #include "tools/onnx_run/calibrate.h"
 #include "tools/onnx_run/data.h"

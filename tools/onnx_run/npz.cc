@@ -4,9 +4,9 @@
 #include <miniz.h>
 
 #include "absl/strings/strip.h"
-#include "ir/files.h"
-#include "ir/npy.h"
-#include "ir/status.h"
+#include "ir/core/npy.h"
+#include "ir/support/files.h"
+#include "onnxopt/status.h"
 
 namespace onnxopt {
 

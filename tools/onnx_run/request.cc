@@ -1,7 +1,7 @@
 #include "tools/onnx_run/request.h"
 
 #include "absl/strings/match.h"
-#include "ir/status.h"
+#include "onnxopt/status.h"
 #include "tools/driver/lowering_flags.h"
 
 namespace onnxopt {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "onnxopt/session.h"
-#include "runtime/compare.h"
+#include "runtime/session/compare.h"
 #include "tools/driver/flags.h"
 
 namespace onnxopt {

@@ -6,7 +6,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
-#include "ir/status.h"
+#include "onnxopt/status.h"
 #include "tools/pack_buffers/csv.h"
 
 namespace onnxopt {

@@ -15,7 +15,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
-#include "ir/status.h"
+#include "onnxopt/status.h"
 
 namespace onnxopt {
 namespace {

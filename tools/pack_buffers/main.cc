@@ -2,9 +2,9 @@
 #include <iostream>
 
 #include "absl/strings/str_format.h"
-#include "ir/files.h"
-#include "ir/status.h"
+#include "ir/support/files.h"
 #include "onnxopt/packer.h"
+#include "onnxopt/status.h"
 #include "tools/driver/flags.h"
 #include "tools/driver/run_paths.h"
 #include "tools/pack_buffers/buffer_table.h"

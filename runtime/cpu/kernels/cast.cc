@@ -7,7 +7,7 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
-#include "ir/text.h"
+#include "ir/support/text.h"
 #include "runtime/cpu/convert.h"
 #include "runtime/cpu/registry.h"
 #include "runtime/cpu/tables.h"

@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "ir/text.h"
+#include "ir/support/text.h"
 #include "runtime/cpu/registry.h"
 
 namespace onnxopt::cpu {

@@ -6,7 +6,7 @@
 #include <numbers>
 #include <vector>
 
-#include "ir/ops/axes.h"
+#include "onnxopt/axes.h"
 #include "runtime/cpu/parallel.h"
 #include "runtime/cpu/registry.h"
 

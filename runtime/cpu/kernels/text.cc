@@ -1,5 +1,5 @@
 // Operators on strings and n-grams.
-#include "ir/text.h"
+#include "ir/support/text.h"
 
 #include <utf8proc.h>
 
@@ -12,7 +12,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/ascii.h"
-#include "ir/ops/axes.h"
+#include "onnxopt/axes.h"
 #include "runtime/cpu/registry.h"
 #include "runtime/cpu/tables.h"
 

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "ir/ops/axes.h"
+#include "onnxopt/axes.h"
 #include "runtime/cpu/registry.h"
 
 namespace onnxopt::cpu {

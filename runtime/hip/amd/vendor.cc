@@ -1,4 +1,4 @@
-#include "ir/status.h"
+#include "onnxopt/status.h"
 #include "runtime/hip/driver.h"
 // HIP's headers come last.
 #include "runtime/hip/api/hip.h"

@@ -1,9 +1,9 @@
 // The Device of a plug-in, and the plug-in's entry points.
-#include "runtime/device.h"
+#include "runtime/device/device.h"
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
-#include "ir/status.h"
+#include "onnxopt/status.h"
 #include "runtime/hip/kernels/transfer.h"
 #include "runtime/hip/registry.h"
 // HIP's headers come last.

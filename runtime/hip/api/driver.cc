@@ -1,7 +1,7 @@
 #include "runtime/hip/driver.h"
 
 #include "absl/cleanup/cleanup.h"
-#include "ir/status.h"
+#include "onnxopt/status.h"
 // HIP's headers come last.
 #include "runtime/hip/api/hip.h"
 

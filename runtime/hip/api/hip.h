@@ -11,7 +11,7 @@
 #include "runtime/hip/gpu.h"
 
 #ifdef ONNXOPT_HIP_NVIDIA
-#include "runtime/hip/nvidia/hip_on_cuda.h"
+#include "runtime/hip/api/hip_on_cuda.h"
 #else
 #include <hip/hip_runtime_api.h>
 #include <hip/hiprtc.h>

@@ -4,8 +4,8 @@
 #include <set>
 
 #include "absl/strings/str_replace.h"
-#include "ir/elements.h"
 #include "ir/ops/elementwise.h"
+#include "onnxopt/elements.h"
 #include "passes/fusion/fused.h"
 #include "runtime/hip/kernels/nest.h"
 

@@ -25,29 +25,6 @@ void AddAttentionKernels(Registry& registry);
 void AddConvKernels(Registry& registry);
 void AddMatMulKernels(Registry& registry);
 
-inline Registry AllKernels() {
-  Registry registry;
-  // General kernels.
-  AddElementwiseKernels(registry);
-  AddGenerateKernels(registry);
-  AddIndexingKernels(registry);
-  AddMovementKernels(registry);
-  AddNormalizeKernels(registry);
-  AddPoolKernels(registry);
-  AddQuantizeKernels(registry);
-  AddRecurrentKernels(registry);
-  AddReduceKernels(registry);
-  AddResampleKernels(registry);
-  AddRotaryKernels(registry);
-  AddSamplingKernels(registry);
-
-  // Matrix products, convolutions and attention.
-  AddAttentionKernels(registry);
-  AddConvKernels(registry);
-  AddMatMulKernels(registry);
-  return registry;
-}
-
 }  // namespace onnxopt::hip
 
 #endif  // ONNXOPT_RUNTIME_HIP_KERNELS_FAMILIES_H_

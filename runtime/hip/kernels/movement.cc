@@ -1,8 +1,8 @@
 // Operators that rearrange elements. Most are a strided view of their input, copied.
 #include "runtime/hip/kernels/movement.h"
 
-#include "ir/elements.h"
 #include "ir/ops/slice.h"
+#include "onnxopt/elements.h"
 #include "runtime/hip/kernels/families.h"
 #include "runtime/hip/kernels/movement.hip"
 

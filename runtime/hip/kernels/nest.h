@@ -3,7 +3,7 @@
 #define ONNXOPT_RUNTIME_HIP_KERNELS_NEST_H_
 
 #include "absl/functional/function_ref.h"
-#include "ir/ops/axes.h"
+#include "onnxopt/axes.h"
 #include "runtime/hip/kernels/nest.hip"
 #include "runtime/hip/registry.h"
 

@@ -1,5 +1,5 @@
 // cuBLASLt is column-major, so it computes the transposed result: B times A.
-#include "ir/status.h"
+#include "onnxopt/status.h"
 #include "runtime/hip/nvidia/libraries.h"
 
 #if __has_include(<cublasLt.h>)

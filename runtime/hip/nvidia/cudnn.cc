@@ -1,6 +1,6 @@
 // Channels-last convolutions of one or two axes. Packed weights are cuDNN's NHWC filters as they
 // are.
-#include "ir/status.h"
+#include "onnxopt/status.h"
 #include "runtime/hip/nvidia/libraries.h"
 
 #if __has_include(<cudnn.h>)

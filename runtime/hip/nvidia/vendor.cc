@@ -1,4 +1,4 @@
-#include "ir/status.h"
+#include "onnxopt/status.h"
 #include "runtime/hip/api/hip.h"
 #include "runtime/hip/driver.h"
 

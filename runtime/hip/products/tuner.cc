@@ -4,7 +4,7 @@
 #include <limits>
 
 #include "absl/cleanup/cleanup.h"
-#include "ir/status.h"
+#include "onnxopt/status.h"
 
 namespace onnxopt::hip {
 namespace {

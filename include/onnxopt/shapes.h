@@ -1,0 +1,82 @@
+// Shape inference: what is known of every value before a run.
+#ifndef ONNXOPT_SHAPES_H_
+#define ONNXOPT_SHAPES_H_
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/status/statusor.h"
+#include "onnxopt/dim.h"
+#include "onnxopt/graph.h"
+
+namespace onnxopt {
+
+// What a value's elements follow from.
+enum class Source : uint8_t {
+  kWeights,  // Constants alone.
+  kSizes,    // Constants and the shapes of the model's inputs: the same in every run of a binding.
+  kData,     // Anything else.
+};
+
+struct Fact {
+  TypeKind kind = TypeKind::kUnknown;
+  DType dtype = DType::kUndefined;  // Of the tensor, or of a container's tensors.
+  std::optional<Shape> shape;       // Likewise; empty when the rank is unknown.
+  Source source = Source::kData;
+  // Of a small integer or boolean tensor of constant shape. Some may be unknowns.
+  std::optional<Shape> elements;
+  std::optional<Tensor> constant;  // A weight, or a small tensor that inference has computed.
+  std::optional<Dim> length;       // Of a sequence.
+  TypeKind item_kind = TypeKind::kUnknown;  // What a sequence or an optional holds.
+
+  bool is_tensor() const { return kind == TypeKind::kTensor; }
+  // These are empty unless the value is a tensor whose sizes are all constants.
+  std::optional<Dims> dims() const;
+  std::optional<int64_t> byte_size() const;  // Empty for strings too.
+  // The input shapes do not decide its type and sizes.
+  bool size_depends_on_data() const;
+  std::string ToString() const;  // "float[batch,2*sequence]"
+};
+
+// The facts of a model's main graph and of the graphs nested in it. Those of a loop's body hold in
+// every iteration.
+class Shapes {
+ public:
+  explicit Shapes(std::vector<Fact> facts = {}) : facts_(std::move(facts)) {}
+  // Has room for the values of `body` and of the graphs in it, and for no others.
+  static Shapes ForBody(Graph& body);
+
+  // Knows nothing of a value that was made after inference ran.
+  const Fact& operator[](const Value& value) const;
+  Fact& Mutable(const Value& value);  // There must be room for it.
+
+ private:
+  std::vector<Fact> facts_;  // By Value::id(), or by its entry in `positions_` if there are any.
+  absl::flat_hash_map<int, int> positions_;
+};
+
+// Every dynamic input axis that `inputs` does not bind is a symbol of its own. Fails, naming the
+// node, on shapes that cannot agree. Changes nothing, so threads may infer one model at once.
+absl::StatusOr<Shapes> InferShapes(const Model& model, const InputShapes& inputs = {});
+
+// The outputs' facts for one execution of a node that holds no graph. `inputs` has one entry a
+// slot, null where omitted. The elements of those in host memory may be read.
+absl::StatusOr<std::vector<Fact>> InferOutputs(const Node& node,
+                                               absl::Span<const Datum* const> inputs);
+
+// The facts inside the local function that `call` calls, for that call.
+absl::StatusOr<Shapes> InferCall(const Node& call, const Shapes& shapes);
+
+// What a tensor or a container in a run shows. A host tensor becomes the fact's constant.
+Fact FactOf(const Tensor& tensor);
+Fact FactOf(const Datum& datum);
+
+// With a dynamic axis for each size that is no constant.
+Type TypeOf(const Fact& fact);
+
+}  // namespace onnxopt
+
+#endif  // ONNXOPT_SHAPES_H_

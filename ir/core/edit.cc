@@ -1,0 +1,111 @@
+#include "onnxopt/edit.h"
+
+#include "absl/strings/str_cat.h"
+
+namespace onnxopt {
+namespace {
+
+Value* Mapped(Value* value, const ValueMapping& mapping) {
+  const auto found = mapping.find(value);
+  return found != mapping.end() ? found->second : value;
+}
+
+void CopyDetails(const Value& from, Value& to, ValueMapping& mapping) {
+  to.type = from.type;
+  to.annotations = from.annotations;
+  to.plan = from.plan;
+  to.plan.alias_of = Mapped(from.plan.alias_of, mapping);
+  mapping[&from] = &to;
+}
+
+}  // namespace
+
+Namer::Namer(Graph& graph) {
+  ForEachGraph(graph, [&](const Graph& scope) {
+    ForEachValue(scope, [&](const Value& value) { values_.try_emplace(value.name, 0); });
+    for (const Node& node : scope.nodes()) nodes_.try_emplace(node.name, 0);
+  });
+}
+
+std::string Namer::Take(Taken& taken, std::string_view wanted) {
+  std::string name(wanted);
+  while (!taken.try_emplace(name, 0).second) name = absl::StrCat(wanted, "_", ++taken[wanted]);
+  return name;
+}
+
+Node& CloneNode(const Node& node, Graph& graph, Node* before, ValueMapping& mapping) {
+  Node& copy = graph.AddNode(node.op, {}, {}, before);
+  copy.domain = node.domain;
+  copy.overload = node.overload;
+  copy.name = node.name;
+  copy.annotations = node.annotations;
+  copy.plan = node.plan;
+  copy.plan.waits.clear();
+  for (Value* input : node.inputs()) copy.AddInput(Mapped(input, mapping));
+  for (Attribute attribute : node.attributes()) {
+    if (auto* single = std::get_if<Graph*>(&attribute.data)) {
+      const Graph& original = **single;
+      *single = &copy.AddSubgraph(attribute.name);
+      CloneGraph(original, **single, mapping);
+    } else if (auto* list = std::get_if<std::vector<Graph*>>(&attribute.data)) {
+      for (Graph*& element : *list) {
+        const Graph& original = *element;
+        element = &copy.AddSubgraph(attribute.name, /*in_list=*/true);
+        CloneGraph(original, *element, mapping);
+      }
+    }
+    copy.SetAttribute(std::move(attribute));
+  }
+  for (const Value* output : node.outputs()) {
+    if (output == nullptr) {
+      copy.AddOmittedOutput();
+    } else {
+      CopyDetails(*output, copy.AddOutput(output->name), mapping);
+    }
+  }
+  return copy;
+}
+
+void CloneGraph(const Graph& from, Graph& to, ValueMapping& mapping) {
+  to.name = from.name;
+  to.annotations = from.annotations;
+  for (const Value* input : from.inputs()) CopyDetails(*input, to.AddInput(input->name), mapping);
+  for (const Value* weight : from.initializers()) {
+    if (weight->is_input()) {
+      to.AddDefault(*mapping[weight]);
+    } else {
+      CopyDetails(*weight, to.AddInitializer(weight->name, Tensor()), mapping);
+    }
+    if (const SparseTensor* sparse = weight->sparse_initializer()) {
+      mapping[weight]->set_initializer(*sparse);
+    } else {
+      mapping[weight]->set_initializer(*weight->initializer());
+    }
+  }
+  absl::flat_hash_map<const Node*, Node*> copies;
+  for (const Node& node : from.nodes()) copies[&node] = &CloneNode(node, to, nullptr, mapping);
+  for (const Node& node : from.nodes()) {
+    for (const Node* awaited : node.plan.waits) {
+      if (copies.contains(awaited)) copies[&node]->plan.waits.push_back(copies[awaited]);
+    }
+  }
+  for (Value* output : from.outputs()) to.return_node().AddInput(Mapped(output, mapping));
+  to.return_node().plan = from.return_node().plan;
+}
+
+Function& CloneFunction(const Function& function, Model& model) {
+  Function& copy = model.AddFunction(function.domain, function.name, function.overload);
+  copy.opsets = function.opsets;
+  copy.attributes = function.attributes;
+  ValueMapping mapping;
+  CloneGraph(function.body, copy.body, mapping);
+  return copy;
+}
+
+Node* AncestorIn(const Graph& graph, Node& node) {
+  Node* current = &node;
+  while (current != nullptr && &current->graph() != &graph) current = current->graph().parent();
+  return current;
+}
+
+}  // namespace onnxopt

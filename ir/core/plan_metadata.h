@@ -1,0 +1,59 @@
+// The plan as `onnxopt.*` metadata. docs/formats.md lists the keys.
+#ifndef ONNXOPT_IR_CORE_PLAN_METADATA_H_
+#define ONNXOPT_IR_CORE_PLAN_METADATA_H_
+
+#include <string>
+#include <string_view>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "onnxopt/graph.h"
+
+namespace onnxopt {
+
+using MetadataSink = absl::FunctionRef<void(std::string_view key, std::string_view value)>;
+
+// The words that the metadata and the printer use.
+std::string_view PlanWord(Stage stage);
+std::string_view PlanWord(Side side);
+std::string_view PlanWord(Access access);
+std::string_view PlanWord(Layout layout);
+
+// What goes without saying. These rest on no table of operators, which could change under a file.
+Side DefaultSide(std::string_view target);
+Side DefaultOutputSide(const Node& node);
+Access DefaultAccess(const Node& node, int slot);
+
+// Whether the model is lowered, or has a node that is placed.
+bool HasPlan(const Model& model);
+// Whether this version writes and reads `key`. Any other is ordinary metadata.
+bool IsPlanKey(std::string_view key);
+
+void EncodePlan(const ModelPlan& plan, MetadataSink sink);
+
+class GraphPlanEncoder {
+ public:
+  explicit GraphPlanEncoder(const Graph& graph) : graph_(graph) {}
+
+  // The plan of a node of the graph, and of its outputs.
+  absl::Status Encode(const Node& node, MetadataSink sink);
+  // That of the graph's inputs, weights and return node.
+  absl::Status EncodeGraph(MetadataSink sink);
+
+ private:
+  absl::Status EncodeNode(const Node& node, std::string_view prefix, MetadataSink sink);
+  // By name, or by position where the name would not tell. Empty for a node of another graph.
+  std::string Reference(const Node* node);
+
+  const Graph& graph_;
+  absl::flat_hash_map<const Node*, int> positions_;
+  absl::flat_hash_map<std::string_view, int> name_counts_;
+};
+
+// Moves the plan out of the metadata of a model that has `onnxopt.format`.
+absl::Status DecodePlan(Model& model);
+
+}  // namespace onnxopt
+
+#endif  // ONNXOPT_IR_CORE_PLAN_METADATA_H_

@@ -1,0 +1,159 @@
+// Rules for sequences and optionals.
+//
+// A sequence has one shape for all its items. A size there that depends on data may differ from one
+// item to the next, so it becomes a new unknown whenever an item is taken out.
+#include "ir/shapes/rule.h"
+#include "onnxopt/axes.h"
+
+namespace onnxopt {
+namespace {
+
+absl::Status CheckSequence(const Site& site) {
+  if (site[0].kind == TypeKind::kSequence || site[0].kind == TypeKind::kUnknown) {
+    return absl::OkStatus();
+  }
+  return Invalid("input 0 must be a sequence, but is ", site[0].ToString());
+}
+
+absl::Status SetFact(Site& site, Fact fact) {
+  if (site.output(0) != nullptr) *site.output(0) = std::move(fact);
+  return absl::OkStatus();
+}
+
+Fact SequenceOf(DType dtype, std::optional<Shape> shape, std::optional<Dim> length) {
+  Fact fact;
+  fact.kind = TypeKind::kSequence;
+  fact.item_kind = TypeKind::kTensor;
+  fact.dtype = dtype;
+  fact.shape = std::move(shape);
+  fact.length = std::move(length);
+  return fact;
+}
+
+std::optional<Shape> ItemShape(const Site& site) {
+  std::optional<Shape> shape = site[0].shape;
+  for (size_t axis = 0; shape && axis < shape->size(); ++axis) {
+    if ((*shape)[axis].depends_on_data()) (*shape)[axis] = Dim::Unknown();
+  }
+  return shape;
+}
+
+Fact Appended(const Fact& sequence, const Fact& item) {
+  Fact joined = Join(sequence, SequenceOf(item.dtype, item.shape, 1));
+  return SequenceOf(std::max(sequence.dtype, item.dtype), std::move(joined.shape),
+                    sequence.length ? std::optional(*sequence.length + 1) : std::nullopt);
+}
+
+absl::Status SequenceEmpty(Site& site) {
+  return SetFact(site, SequenceOf(site.TypeAttribute("dtype", DType::kFloat32), std::nullopt, 0));
+}
+
+absl::Status SequenceConstruct(Site& site) {
+  Fact sequence = SequenceOf(DType::kUndefined, std::nullopt, 0);
+  for (int slot = 0; slot < site.size(); ++slot) sequence = Appended(sequence, site[slot]);
+  return SetFact(site, std::move(sequence));
+}
+
+absl::Status SequenceInsert(Site& site) {
+  RETURN_IF_ERROR(CheckSequence(site));
+  return SetFact(site, Appended(site[0], site[1]));
+}
+
+absl::Status SequenceErase(Site& site) {
+  RETURN_IF_ERROR(CheckSequence(site));
+  if (site[0].length == 0) return Invalid("the sequence is empty");
+  Fact rest = site[0];
+  if (rest.length) rest.length = *rest.length - 1;
+  return SetFact(site, std::move(rest));
+}
+
+absl::Status SequenceAt(Site& site) {
+  RETURN_IF_ERROR(CheckSequence(site));
+  return site[0].item_kind == TypeKind::kMap ? absl::OkStatus() : site.Set(ItemShape(site));
+}
+
+absl::Status SequenceLength(Site& site) {
+  RETURN_IF_ERROR(CheckSequence(site));
+  return site.Set(0, DType::kInt64, Shape());
+}
+
+absl::Status ConcatFromSequence(Site& site) {
+  RETURN_IF_ERROR(CheckSequence(site));
+  std::optional<Shape> shape = ItemShape(site);
+  if (shape) {
+    const bool stacks = site.node().GetInt("new_axis", 0) != 0;
+    ASSIGN_OR_RETURN(const int axis,
+                     ReadAxis(site.node(), std::ssize(*shape) + (stacks ? 1 : 0), 0));
+    if (stacks) shape->insert(shape->begin() + axis, 1);
+    Dim& size = (*shape)[axis];
+    size = site[0].length && !size.depends_on_data() ? size * *site[0].length : Dim::Unknown();
+  }
+  return site.Set(std::move(shape));
+}
+
+absl::Status SplitToSequence(Site& site) {
+  RETURN_IF_ERROR(site.CheckRank(1, 0, 1));
+  std::optional<Shape> shape = site[0].shape;
+  std::optional<Dim> length;
+  if (!shape) return SetFact(site, SequenceOf(site.dtype(0), shape, length));
+  ASSIGN_OR_RETURN(const int axis, ReadAxis(site.node(), std::ssize(*shape), 0));
+  const Dim whole = std::exchange((*shape)[axis], Dim::Unknown());
+  const std::optional<Shape> sizes = site.Ints(1).values;
+  if (!site.has(1)) {
+    length = whole;
+    (*shape)[axis] = 1;
+    if (site.node().GetInt("keepdims", 1) == 0) shape->erase(shape->begin() + axis);
+  } else if (sizes && site.shape(1)->empty()) {
+    if (Below(sizes->front(), 1)) return Invalid("the size of a part must be positive");
+    length = CeilDiv(whole, sizes->front());
+    if (FloorMod(whole, sizes->front()) == 0) (*shape)[axis] = sizes->front();
+  } else if (sizes) {
+    length = std::ssize(*sizes);
+    if (!sizes->empty() && std::count(sizes->begin(), sizes->end(), sizes->front()) == *length) {
+      (*shape)[axis] = sizes->front();
+    }
+  }
+  return SetFact(site, SequenceOf(site.dtype(0), std::move(shape), std::move(length)));
+}
+
+absl::Status Optional(Site& site) {
+  const Type* type = site.node().Get<Type>("type");
+  const Fact content = !site.has(0) && type != nullptr ? FactOf(*type) : site[0];
+  Fact fact;
+  fact.kind = TypeKind::kOptional;
+  fact.item_kind = content.kind;
+  fact.dtype = content.dtype;
+  fact.shape = content.shape;
+  return SetFact(site, std::move(fact));
+}
+
+absl::Status OptionalGetElement(Site& site) {
+  Fact fact = site[0];
+  if (fact.kind == TypeKind::kOptional) {
+    fact.kind = fact.item_kind;
+    fact.item_kind = fact.kind == TypeKind::kSequence ? TypeKind::kTensor : TypeKind::kUnknown;
+  }
+  return SetFact(site, std::move(fact));
+}
+
+absl::Status OptionalHasElement(Site& site) { return site.Set(0, DType::kBool, Shape()); }
+
+constexpr Rule kContainersRules[] = {
+    {"ConcatFromSequence", ConcatFromSequence, 1, 0, 0, true},
+    {"Optional", Optional, 0, 0, 0, true},
+    {"OptionalGetElement", OptionalGetElement, 1, 0, 0, true},
+    {"OptionalHasElement", OptionalHasElement, 0, 0, 0, true},
+    {"SequenceAt", SequenceAt, 2, 0, SlotsOf(1), true},
+    {"SequenceConstruct", SequenceConstruct, -1, kEverySlot},
+    {"SequenceEmpty", SequenceEmpty, 0},
+    {"SequenceErase", SequenceErase, 1, 0, SlotsOf(1), true},
+    {"SequenceInsert", SequenceInsert, 2, SlotsOf(0, 1), SlotsOf(2), true},
+    {"SequenceLength", SequenceLength, 1, 0, 0, true},
+    {"SplitToSequence", SplitToSequence, 1, 0, SlotsOf(1)},
+};
+
+}  // namespace
+
+absl::Span<const Rule> ContainerRules() { return kContainersRules; }
+
+}  // namespace onnxopt

@@ -1,0 +1,63 @@
+#include "onnxopt/options.h"
+
+#include "absl/strings/str_join.h"
+#include "absl/strings/strip.h"
+#include "ir/support/text.h"
+#include "onnxopt/status.h"
+
+namespace onnxopt {
+
+absl::StatusOr<Pin> Pin::Parse(std::string_view text) {
+  Pin pin;
+  std::string_view rest = text;
+  const bool by_op = absl::ConsumePrefix(&rest, "op:");
+  const bool by_name = !by_op && absl::ConsumePrefix(&rest, "name:");
+  // An operator's type holds no '=', whereas a node's name and a target's path may.
+  const size_t equals = by_op ? rest.find('=') : rest.rfind('=');
+  if ((!by_op && !by_name) || equals == std::string_view::npos || equals == 0 ||
+      equals + 1 == rest.size()) {
+    return Invalid("'", Printable(text), "' is not a pin; write op:TYPE=DEVICE or ",
+                   "name:GLOB=DEVICE, where DEVICE is cpu, gpu or a target");
+  }
+  pin.by = by_op ? By::kOp : By::kName;
+  pin.pattern = rest.substr(0, equals);
+  pin.device = rest.substr(equals + 1);
+  return pin;
+}
+
+std::string Pin::ToString() const {
+  return absl::StrCat(by == By::kOp ? "op:" : "name:", pattern, "=", device);
+}
+
+absl::StatusOr<IoRule> IoRule::Parse(std::string_view text) {
+  std::string_view pattern = text;
+  const bool gpu = absl::ConsumeSuffix(&pattern, "=gpu");
+  if ((!gpu && !absl::ConsumeSuffix(&pattern, "=cpu")) || pattern.empty()) {
+    return Invalid("'", Printable(text), "' names no side; write GLOB=cpu or GLOB=gpu");
+  }
+  return IoRule{std::string(pattern), gpu ? Side::kGpu : Side::kHost};
+}
+
+std::string IoRule::ToString() const {
+  return absl::StrCat(pattern, side == Side::kGpu ? "=gpu" : "=cpu");
+}
+
+std::string Options::ToString() const {
+  std::string text = absl::StrCat("--target=", absl::StrJoin(targets, ","));
+  const auto add = [&](const auto&... parts) { absl::StrAppend(&text, " ", parts...); };
+  if (placement == Placement::kMinCost) add("--placement=min-cost");
+  if (placement == Placement::kGpuFirst) add("--placement=gpu-first");
+  for (const Pin& pin : pins) add("--pin ", pin.ToString());
+  for (const IoRule& rule : io) add("--io ", rule.ToString());
+  for (const auto& [name, size] : dims) add("--dim ", name, "=", size);
+  for (const auto& [name, sizes] : shapes) add("--shape ", name, "=", absl::StrJoin(sizes, "x"));
+  if (freeze_dims) add("--freeze-dims");
+  if (!optimize) add("-O0");
+  if (opset) add("--opset=", *opset == kAutoOpset ? "auto" : absl::StrCat(*opset));
+  if (streams != 1) add("--streams=", streams);
+  if (gpu_memory) add("--gpu-memory=", *gpu_memory);
+  if (!reuse) add("--no-reuse");
+  return text;
+}
+
+}  // namespace onnxopt

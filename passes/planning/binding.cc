@@ -1,0 +1,227 @@
+#include "passes/planning/binding.h"
+
+#include <algorithm>
+#include <limits>
+#include <utility>
+
+#include "onnxopt/packer.h"
+#include "onnxopt/status.h"
+#include "passes/planning/lifetimes.h"
+
+namespace onnxopt {
+namespace {
+
+constexpr int kGpuSpace = static_cast<int>(Space::kGpu);
+// No sum of sizes or offsets may pass this, so none overflows.
+constexpr int64_t kMostBytes = std::numeric_limits<int64_t>::max() / 8;
+
+int64_t Aligned(int64_t bytes) {
+  return (bytes + kArenaAlignment - 1) / kArenaAlignment * kArenaAlignment;
+}
+
+// Gives `offsets` to the lifetimes that have a size, and returns the bytes that they take.
+absl::StatusOr<int64_t> Pack(const Conflicts& conflicts, const std::vector<int64_t>& sizes,
+                             Binder::Effort effort, std::vector<int64_t>& offsets) {
+  int64_t top = 0;
+  std::vector<int> packed_as(sizes.size(), -1);
+  for (int pool = 0; pool < conflicts.pools; ++pool) {
+    PackProblem problem;
+    std::vector<int> members;
+    for (int i = 0; i < std::ssize(sizes); ++i) {
+      if (sizes[i] == 0 || conflicts.lifetimes[i].pool != pool) continue;
+      packed_as[i] = static_cast<int>(members.size());
+      members.push_back(i);
+      problem.buffers.push_back(
+          {.lower = i, .upper = conflicts.lifetimes[i].upper, .size = sizes[i]});
+    }
+    if (members.empty()) continue;
+    for (const auto& [a, b] : conflicts.others) {
+      if (sizes[a] > 0 && sizes[b] > 0) problem.conflicts.emplace_back(packed_as[a], packed_as[b]);
+    }
+    // A small problem gets a small budget, since a model may have thousands of nested graphs.
+    const int64_t count = std::min<int64_t>(std::ssize(members), 1000);
+    const int64_t steps = std::min(PackOptions::kDefaultMaxSteps, 4000 * count * count);
+    const Packer packer(
+        {.alignment = kArenaAlignment, .max_steps = effort == Binder::Effort::kQuick ? 0 : steps});
+    ASSIGN_OR_RETURN(const Packing packing, packer.Pack(problem));
+    for (size_t i = 0; i < members.size(); ++i) offsets[members[i]] = top + packing.offsets[i];
+    top += packing.height;
+  }
+  return top;
+}
+
+class PlanBinder : public Binder {
+ public:
+  PlanBinder(const Model& model, Lifetimes lifetimes)
+      : model_(model), lifetimes_(std::move(lifetimes)) {
+    for (const Lifetimes::Place& place : lifetimes_.places) {
+      if (!place.value->is_weight()) continue;
+      for (auto [access, space] :
+           {std::pair(Access::kHost, Space::kHost), {Access::kGpu, Space::kGpu}}) {
+        if (std::ranges::count(place.value->uses(), access, &Use::access) > 0) {
+          weights_.emplace_back(place.value, space);
+        }
+      }
+    }
+  }
+
+  absl::StatusOr<Binding> Bind(std::shared_ptr<const Shapes> shapes, Effort effort) const override {
+    ASSIGN_OR_RETURN(Binding binding, Measure(std::move(shapes)));
+    for (int space = 0; space < kSpaces; ++space) RETURN_IF_ERROR(Place(space, effort, binding));
+    for (const Lifetimes::Place& place : lifetimes_.places) {
+      binding.buffers[place.value->id()].offset =
+          place.has_no_bytes ? std::optional<int64_t>(0) : binding[*place.root].offset;
+    }
+    Total(binding);
+    return binding;
+  }
+
+  absl::StatusOr<Binding> Recorded(std::shared_ptr<const Shapes> shapes) const override {
+    ASSIGN_OR_RETURN(Binding binding, Measure(std::move(shapes)));
+    for (const Lifetimes::Place& place : lifetimes_.places) {
+      const ValuePlan& plan = place.value->plan;
+      Buffer& buffer = binding.buffers[place.value->id()];
+      if (!plan.offset.has_value()) continue;
+      if (*plan.offset < 0 || *plan.offset > kMostBytes || !buffer.bytes.has_value()) {
+        return Invalid("'", place.value->name, "' cannot be at offset ", *plan.offset,
+                       "; plan-memory gives it a right place");
+      }
+      buffer.offset = plan.offset;
+    }
+    Total(binding);
+    return binding;
+  }
+
+ private:
+  // A binding with spaces and sizes.
+  absl::StatusOr<Binding> Measure(std::shared_ptr<const Shapes> shapes) const {
+    Binding binding = {.shapes = std::move(shapes)};
+    binding.buffers.resize(model_.value_id_limit());
+    int64_t total = 0;
+    auto fits = [&](int64_t bytes) {
+      if (bytes < 0 || bytes > kMostBytes - total) return false;
+      total += Aligned(bytes);
+      return true;
+    };
+    for (const Lifetimes::Place& place : lifetimes_.places) {
+      Buffer& buffer = binding.buffers[place.value->id()];
+      buffer.space = place.space;
+      buffer.bytes = place.has_no_bytes ? 0 : (*binding.shapes)[*place.value].byte_size();
+      // A view has as many bytes as its input, even where data decides its shape.
+      if (!buffer.bytes.has_value()) buffer.bytes = binding[*place.root].bytes;
+      if (!fits(buffer.bytes.value_or(0))) {
+        return Invalid("the model's sizes overflow at '", place.value->name, "', which is ",
+                       (*binding.shapes)[*place.value].ToString(), "; use smaller input sizes");
+      }
+    }
+    if (!std::ranges::all_of(model_.plan.workspace_bytes, fits)) {
+      return Invalid("the plan's workspace sizes are out of range; lower the model again");
+    }
+    return binding;
+  }
+
+  // Where the graphs of one node take `of_scopes` each, what the lifetime takes.
+  static int64_t SizeOf(const Lifetime& lifetime, const Binding& binding,
+                        const std::vector<int64_t>& of_scopes, bool shared) {
+    if (lifetime.value >= 0) return Aligned(binding.buffers[lifetime.value].bytes.value_or(0));
+    int64_t size = 0;
+    for (int scope : lifetime.scopes) {
+      size = shared ? std::max(size, of_scopes[scope]) : size + of_scopes[scope];
+    }
+    return size;
+  }
+
+  // Packs each graph by itself, inner ones first, and then adds up the offsets from the outside in.
+  absl::Status Place(int space, Effort effort, Binding& binding) const {
+    const bool reuse = model_.plan.reuse;
+    const size_t scopes = lifetimes_.scopes.size();
+    std::vector<int64_t> heights(scopes);
+    std::vector<std::vector<int64_t>> offsets(scopes);
+    std::vector<int64_t> sizes;
+    for (size_t scope = 0; scope < scopes; ++scope) {
+      const Conflicts& conflicts = lifetimes_.scopes[scope].spaces[space];
+      sizes.clear();
+      for (const Lifetime& lifetime : conflicts.lifetimes) {
+        sizes.push_back(SizeOf(lifetime, binding, heights, reuse));
+      }
+      offsets[scope].resize(sizes.size());
+      if (reuse) {
+        ASSIGN_OR_RETURN(heights[scope], Pack(conflicts, sizes, effort, offsets[scope]));
+        continue;
+      }
+      for (size_t i = 0; i < sizes.size(); ++i) {
+        offsets[scope][i] = std::exchange(heights[scope], heights[scope] + sizes[i]);
+      }
+    }
+    std::vector<int64_t> bases(scopes);
+    for (size_t scope = scopes; scope-- > 0;) {
+      const std::vector<Lifetime>& lifetimes = lifetimes_.scopes[scope].spaces[space].lifetimes;
+      for (size_t i = 0; i < lifetimes.size(); ++i) {
+        int64_t offset = bases[scope] + offsets[scope][i];
+        for (int inner : lifetimes[i].scopes) {
+          bases[inner] = offset;
+          if (!reuse) offset += heights[inner];
+        }
+        if (lifetimes[i].value < 0) continue;
+        Buffer& buffer = binding.buffers[lifetimes[i].value];
+        if (buffer.bytes.has_value()) buffer.offset = *buffer.bytes > 0 ? offset : 0;
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  int64_t LowerBound(int space, const Binding& binding) const {
+    std::vector<int64_t> peaks;
+    std::vector<int64_t> changes;
+    for (const Lifetimes::Scope& scope : lifetimes_.scopes) {
+      changes.assign(scope.positions + 1, 0);
+      for (const Lifetime& lifetime : scope.spaces[space].lifetimes) {
+        if (lifetime.value >= 0 && !binding.buffers[lifetime.value].offset.has_value()) continue;
+        const int64_t size = SizeOf(lifetime, binding, peaks, true);
+        changes[lifetime.first] += size;
+        changes[lifetime.last + 1] -= size;
+      }
+      int64_t live = 0;
+      int64_t peak = 0;
+      for (int64_t change : changes) peak = std::max(peak, live += change);
+      peaks.push_back(peak);
+    }
+    return peaks.back();
+  }
+
+  // Fills in the figures, and puts the workspaces above the GPU's buffers.
+  void Total(Binding& binding) const {
+    for (const Buffer& buffer : binding.buffers) {
+      if (!buffer.offset.has_value()) continue;
+      MemoryUse& use = binding.memory[static_cast<int>(buffer.space)];
+      use.arena_bytes = std::max(use.arena_bytes, Aligned(*buffer.offset + *buffer.bytes));
+      use.unshared_bytes += Aligned(*buffer.bytes);
+    }
+    for (int space = 0; space < kSpaces; ++space) {
+      binding.memory[space].lower_bound_bytes = LowerBound(space, binding);
+    }
+    for (const auto& [weight, space] : weights_) {
+      binding.memory[static_cast<int>(space)].weight_bytes += binding[*weight].bytes.value_or(0);
+    }
+    MemoryUse& gpu = binding.memory[kGpuSpace];
+    for (int64_t bytes : model_.plan.workspace_bytes) {
+      binding.workspace_offsets.push_back(gpu.arena_bytes);
+      gpu.arena_bytes += Aligned(bytes);
+      gpu.lower_bound_bytes += Aligned(bytes);
+      gpu.unshared_bytes += Aligned(bytes);
+    }
+  }
+
+  const Model& model_;
+  const Lifetimes lifetimes_;
+  std::vector<std::pair<const Value*, Space>> weights_;  // Once for each side that reads one.
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Binder>> Binder::Create(const Model& model) {
+  ASSIGN_OR_RETURN(Lifetimes lifetimes, Lifetimes::Of(model));
+  return std::make_unique<PlanBinder>(model, std::move(lifetimes));
+}
+
+}  // namespace onnxopt

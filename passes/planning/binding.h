@@ -1,0 +1,65 @@
+// Sizes and offsets for one set of input shapes.
+#ifndef ONNXOPT_PASSES_PLANNING_BINDING_H_
+#define ONNXOPT_PASSES_PLANNING_BINDING_H_
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "onnxopt/graph.h"
+#include "onnxopt/shapes.h"
+
+namespace onnxopt {
+
+inline constexpr int64_t kArenaAlignment = 256;
+inline constexpr int kMaxStreams = 64;
+
+// Where one value's bytes are. An alias has the space and offset of what it aliases, so a view of
+// a weight or of the caller's memory has no offset.
+struct Buffer {
+  Space space = Space::kHost;     // Pinned for a host value that a copy reads or writes.
+  std::optional<int64_t> bytes;   // Empty where the size is unknown.
+  std::optional<int64_t> offset;  // In the arena of `space`; empty where it has no planned place.
+};
+
+struct MemoryUse {
+  int64_t arena_bytes = 0;
+  int64_t lower_bound_bytes = 0;
+  int64_t unshared_bytes = 0;  // If every value with an offset had bytes of its own.
+  int64_t weight_bytes = 0;
+};
+
+struct Binding {
+  std::shared_ptr<const Shapes> shapes;
+  // By Value::id(). An input of the main graph is the caller's and has no offset, unless it is
+  // uploaded: then its buffer is the pinned staging, which the runtime fills before the first node.
+  std::vector<Buffer> buffers;
+  std::vector<int64_t> workspace_offsets;  // In the GPU arena, for each stream.
+  std::array<MemoryUse, 3> memory;         // By Space.
+
+  const Buffer& operator[](const Value& value) const { return buffers[value.id()]; }
+  const MemoryUse& operator[](Space space) const { return memory[static_cast<int>(space)]; }
+};
+
+// Holds what is the same for every binding of a plan. Its methods may be called from many threads.
+class Binder {
+ public:
+  enum class Effort : uint8_t { kQuick, kThorough };
+
+  // `model` must be at Stage::kPlanned, and outlive the binder unchanged.
+  static absl::StatusOr<std::unique_ptr<Binder>> Create(const Model& model);
+  virtual ~Binder() = default;
+
+  // Packs the arenas for these shapes.
+  virtual absl::StatusOr<Binding> Bind(std::shared_ptr<const Shapes> shapes,
+                                       Effort effort) const = 0;
+  // The offsets that stand in the model, as they are. `shapes` is for ModelPlan::input_shapes.
+  virtual absl::StatusOr<Binding> Recorded(std::shared_ptr<const Shapes> shapes) const = 0;
+};
+
+}  // namespace onnxopt
+
+#endif  // ONNXOPT_PASSES_PLANNING_BINDING_H_

@@ -1,0 +1,42 @@
+#include "passes/prepare/emit.h"
+
+#include "onnxopt/pass.h"
+#include "onnxopt/status.h"
+#include "passes/fusion/fused.h"
+
+namespace onnxopt {
+namespace {
+
+absl::StatusOr<std::unique_ptr<Model>> Strip(std::unique_ptr<Model> model) {
+  ASSIGN_OR_RETURN(const Pipeline pipeline, Pipeline::Parse("strip-lowering"));
+  PassContext context;
+  RETURN_IF_ERROR(pipeline.Run(*model, context));
+  return model;
+}
+
+void Annotate(Node& node, Side side) {
+  constexpr char kKey[] = "layer_ann";
+  std::erase_if(node.annotations.metadata, [&](const auto& entry) { return entry.first == kKey; });
+  node.annotations.metadata.emplace_back(kKey, side == Side::kGpu ? "on_gpu" : "on_cpu");
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Model>> EmitPlain(const Model& model) {
+  return Strip(model.Clone());
+}
+
+absl::StatusOr<std::unique_ptr<Model>> EmitForOnnxRuntime(const Model& model) {
+  if (model.plan.stage == Stage::kPlain) {
+    return Invalid("--emit=ort needs a placement; add assign-devices to --passes");
+  }
+  std::unique_ptr<Model> copy = model.Clone();
+  ForEachNode(copy->graph(), [&](Node& node) {
+    Annotate(node, node.plan.side);
+    if (!FusedKindOf(node)) return;
+    for (Node& member : copy->FindFunction(node)->body.nodes()) Annotate(member, node.plan.side);
+  });
+  return Strip(std::move(copy));
+}
+
+}  // namespace onnxopt

@@ -1,0 +1,24 @@
+#include "runtime/device/device.h"
+
+#include "onnxopt/status.h"
+
+namespace onnxopt {
+namespace {
+
+absl::Status CannotCapture(const Device& device) {
+  return Unsupported("device '", device.info().name, "' cannot capture graphs");
+}
+
+}  // namespace
+
+absl::Status Device::BeginCapture(StreamHandle /*stream*/) { return CannotCapture(*this); }
+
+absl::StatusOr<ReplayHandle> Device::EndCapture(StreamHandle /*stream*/) {
+  return CannotCapture(*this);
+}
+
+absl::Status Device::Replay(ReplayHandle /*replay*/, StreamHandle /*stream*/) {
+  return CannotCapture(*this);
+}
+
+}  // namespace onnxopt

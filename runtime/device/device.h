@@ -1,0 +1,109 @@
+// What the executor needs of a device. It mirrors the part of the HIP API that is in use.
+#ifndef ONNXOPT_RUNTIME_DEVICE_DEVICE_H_
+#define ONNXOPT_RUNTIME_DEVICE_DEVICE_H_
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "onnxopt/kernel.h"
+#include "onnxopt/session.h"
+#include "onnxopt/shapes.h"
+
+namespace onnxopt {
+
+// The device's own handles: hipStream_t, hipEvent_t and hipGraphExec_t on a GPU.
+using StreamHandle = void*;
+using EventHandle = void*;
+using ReplayHandle = void*;
+
+struct DeviceInfo {
+  std::string name;
+  std::string target;  // What plain models are lowered for.
+  std::string vendor;  // As targets spell it; empty when the device runs any vendor's plan.
+  bool can_capture = false;
+  bool audits = false;  // Wants to be told what each node reads and writes.
+};
+
+// Bytes that a node reads or writes, and the value that they stand for.
+struct AuditedRange {
+  const Value* value = nullptr;
+  // Differs for each write within a run. Zero is nothing: such a write wipes the bytes, and such a
+  // read is of memory that no node writes.
+  uint64_t version = 0;
+  const void* data = nullptr;
+  int64_t bytes = 0;
+};
+
+struct Audit {
+  const Node* node = nullptr;
+  std::optional<Side> side;  // Where all the ranges must be; empty for a copy.
+  std::vector<AuditedRange> reads;
+  std::vector<AuditedRange> writes;
+};
+
+// Every method may be called from any thread. Nothing here touches the null stream or waits for the
+// whole device.
+class Device {
+ public:
+  virtual ~Device() = default;
+  virtual const DeviceInfo& info() const = 0;
+
+  // Makes this the calling thread's device. The runtime calls it on entry.
+  virtual absl::Status Activate() { return absl::OkStatus(); }
+
+  // Aligned to 256 bytes. Pinned memory is visible to kernels at the same address. Fails with
+  // ResourceExhausted when memory runs out. Free is given only memory that no queued work uses.
+  virtual absl::StatusOr<void*> Allocate(Space space, int64_t bytes) = 0;
+  virtual void Free(Space space, void* data) = 0;
+  // What the device knows `data` to be; kHost for memory that it has never heard of.
+  virtual Space SpaceOf(const void* data) = 0;
+
+  virtual absl::StatusOr<StreamHandle> CreateStream() = 0;
+  virtual void DestroyStream(StreamHandle stream) = 0;
+  virtual absl::StatusOr<EventHandle> CreateEvent(bool timed) = 0;
+  virtual void DestroyEvent(EventHandle event) = 0;
+
+  virtual absl::Status Record(EventHandle event, StreamHandle stream) = 0;
+  virtual absl::Status StreamWait(StreamHandle stream, EventHandle event) = 0;
+  virtual absl::Status HostWait(EventHandle event) = 0;
+  virtual bool IsDone(EventHandle event) = 0;
+  virtual absl::StatusOr<double> MicrosecondsBetween(EventHandle start, EventHandle end) = 0;
+
+  // Queues a copy between any two spaces.
+  virtual absl::Status Copy(void* to, Space to_space, const void* from, Space from_space,
+                            int64_t bytes, StreamHandle stream) = 0;
+
+  // The kernel for a node that the plan has on this device; Unimplemented when there is none.
+  // `shapes` holds for every input. Never asked for copies, views or control flow.
+  virtual absl::StatusOr<std::unique_ptr<Kernel>> CreateKernel(const Node& node,
+                                                               const Shapes& shapes) = 0;
+  // Called once all kernels exist, so that their code can be compiled together.
+  virtual absl::Status FinishLoading() { return absl::OkStatus(); }
+  // GPU memory that kernels hold for the inputs that they packed.
+  virtual int64_t held_bytes() const { return 0; }
+
+  // Between these two, work that this thread queues on `stream`, and on streams that wait for it,
+  // is recorded instead of run. Every kernel that is recorded has run before with the same state.
+  virtual absl::Status BeginCapture(StreamHandle stream);
+  virtual absl::StatusOr<ReplayHandle> EndCapture(StreamHandle stream);
+  virtual absl::Status Replay(ReplayHandle replay, StreamHandle stream);
+  virtual void DestroyReplay(ReplayHandle /*replay*/) {}
+
+  // If info().audits: called for each node once it is issued; `stream` is null for the host.
+  virtual absl::Status Check(Audit /*audit*/, StreamHandle /*stream*/) { return absl::OkStatus(); }
+  // The first failure of queued work on `stream` since the last call, where the device knows more
+  // of it than the fault flag says.
+  virtual absl::Status TakeFailure(StreamHandle /*stream*/) { return absl::OkStatus(); }
+};
+
+// A GPU plug-in exports this function, with C linkage, under the name below. Its error says why
+// the GPU cannot be used.
+using OpenGpuFunction = void(int index, const SessionOptions& options,
+                             absl::StatusOr<std::unique_ptr<Device>>* result);
+inline constexpr char kOpenGpuSymbol[] = "OnnxOptOpenGpu";
+
+}  // namespace onnxopt
+
+#endif  // ONNXOPT_RUNTIME_DEVICE_DEVICE_H_

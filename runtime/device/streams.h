@@ -1,0 +1,45 @@
+#ifndef ONNXOPT_RUNTIME_DEVICE_STREAMS_H_
+#define ONNXOPT_RUNTIME_DEVICE_STREAMS_H_
+
+#include <memory>
+#include <vector>
+
+#include "runtime/device/device.h"
+
+namespace onnxopt {
+
+// A device's streams and events under the plan's numbers. kHostStream is the calling thread.
+class Streams {
+ public:
+  static absl::StatusOr<std::unique_ptr<Streams>> Create(std::shared_ptr<Device> device,
+                                                         int num_streams, int num_events);
+  explicit Streams(std::shared_ptr<Device> device) : device_(std::move(device)) {}
+  Streams(const Streams&) = delete;
+  Streams& operator=(const Streams&) = delete;
+  ~Streams();  // Waits for the streams' work.
+
+  Device& device() const { return *device_; }
+  int size() const { return static_cast<int>(streams_.size()); }
+  StreamHandle handle(int stream) const {
+    return stream == kHostStream ? nullptr : streams_[stream];
+  }
+
+  absl::Status Record(int event, int stream);
+  absl::Status Wait(int stream, int event);
+  // Makes what comes next on `later` follow all that is now on `earlier`.
+  absl::Status Order(int earlier, int later);
+  // The same between two of the device's streams, either of which may be the caller's.
+  absl::Status OrderHandles(StreamHandle earlier, StreamHandle later);
+  // Waits for every stream.
+  absl::Status Drain();
+
+ private:
+  std::shared_ptr<Device> device_;
+  std::vector<StreamHandle> streams_;
+  // A wait refers to the last record before it, so Order gets by with the one extra at the end.
+  std::vector<EventHandle> events_;
+};
+
+}  // namespace onnxopt
+
+#endif  // ONNXOPT_RUNTIME_DEVICE_STREAMS_H_

@@ -1,0 +1,142 @@
+// Issues a program's steps for one run. It decides nothing: order, streams, waits and addresses are
+// the plan's. Control flow is in control_flow.cc, sequences in sequences.cc, and capture and replay
+// in replay.cc.
+#ifndef ONNXOPT_RUNTIME_EXECUTE_EXECUTOR_H_
+#define ONNXOPT_RUNTIME_EXECUTE_EXECUTOR_H_
+
+#include <forward_list>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "runtime/execute/lane.h"
+
+namespace onnxopt {
+
+bool Overlap(const Tensor& a, const Tensor& b);
+
+class Observer;
+
+class Executor {
+ public:
+  Executor(const Program& program, Lane& lane, Instance& instance);
+
+  // These come before Issue.
+  void SetInput(const Value& input, Datum datum) { lane_.Set(input, {std::move(datum)}); }
+  // Copies a host input into its pinned staging.
+  absl::Status StageInput(const Value& input, const Tensor& tensor);
+  // Replaces an initializer that is an input too, for this run.
+  absl::Status Override(const Value& weight, const Tensor& tensor);
+  // Has the download that writes `value` write into `destination`.
+  void Redirect(const Value& value, Tensor destination);
+
+  // Issues the main graph and joins its streams into stream 0. With a recording, segments are
+  // captured on its second run and replayed from then on.
+  absl::Status Issue(Recording* recording, Observer* observer);
+  // Call it once the run has finished well: later runs then skip what need not run again.
+  void KeepResults();
+  // Whether KeepResults will hold on to this memory.
+  bool Keeps(const CachingAllocator::Lease* lease) const;
+
+  // Input `slot` of `node`, which may be a graph's return node.
+  Slot Read(const Node& node, int slot) const;
+  // On `stream`, or at once if both are host memory and `stream` is the host's.
+  absl::Status CopyBytes(const Slot& from, int64_t from_offset, Slot& to, int64_t to_offset,
+                         int64_t bytes, int stream, const Node& node);
+  bool replayed() const { return replayed_; }
+
+ private:
+  class Context;
+
+  // A kernel's operands, null where omitted, and then its node's captures.
+  struct Arguments {
+    absl::InlinedVector<const Datum*, 8> data;
+    std::forward_list<Datum> sequences;  // With their items.
+  };
+
+  // A sequence comes without its items.
+  const Datum& Contents(const Value& value, Access access) const;
+  const Datum& Operand(const Node& node, int slot) const;
+  Arguments ArgumentsOf(const Step& step) const;
+  const Place* PlaceOf(const Value& value) const;
+  Space SpaceOf(const Value& value) const;
+  // The stream on which a control-flow step moves a tensor of `space`.
+  static int MoverOf(const Step& step, Space space) {
+    return space == Space::kGpu ? step.stream : kHostStream;
+  }
+  bool IsDone(const Step& step) const;
+
+  // Gives `value` memory, in the arena where the plan has a place for it.
+  absl::StatusOr<Slot*> Materialize(const Value& value, DType dtype, absl::Span<const int64_t> dims,
+                                    int stream, bool lasting = false);
+  // A copy that the plan's reuse of the arena cannot touch.
+  absl::StatusOr<Slot> Detach(const Slot& slot, const Step& step);
+  absl::StatusOr<std::vector<Fact>> Infer(const Step& step, const Arguments& arguments) const;
+  // Copies the tensors that nothing keeps alive, such as those in an arena, or that are misaligned.
+  static absl::Status Own(Datum& datum);
+  // As KernelContext::SetOutput.
+  absl::Status SetResult(const Step& step, int slot, Datum result);
+
+  absl::Status RunSteps(absl::Span<const Step> steps);
+  absl::Status RunStep(const Step& step);
+  absl::Status Launch(const Step& step);
+  absl::Status RunKernel(const Step& step);
+  absl::Status RunView(const Step& step);
+  absl::Status RunShape(const Step& step);
+  absl::Status RunCopy(const Step& step);
+  absl::Status AuditKernel(const Step& step);
+  absl::Status AuditOverlap(const Node& node, const Value& output) const;
+
+  // control_flow.cc
+  absl::Status RunBody(const Step& step, const Block& body);
+  absl::Status HandOver(const Step& step, std::vector<Slot> from, absl::Span<Value* const> to);
+  std::vector<Slot> ReadRange(const Node& node, int first, int count) const;
+  absl::StatusOr<int64_t> ReadScalar(const Node& node, int slot);
+  absl::Status SetScalar(const Step& step, const Value& value, DType dtype, int64_t number);
+  absl::Status CopySlice(const Step& step, Slot& whole, int64_t axis, int64_t position, Slot& slice,
+                         bool into_whole);
+  absl::Status Collect(const Step& step, std::vector<std::vector<Slot>>& stacks);
+  absl::Status Stack(const Step& step, std::vector<std::vector<Slot>>& stacks);
+  absl::Status RunIf(const Step& step);
+  absl::Status RunLoop(const Step& step);
+  absl::Status RunScan(const Step& step);
+  absl::Status RunBatchedScan(const Step& step);
+  absl::StatusOr<std::vector<int64_t>> ReadScanLengths(const Node& node, int64_t batch,
+                                                       int64_t longest);
+  absl::Status LoadSlice(const Step& step, Slot& whole, int64_t axis, int64_t position,
+                         const Value& input);
+  absl::Status StackSamples(const Step& step, const Value& result, const Tensor& slice,
+                            Dims leading, absl::Span<const int64_t> lengths,
+                            std::vector<Slot>& stack);
+
+  // sequences.cc
+  absl::Status RunItemAccess(const Step& step);
+
+  // replay.cc
+  absl::Status Fork(int from, absl::Span<const int> streams);
+  absl::Status Join(absl::Span<const int> streams, int into);
+  absl::Status IssueDirectly(absl::Span<const Step> steps);
+  absl::Status JoinMain();
+  Replay Capture(const Segment& segment);
+  absl::Status Launch(const Replay& replay);
+
+  const Program& program_;
+  Lane& lane_;
+  Instance& instance_;
+  const Schedule* schedule_;
+  Device* auditor_ = nullptr;
+  Observer* observer_ = nullptr;
+
+  absl::flat_hash_map<std::pair<const Value*, bool>, Datum> overrides_;  // True: on the GPU.
+  absl::flat_hash_map<const Value*, Tensor> redirects_;
+  absl::flat_hash_map<const Value*, uint32_t> writes_;  // Only when auditing.
+  std::array<SavedSlots, 2> to_keep_;                   // By Lifetime.
+
+  bool forked_ = false;
+  bool replayed_ = false;
+  // While capturing: the events that have been recorded in the segment. Its start follows all else.
+  std::optional<std::vector<bool>> captured_events_;
+};
+
+}  // namespace onnxopt
+
+#endif  // ONNXOPT_RUNTIME_EXECUTE_EXECUTOR_H_

@@ -1,0 +1,121 @@
+#include "runtime/execute/host_kernel.h"
+
+#include "ir/core/inline.h"
+#include "ir/onnx/schemas.h"
+#include "onnxopt/status.h"
+#include "runtime/cpu/convert.h"
+#include "runtime/cpu/cpu_kernels.h"
+#include "runtime/execute/subprogram.h"
+
+namespace onnxopt {
+namespace {
+
+bool IsHalf(DType dtype) { return dtype == DType::kFloat16 || dtype == DType::kBFloat16; }
+
+class BodyKernel final : public Kernel {
+ public:
+  // A body that is `widened` takes and gives float where its node has half precision.
+  BodyKernel(std::unique_ptr<Subprogram> body, int captures, bool widened)
+      : body_(std::move(body)), captures_(captures), widened_(widened) {}
+
+  absl::Status Run(KernelContext& context) const override {
+    const Node& node = context.node();
+    std::vector<Datum> inputs;
+    for (int slot = 0; slot < node.num_inputs() + captures_; ++slot) {
+      if (slot < node.num_inputs() && !context.has_input(slot)) continue;
+      Tensor& input = inputs.emplace_back(context.datum(slot)).tensor;
+      if (!widened_ || !IsHalf(input.dtype())) continue;
+      ASSIGN_OR_RETURN(Tensor wide, Tensor::Allocate(DType::kFloat32, input.dims()));
+      cpu::Convert(input, wide);
+      input = std::move(wide);
+    }
+    ASSIGN_OR_RETURN(std::vector<Datum> outputs, body_->Run(std::move(inputs), context.state()));
+    // An output may be written over an input, of which a later output may be a view.
+    for (size_t index = 1; index < outputs.size(); ++index) {
+      Datum& output = outputs[index];
+      if (!output.is_tensor() || output.tensor.owner() != nullptr) continue;
+      ASSIGN_OR_RETURN(output.tensor, output.tensor.Clone());
+    }
+    auto next = outputs.begin();
+    for (int slot = 0; slot < node.num_outputs(); ++slot) {
+      if (context.has_output(slot)) RETURN_IF_ERROR(Deliver(context, slot, std::move(*next++)));
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  absl::Status Deliver(KernelContext& context, int slot, Datum result) const {
+    if (!widened_ || result.tensor.dtype() != DType::kFloat32) {
+      return context.SetOutput(slot, std::move(result));
+    }
+    ASSIGN_OR_RETURN(Tensor * output, context.Output(slot));
+    if (output->dims() != result.tensor.dims()) {
+      return Internal("its function body and inference disagree on output ", slot);
+    }
+    cpu::Convert(result.tensor, *output);
+    return absl::OkStatus();
+  }
+
+  std::unique_ptr<Subprogram> body_;
+  int captures_;
+  bool widened_;
+};
+
+absl::StatusOr<std::unique_ptr<Kernel>> CreateBodyKernel(std::unique_ptr<Model> body,
+                                                         absl::Span<const CustomKernel> custom,
+                                                         int captures = 0, bool widened = false) {
+  ASSIGN_OR_RETURN(auto subprogram, Subprogram::Build(std::move(body), custom));
+  return std::make_unique<BodyKernel>(std::move(subprogram), captures, widened);
+}
+
+std::vector<Type> InputTypes(const Node& node, const Shapes& shapes) {
+  std::vector<Type> types;
+  for (const Value* input : node.inputs()) {
+    types.push_back(input != nullptr ? TypeOf(shapes[*input]) : Type());
+  }
+  return types;
+}
+
+std::unique_ptr<Model> BodyOfCall(const Node& call, const Function& function,
+                                  const Shapes& shapes) {
+  std::unique_ptr<Model> model = Isolate(call, InputTypes(call, shapes));
+  for (const OpsetImport& entry : function.opsets) model->SetOpset(entry.domain, entry.version);
+  Namer namer(model->graph());
+  InlineCall(*model->graph().return_node().next(), namer);
+  return model;
+}
+
+}  // namespace
+
+const CustomKernel* FindCustomKernel(absl::Span<const CustomKernel> kernels, const Node& node,
+                                     Side side) {
+  for (const CustomKernel& kernel : kernels) {
+    if (kernel.side == side && node.Is(kernel.domain, kernel.op)) return &kernel;
+  }
+  return nullptr;
+}
+
+absl::StatusOr<std::unique_ptr<Kernel>> CreateHostKernel(const Node& node, const Shapes& shapes,
+                                                         absl::Span<const CustomKernel> custom) {
+  absl::StatusOr<std::unique_ptr<Kernel>> kernel = Unsupported("no kernel");
+  const Function* function = node.graph().model().FindFunction(node);
+  if (function == nullptr || node.domain == kPlanDomain) kernel = CreateCpuKernel(node, shapes);
+  if (!absl::IsUnimplemented(kernel.status())) return kernel;
+  if (function != nullptr) return CreateBodyKernel(BodyOfCall(node, *function, shapes), custom);
+
+  // Like a kernel, a body computes in float and rounds once: a sum of halves soon overflows. A
+  // graph that the node holds has its types fixed.
+  std::vector<Type> types = InputTypes(node, shapes);
+  bool widened = false;
+  for (Type& type : types) {
+    if (!IsHalf(type.dtype) || !node.subgraphs().empty()) continue;
+    type.dtype = DType::kFloat32;
+    widened = true;
+  }
+  absl::StatusOr<std::unique_ptr<Model>> body = ExpandFunctionOp(node, types);
+  if (!body.ok()) return kernel;
+  return CreateBodyKernel(*std::move(body), custom, static_cast<int>(node.Captures().size()),
+                          widened);
+}
+
+}  // namespace onnxopt

@@ -1,0 +1,51 @@
+#ifndef ONNXOPT_RUNTIME_EXECUTE_OBSERVER_H_
+#define ONNXOPT_RUNTIME_EXECUTE_OBSERVER_H_
+
+#include <chrono>
+#include <vector>
+
+#include "runtime/execute/lane.h"
+
+namespace onnxopt {
+
+// Serves RunOptions: times each step, and shows what it wrote.
+class Observer {
+ public:
+  Observer(RunOptions options, Lane& lane) : options_(std::move(options)), lane_(lane) {}
+  Observer(const Observer&) = delete;
+  Observer& operator=(const Observer&) = delete;
+  ~Observer();
+
+  absl::Status Before(const Step& step);
+  absl::Status After(const Step& step);
+  // Fills in the trace, once the run has finished.
+  absl::Status Finish();
+
+ private:
+  // A moment on the host's clock, or on a stream.
+  struct Mark {
+    double host_us = 0;
+    EventHandle event = nullptr;
+  };
+  struct Span {
+    const Step* step;
+    Mark start;
+    Mark end;
+  };
+
+  absl::StatusOr<Mark> MarkOn(int stream);
+  absl::StatusOr<double> Microseconds(const Mark& mark) const;
+  absl::Status Show(const Step& step, const Value& value);
+
+  RunOptions options_;
+  Lane& lane_;
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+  std::optional<Mark> origin_;  // The first mark on a stream, which relates the two clocks.
+  std::vector<EventHandle> events_;
+  std::vector<Span> spans_;
+  std::vector<size_t> open_;  // Control flow nests.
+};
+
+}  // namespace onnxopt
+
+#endif  // ONNXOPT_RUNTIME_EXECUTE_OBSERVER_H_

@@ -1,0 +1,100 @@
+// A model as the executor wants it: steps with their kernels, and resident weights.
+#ifndef ONNXOPT_RUNTIME_EXECUTE_PROGRAM_H_
+#define ONNXOPT_RUNTIME_EXECUTE_PROGRAM_H_
+
+#include <memory>
+#include <vector>
+
+#include "absl/container/inlined_vector.h"
+#include "runtime/device/device.h"
+#include "runtime/execute/weights.h"
+
+namespace onnxopt {
+
+// How long a step's results stay right.
+enum class Lifetime : uint8_t { kSession, kBinding, kRun };
+
+// Whether the node reads, adds or removes one item of a sequence, or counts them.
+bool AccessesItem(const Node& node);
+
+struct Step;
+
+// The steps of one graph.
+struct Block {
+  const Graph* graph = nullptr;
+  std::vector<Step> steps;
+  std::vector<int> gpu_streams;  // Those that its steps use, at any depth.
+};
+
+struct Step {
+  enum class Kind : uint8_t {
+    kKernel,
+    kView,
+    kShape,
+    kSize,
+    kCopy,
+    kWait,
+    kIf,
+    kLoop,
+    kScan,
+    kItem
+  };
+
+  const Node* node = nullptr;
+  Kind kind = Kind::kKernel;
+  int index = 0;  // Among all steps of the program.
+  int stream = kHostStream;
+  Lifetime lifetime = Lifetime::kRun;
+  std::unique_ptr<Kernel> kernel;
+  std::vector<Block> bodies;  // An If's are then and else.
+  // Of a kernel whose node holds a graph. It finds them in the slots after the node's own.
+  std::vector<Value*> captures;
+
+  int event = -1;                     // Recorded after the step, if anything waits for it.
+  absl::InlinedVector<int, 2> waits;  // Events.
+  absl::InlinedVector<const Value*, 2> last_reads;  // Values of its graph that no later step needs.
+  absl::InlinedVector<const Value*, 1> kept;  // Outputs that must last for the step's lifetime.
+};
+
+// Immutable once built. A program without a device ignores any plan and runs wholly on the host.
+class Program {
+ public:
+  // Reports every missing kernel at once. `model` must outlive the program.
+  static absl::StatusOr<std::unique_ptr<Program>> Build(
+      const Model& model, const Shapes& shapes, std::shared_ptr<Device> device,
+      absl::Span<const CustomKernel> custom_kernels);
+
+  const Model& model() const { return main_.graph->model(); }
+  bool planned() const { return device_ != nullptr; }
+  const Block& main() const { return main_; }
+  const Weights& weights() const { return weights_; }
+  int num_steps() const { return num_steps_; }
+  int num_events() const { return num_events_; }
+  int num_streams() const { return num_streams_; }
+
+  Access AccessOf(const Node& node, int slot) const;
+  Side SideOf(const Value& value) const { return planned() ? value.plan.side : Side::kHost; }
+
+ private:
+  friend class ProgramBuilder;
+
+  std::shared_ptr<Device> device_;  // First, since kernels and weights need it to the end.
+  Block main_;
+  Weights weights_;
+  int num_steps_ = 0;
+  int num_events_ = 0;
+  int num_streams_ = 0;
+};
+
+// Calls `visit` on every step of `block` and of its bodies.
+template <typename Visit>
+void ForEachStep(const Block& block, const Visit& visit) {
+  for (const Step& step : block.steps) {
+    visit(step);
+    for (const Block& body : step.bodies) ForEachStep(body, visit);
+  }
+}
+
+}  // namespace onnxopt
+
+#endif  // ONNXOPT_RUNTIME_EXECUTE_PROGRAM_H_

@@ -1,0 +1,19 @@
+#ifndef ONNXOPT_RUNTIME_SESSION_OPEN_DEVICE_H_
+#define ONNXOPT_RUNTIME_SESSION_OPEN_DEVICE_H_
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "runtime/device/device.h"
+
+namespace onnxopt {
+
+// The device that options.device names. For "auto", adds to `notes` which one that is and why.
+// The error is Unavailable only where the machine has no such GPU, or this build no plug-in for it.
+absl::StatusOr<std::shared_ptr<Device>> OpenDevice(const SessionOptions& options,
+                                                   std::vector<std::string>& notes);
+
+}  // namespace onnxopt
+
+#endif  // ONNXOPT_RUNTIME_SESSION_OPEN_DEVICE_H_

@@ -1,0 +1,254 @@
+#include "runtime/session/run.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "absl/container/flat_hash_set.h"
+#include "ir/ops/traits.h"
+#include "ir/support/guarded.h"
+#include "ir/support/text.h"
+#include "onnxopt/status.h"
+#include "runtime/cpu/cpu_kernels.h"
+#include "runtime/execute/executor.h"
+#include "runtime/execute/observer.h"
+#include "runtime/session/inputs.h"
+
+namespace onnxopt {
+namespace {
+
+// A caller that takes turns over a few buffers gets a replay for each.
+constexpr size_t kMostRecordings = 8;
+
+absl::Status CloneAll(Datum& datum) {
+  if (datum.tensor.dtype() != DType::kUndefined) {
+    ASSIGN_OR_RETURN(datum.tensor, datum.tensor.Clone());
+  }
+  for (Datum& item : datum.items) RETURN_IF_ERROR(CloneAll(item));
+  return absl::OkStatus();
+}
+
+class Run final : public PendingRun {
+ public:
+  explicit Run(std::shared_ptr<Engine> engine)
+      : engine_(std::move(engine)),
+        program_(engine_->program()),
+        device_(*engine_->device()),
+        graph_(program_.model().graph()) {}
+
+  ~Run() override {
+    if (lane_ != nullptr) Wait().status().IgnoreError();
+  }
+
+  absl::Status Start(const Inputs& inputs, const Session::Outputs& outputs,
+                     std::optional<StreamHandle> stream, const RunOptions& options) {
+    RETURN_IF_ERROR(device_.Activate());
+    SetCpuThreads(engine_->options().threads);
+    ASSIGN_OR_RETURN(inputs_, CheckInputs(program_, device_, inputs));
+    RETURN_IF_ERROR(CheckOutputs(outputs));
+    ASSIGN_OR_RETURN(const auto schedule, engine_->ScheduleFor(inputs_.shapes));
+    ASSIGN_OR_RETURN(std::tie(lane_, instance_), engine_->TakeLane(schedule));
+    executor_.emplace(program_, *lane_, *instance_);
+    if (options.trace != nullptr || options.observe) observer_.emplace(options, *lane_);
+    if (!program_.planned()) stream.reset();
+    const absl::Status status = Guarded([&] { return Issue(stream); });
+    return status.ok() ? status : Finish(status);
+  }
+
+  absl::StatusOr<std::vector<Datum>> Wait() override {
+    if (lane_ == nullptr) return absl::FailedPreconditionError("the run has been waited for");
+    absl::Status status = device_.Activate();
+    if (program_.planned()) {
+      status.Update(lane_->streams().Order(0, kHostStream));
+      status.Update(lane_->TakeFailure());
+    }
+    for (auto& [from, to] : late_copies_) {
+      if (status.ok()) status = CopyWhole(from, to, kHostStream);
+    }
+    if (status.ok() && observer_) status = observer_->Finish();
+    RETURN_IF_ERROR(Finish(status));
+    return std::move(results_);
+  }
+
+ private:
+  Side SideOfOutput(int slot) const {
+    return program_.AccessOf(graph_.return_node(), slot) == Access::kGpu ? Side::kGpu : Side::kHost;
+  }
+
+  absl::Status CheckOutputs(const Session::Outputs& outputs) {
+    destinations_.resize(graph_.outputs().size());
+    for (const auto& [name, tensor] : outputs) {
+      const auto found = std::ranges::find(graph_.outputs(), name, &Value::name);
+      if (found == graph_.outputs().end()) {
+        std::vector<std::string> names;
+        for (const Value* output : graph_.outputs()) names.push_back(output->name);
+        return Invalid("the model has no output '", Printable(name), "'", Suggest(name, names));
+      }
+      const int slot = static_cast<int>(found - graph_.outputs().begin());
+      ASSIGN_OR_RETURN(destinations_[slot],
+                       CheckSide(tensor, SideOfOutput(slot), **found, device_));
+      for (size_t index = 0; index < inputs_.data.size(); ++index) {
+        if (!Overlap(tensor, inputs_.data[index].tensor)) continue;
+        return Invalid("output '", Printable(name), "' shares memory with input '",
+                       Printable(graph_.inputs()[index]->name), "', and inputs are never written");
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status Issue(std::optional<StreamHandle> stream) {
+    if (stream) RETURN_IF_ERROR(lane_->streams().OrderHandles(*stream, lane_->handle(0)));
+    bool replay = device_.info().can_capture && engine_->options().graph_capture && !observer_;
+    std::vector<const void*> addresses;
+    RETURN_IF_ERROR(SetInputs(addresses, replay));
+    RedirectDownloads(addresses);
+    RETURN_IF_ERROR(executor_->Issue(replay ? &RecordingFor(std::move(addresses)) : nullptr,
+                                     observer_ ? &*observer_ : nullptr));
+    for (int slot = 0; slot < std::ssize(destinations_); ++slot) RETURN_IF_ERROR(Deliver(slot));
+    return stream ? lane_->streams().OrderHandles(lane_->handle(0), *stream) : absl::OkStatus();
+  }
+
+  // Adds the addresses that GPU work will use.
+  absl::Status SetInputs(std::vector<const void*>& addresses, bool& replay) {
+    for (size_t index = 0; index < inputs_.data.size(); ++index) {
+      const Value& input = *graph_.inputs()[index];
+      const Datum& datum = inputs_.data[index];
+      const bool staged = instance_->schedule->places[input.id()].offset.has_value();
+      if (input.is_weight()) {
+        if (!datum.is_tensor()) continue;
+        replay = false;
+        RETURN_IF_ERROR(executor_->Override(input, datum.tensor));
+      } else if (staged && datum.tensor.space() == Space::kHost) {
+        addresses.push_back(nullptr);
+        RETURN_IF_ERROR(executor_->StageInput(input, datum.tensor));
+      } else {
+        if (staged || datum.tensor.space() == Space::kGpu) addresses.push_back(datum.tensor.data());
+        executor_->SetInput(input, datum);
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  void RedirectDownloads(std::vector<const void*>& addresses) {
+    for (size_t slot = 0; slot < destinations_.size(); ++slot) {
+      const Value& output = *graph_.outputs()[slot];
+      const Place& place = instance_->schedule->places[output.id()];
+      const std::optional<Tensor>& destination = destinations_[slot];
+      const bool direct = destination && destination->space() == Space::kPinned &&
+                          output.producer() != nullptr && IsDownload(*output.producer()) &&
+                          place.dtype == destination->dtype() && place.dims == destination->dims();
+      if (direct) executor_->Redirect(output, *destination);
+      addresses.push_back(direct ? destination->data() : nullptr);
+    }
+  }
+
+  Recording& RecordingFor(std::vector<const void*> addresses) {
+    std::list<Recording>& recordings = instance_->recordings;
+    const auto found = std::ranges::find(recordings, addresses, &Recording::addresses);
+    if (found != recordings.end()) {
+      recordings.splice(recordings.begin(), recordings, found);
+    } else {
+      if (recordings.size() == kMostRecordings) recordings.pop_back();
+      recordings.push_front({std::move(addresses)});
+    }
+    return recordings.front();
+  }
+
+  absl::Status CopyWhole(const Slot& from, Slot& to, int stream) {
+    return executor_->CopyBytes(from, 0, to, 0, from.datum.tensor.byte_size(), stream,
+                                graph_.return_node());
+  }
+
+  // Hands an output to the caller in memory that no later run touches.
+  absl::Status Deliver(int slot) {
+    Slot from = executor_->Read(graph_.return_node(), slot);
+    const Tensor tensor = from.datum.tensor;
+    const std::optional<Tensor>& destination = destinations_[slot];
+    if (destination && (!from.datum.is_tensor() || destination->dtype() != tensor.dtype() ||
+                        destination->dims() != tensor.dims())) {
+      return Invalid("output '", Printable(graph_.outputs()[slot]->name), "' is ",
+                     FormatTensorType(tensor.dtype(), tensor.dims()), ", but its memory is ",
+                     FormatTensorType(destination->dtype(), destination->dims()));
+    }
+    if (!from.datum.is_tensor() || tensor.dtype() == DType::kString) {
+      from.datum = from.Whole();
+      RETURN_IF_ERROR(CloneAll(from.datum));
+      if (destination) {
+        from.datum = *destination;
+        std::copy_n(tensor.data<std::string>(), tensor.size(),
+                    from.datum.tensor.mutable_data<std::string>());
+      }
+      results_.push_back(std::move(from.datum));
+      return absl::OkStatus();
+    }
+    if (!destination && from.lease != nullptr && tensor.space() == Space::kHost &&
+        !executor_->Keeps(from.lease) && given_away_.insert(from.lease).second) {
+      results_.emplace_back(tensor);
+      return absl::OkStatus();
+    }
+
+    const bool on_gpu = SideOfOutput(slot) == Side::kGpu;
+    Slot to{destination.value_or(Tensor())};
+    if (!destination && on_gpu) {
+      ASSIGN_OR_RETURN(to, lane_->Allocate(tensor.dtype(), tensor.dims(), Space::kGpu, 0));
+      result_leases_.push_back(to.lease);
+    } else if (!destination) {
+      ASSIGN_OR_RETURN(to.datum, Tensor::Allocate(tensor.dtype(), tensor.dims()));
+    }
+    results_.push_back(to.datum);
+    if (to.datum.tensor.data() == tensor.data()) return absl::OkStatus();
+    if (to.datum.tensor.space() != Space::kHost) return CopyWhole(from, to, 0);
+    if (tensor.space() == Space::kHost) return CopyWhole(from, to, kHostStream);
+    late_copies_.emplace_back(std::move(from), std::move(to));
+    return absl::OkStatus();
+  }
+
+  // Leaves the lane idle and gives it back. A failure on the GPU may be the cause of `status`, so
+  // it comes first.
+  absl::Status Finish(absl::Status status) {
+    if (status.ok()) {
+      executor_->KeepResults();
+    } else if (program_.planned()) {
+      lane_->streams().Drain().IgnoreError();
+      if (absl::Status cause = lane_->TakeFailure(); !cause.ok()) status = std::move(cause);
+    }
+    for (CachingAllocator::Lease* lease : result_leases_) lease->Settle();
+    if (status.ok()) engine_->CountRun(executor_->replayed());
+    late_copies_.clear();
+    observer_.reset();
+    executor_.reset();
+    lane_->Clear();
+    engine_->ReturnLane(std::exchange(lane_, nullptr));
+    return status;
+  }
+
+  const std::shared_ptr<Engine> engine_;
+  const Program& program_;
+  Device& device_;
+  const Graph& graph_;
+
+  CheckedInputs inputs_;
+  std::vector<std::optional<Tensor>> destinations_;  // By output.
+  Lane* lane_ = nullptr;
+  Instance* instance_ = nullptr;
+  std::optional<Executor> executor_;
+  std::optional<Observer> observer_;
+
+  std::vector<Datum> results_;
+  std::vector<std::pair<Slot, Slot>> late_copies_;  // Out of pinned memory, once the GPU is done.
+  std::vector<CachingAllocator::Lease*> result_leases_;
+  absl::flat_hash_set<const CachingAllocator::Lease*> given_away_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<PendingRun>> StartRun(std::shared_ptr<Engine> engine,
+                                                     const Inputs& inputs,
+                                                     const Session::Outputs& outputs,
+                                                     std::optional<StreamHandle> stream,
+                                                     const RunOptions& options) {
+  auto run = std::make_unique<Run>(std::move(engine));
+  RETURN_IF_ERROR(Guarded([&] { return run->Start(inputs, outputs, stream, options); }));
+  return run;
+}
+
+}  // namespace onnxopt

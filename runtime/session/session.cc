@@ -1,0 +1,78 @@
+#include "onnxopt/session.h"
+
+#include "ir/support/guarded.h"
+#include "onnxopt/io.h"
+#include "onnxopt/status.h"
+#include "runtime/session/run.h"
+
+namespace onnxopt {
+
+class Session::Impl : public Engine {};
+
+Session::Session(std::shared_ptr<Impl> impl) : impl_(std::move(impl)) {}
+Session::~Session() = default;
+
+absl::StatusOr<std::unique_ptr<Session>> Session::Create(std::unique_ptr<Model> model,
+                                                         const SessionOptions& options) {
+  if (model == nullptr) return Invalid("there is no model");
+  auto impl = std::make_shared<Impl>();
+  RETURN_IF_ERROR(Guarded([&] { return impl->Load(std::move(model), options); }));
+  return std::unique_ptr<Session>(new Session(std::move(impl)));
+}
+
+absl::StatusOr<std::unique_ptr<Session>> Session::Load(const std::string& path,
+                                                       const SessionOptions& options) {
+  ASSIGN_OR_RETURN(std::unique_ptr<Model> model, LoadModel(path));
+  absl::StatusOr<std::unique_ptr<Session>> session = Create(std::move(model), options);
+  RETURN_IF_ERROR(Within(path, session.status()));
+  return session;
+}
+
+absl::StatusOr<std::vector<Datum>> Session::Run(const Inputs& inputs, const RunOptions& options) {
+  ASSIGN_OR_RETURN(const std::unique_ptr<PendingRun> run,
+                   StartRun(impl_, inputs, {}, std::nullopt, options));
+  return run->Wait();
+}
+
+absl::StatusOr<std::unique_ptr<PendingRun>> Session::RunAsync(const Inputs& inputs,
+                                                              const Outputs& outputs,
+                                                              std::optional<void*> stream) {
+  return StartRun(impl_, inputs, outputs, stream, {});
+}
+
+absl::StatusOr<Tensor> Session::Allocate(DType dtype, absl::Span<const int64_t> dims, Space space) {
+  const std::optional<int64_t> bytes = ByteSize(dtype, dims);
+  const bool has_gpu = impl_->program().planned();
+  if (space == Space::kGpu && (!has_gpu || dtype == DType::kString)) {
+    return Invalid(has_gpu ? "strings live on the host" : "device 'cpu' has no GPU memory");
+  }
+  if (space == Space::kHost || !has_gpu || dtype == DType::kString || !bytes) {
+    return Tensor::Allocate(dtype, dims);
+  }
+  RETURN_IF_ERROR(impl_->device()->Activate());
+  ASSIGN_OR_RETURN(auto lease, impl_->allocator(space).Allocate(*bytes, nullptr));
+  return Tensor(dtype, dims, lease->data(), space, lease);
+}
+
+absl::StatusOr<Tensor> Session::CopyTo(const Tensor& tensor, Space space) {
+  const bool crosses = tensor.space() == Space::kGpu || space == Space::kGpu;
+  if (!crosses && (space == Space::kHost || tensor.dtype() == DType::kString))
+    return tensor.Clone();
+  if (!tensor.has_data()) return Invalid("the tensor has no data");
+  ASSIGN_OR_RETURN(Tensor copy, Allocate(tensor.dtype(), tensor.dims(), space));
+  if (tensor.size() == 0) return copy;
+  Device& device = *impl_->device();
+  RETURN_IF_ERROR(device.Activate());
+  ASSIGN_OR_RETURN(const auto streams, Streams::Create(impl_->device(), 1, 0));
+  RETURN_IF_ERROR(device.Copy(copy.mutable_data(), copy.space(), tensor.data(), tensor.space(),
+                              tensor.byte_size(), streams->handle(0)));
+  RETURN_IF_ERROR(streams->Drain());
+  return copy;
+}
+
+const Model& Session::model() const { return impl_->program().model(); }
+const std::string& Session::device_name() const { return impl_->device()->info().name; }
+const std::vector<std::string>& Session::notes() const { return impl_->notes(); }
+SessionStats Session::stats() const { return impl_->stats(); }
+
+}  // namespace onnxopt
