@@ -1,6 +1,7 @@
 onnxopt_glob(sources "^onnx/(graph_defaults|schemas|text_)")
 onnxopt_library(ir ${sources})
-target_link_libraries(onnxopt_ir PUBLIC absl::inlined_vector absl::span absl::status absl::statusor
+target_link_libraries(onnxopt_ir
+  PUBLIC absl::function_ref absl::inlined_vector absl::span absl::status absl::statusor absl::strings
   PRIVATE $<BUILD_INTERFACE:utf8proc::utf8proc>)
 onnxopt_reveal(onnxopt_ir utf8proc::utf8proc)
 

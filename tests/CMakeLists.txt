@@ -55,7 +55,8 @@ if(Python_FOUND)
 endif()
 
 # Tests run side by side, where a spinning thread would starve the one that it waits for.
-set(environment ONNXOPT_PROGRAMS=${CMAKE_RUNTIME_OUTPUT_DIRECTORY} OMP_WAIT_POLICY=passive)
+set(environment ONNXOPT_PROGRAMS=${CMAKE_RUNTIME_OUTPUT_DIRECTORY} OMP_WAIT_POLICY=passive
+  ONNXOPT_CHECK_PASSES=1)
 if(EXISTS ${onnx_package}/backend/test/data/node)
   list(APPEND environment ONNXOPT_OPERATOR_CASES=${onnx_package}/backend/test/data/node)
 endif()

@@ -84,6 +84,8 @@ inline void StorePacked(void* data, int width, int64_t index, uint8_t bits) {
   byte = static_cast<uint8_t>((byte & ~mask) | ((bits << (bit % 8)) & mask));
 }
 
+// Arithmetic in these types would round at every step, where a kernel rounds once.
+inline bool IsHalf(DType dtype) { return dtype == DType::kFloat16 || dtype == DType::kBFloat16; }
 // A float, an integer or a boolean: what the functions below take.
 bool IsNumeric(DType dtype);
 

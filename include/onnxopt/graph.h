@@ -24,6 +24,7 @@ namespace onnxopt {
 
 class Graph;
 class Model;
+class OpRegistry;
 struct Function;
 
 // What a file attaches to an object and no pass interprets.
@@ -76,6 +77,7 @@ class Value {
   friend class Graph;
   friend class Node;
   Value(Graph& graph, std::string value_name);
+  void Touch();
 
   int id_;
   int output_index_ = 0;
@@ -176,6 +178,7 @@ class Node {
   friend class Graph;
   explicit Node(Graph& graph);
   void DropInputs();  // Its graphs' too.
+  void Touch();
 
   int id_;
   Graph* graph_;
@@ -288,6 +291,17 @@ struct Function {
   Graph body;  // Its annotations are the function's.
 };
 
+// Hears of each edit of a model, as it is made. A Rewriter is one.
+class EditListener {
+ public:
+  virtual ~EditListener() = default;
+  // It was added or moved, or its inputs, outputs or attributes changed.
+  virtual void Edited(Node& node) = 0;
+  virtual void Unread(Value& value) = 0;  // It lost its last use.
+  virtual void Refilled(Value& weight) = 0;
+  virtual void Erased(Node& node) = 0;  // Only its id() and next() may still be read.
+};
+
 class Model {
  public:
   Model();
@@ -318,11 +332,16 @@ class Model {
   // when it is stale. Call Touch() after changing an operator or an input's type in place.
   uint64_t revision() const { return revision_; }
   void Touch() { ++revision_; }
+  // Returns the one that it replaces. Either may be null.
+  EditListener* SetListener(EditListener* listener) { return std::exchange(listener_, listener); }
 
   int64_t ir_version = 10;
   std::vector<OpsetImport> opsets;
   Annotations annotations;  // The producer, version and the like are among its other fields.
   ModelPlan plan;
+  // The definitions of its operators; null stands for the built-in ones. A pipeline or a session
+  // that has operators among its extensions sets it.
+  std::shared_ptr<const OpRegistry> ops;
 
  private:
   friend class Value;
@@ -332,6 +351,7 @@ class Model {
   int value_ids_ = 0;
   int node_ids_ = 0;
   uint64_t revision_ = 0;
+  EditListener* listener_ = nullptr;
   std::unique_ptr<FunctionTable> functions_;
   std::unique_ptr<Graph> graph_;
 };

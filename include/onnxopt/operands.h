@@ -1,9 +1,7 @@
-// What the operator readers of this folder see of a node's inputs.
+// A node with what is known of its operands: what the parts of an operator's definition are given.
 //
-// A reader absorbs the differences between opsets for one family of operators, and validates what
-// it reads. Kernels pass their context: `ReadSlice(context)`. Passes pass `{node, shapes}`; a
-// reader that returns plain integers then fails where they are not constants. Errors do not name
-// the node.
+// In a pass, write `Operands in(node, shapes)`, and in a kernel `Operands in(context)`. Errors do
+// not name the node, since the caller does.
 #ifndef ONNXOPT_OPERANDS_H_
 #define ONNXOPT_OPERANDS_H_
 
@@ -46,6 +44,12 @@ class Operands {
   // Nothing is known of an omitted slot.
   const Fact& operator[](int slot) const;
 
+  // Null where the rank is unknown.
+  const Shape* shape(int slot) const {
+    return (*this)[slot].shape ? &*(*this)[slot].shape : nullptr;
+  }
+  DType dtype(int slot) const { return (*this)[slot].dtype; }
+
   // These fail where the answer is not known.
   absl::StatusOr<Dims> dims(int slot) const;
   absl::StatusOr<int64_t> Int(int slot) const;  // Of a tensor with one element.
@@ -63,6 +67,34 @@ class Operands {
   int num_outputs_;
   std::vector<Fact> owned_;
   absl::InlinedVector<const Fact*, 8> facts_;
+};
+
+// A node whose shape rule is running. Any input's rank may be unknown, and any output may be
+// omitted.
+class Site : public Operands {
+ public:
+  Site(const Node& node, absl::Span<const Fact* const> inputs, absl::Span<Fact* const> outputs)
+      : Operands(node, inputs, static_cast<int>(outputs.size())), outputs_(outputs) {}
+
+  // An unknown where the rank is. Check the rank first.
+  Dim dim(int slot, int axis) const { return shape(slot) ? (*shape(slot))[axis] : Dim::Unknown(); }
+  // The element type that an attribute names.
+  DType TypeAttribute(std::string_view name, DType fallback) const;
+
+  // These pass where the input is omitted or too little is known of it.
+  absl::Status CheckRank(int slot, int least, int most) const;
+  absl::Status CheckRank(int slot, int rank) const { return CheckRank(slot, rank, rank); }
+  absl::Status CheckShape(int slot, absl::Span<const Dim> expected) const;
+  absl::Status CheckBroadcastsTo(int slot, absl::Span<const Dim> target) const;
+
+  Fact* output(int slot) const { return slot < num_outputs() ? outputs_[slot] : nullptr; }
+  // Makes the output a tensor. Always succeeds, so that a rule can return it.
+  absl::Status Set(int slot, DType dtype, std::optional<Shape> shape);
+  // The first output, with the element type of the first input.
+  absl::Status Set(std::optional<Shape> shape) { return Set(0, dtype(0), std::move(shape)); }
+
+ private:
+  absl::Span<Fact* const> outputs_;
 };
 
 // Fails, naming `what`, unless all are constants.

@@ -6,6 +6,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <set>
 #include <string>
 #include <string_view>
 #include <variant>
@@ -13,13 +14,15 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "onnxopt/analyses.h"
 #include "onnxopt/graph.h"
 #include "onnxopt/options.h"
 
 namespace onnxopt {
 
-class Analyses;
+class Pass;
 class Target;
+struct Extensions;
 
 // Computes a node's outputs for constant folding. MakeCpuEvaluator() in session.h gives one.
 class Evaluator {
@@ -30,21 +33,25 @@ class Evaluator {
                                                        absl::Span<const Tensor* const> inputs) = 0;
 };
 
-// What the passes of one run share: the options, and what they have to tell the user.
+// What the passes of one run share: options, extensions, analyses, and what they have to tell the
+// user.
 class PassContext {
  public:
   explicit PassContext(Options options = {});
+  PassContext(Options options, Extensions extensions);
   ~PassContext();
 
   const Options& options() const { return options_; }
+  const Extensions& extensions() const { return *extensions_; }
+  Analyses& analyses() { return analyses_; }
 
   // Without one, only shape arithmetic is folded.
   void set_evaluator(std::shared_ptr<Evaluator> evaluator) { evaluator_ = std::move(evaluator); }
   Evaluator* evaluator() const { return evaluator_.get(); }
 
   // Lets Options::targets and pins name `target`.
-  void AddTarget(std::shared_ptr<const Target> target) { targets_.push_back(std::move(target)); }
-  const std::vector<std::shared_ptr<const Target>>& added_targets() const { return targets_; }
+  void AddTarget(std::shared_ptr<const Target> target);
+  const std::vector<std::shared_ptr<const Target>>& added_targets() const;
 
   // Adds to the running pass's statistic of that name.
   void Count(std::string_view statistic, int64_t amount = 1);
@@ -57,20 +64,33 @@ class PassContext {
   const std::vector<std::string>& notes() const { return notes_; }
   const std::vector<std::string>& warnings() const { return warnings_; }
 
-  // Cached analyses for the built-in passes. Not part of the stable interface.
-  Analyses& analyses() { return *analyses_; }
+  // The rules whose names match `glob` will say, for each node that has their root's operator,
+  // what they did there or why nothing.
+  void ExplainRules(std::string glob) { explained_.push_back(std::move(glob)); }
+  const std::vector<std::string>& explanations() const { return explanations_; }
+  const std::set<std::string>& rules_run() const { return rules_run_; }
+
+  // The passes that follow the running one in its pipeline.
+  absl::Span<const std::unique_ptr<Pass>> later_passes() const { return later_passes_; }
 
  private:
   friend class Pipeline;
+  friend class Rewriter;
 
   Options options_;
+  std::unique_ptr<Extensions> extensions_;
+  Analyses analyses_;
   std::shared_ptr<Evaluator> evaluator_;
-  std::vector<std::shared_ptr<const Target>> targets_;
   std::string running_pass_;
+  absl::Span<const std::unique_ptr<Pass>> later_passes_;
+  bool checks_rules_ = true;
   std::map<std::string, int64_t> statistics_;
   std::vector<std::string> notes_;
   std::vector<std::string> warnings_;
-  std::unique_ptr<Analyses> analyses_;
+  std::vector<std::string> explained_;
+  std::vector<std::string> explanations_;
+  std::set<std::string> explanations_seen_;
+  std::set<std::string> rules_run_;
 };
 
 // A field of a pass that pipeline text can set, as in "simplify{max-growth=4096}".
@@ -129,6 +149,8 @@ class Pipeline {
   static absl::StatusOr<Pipeline> Parse(std::string_view text, const PassRegistry& registry = {});
   // The passes that lower a plain model under `options`.
   static Pipeline Default(const Options& options, const PassRegistry& registry = {});
+  // The same with the rules and passes of the context's extensions.
+  static absl::StatusOr<Pipeline> Extended(const PassContext& context);
 
   void Add(std::unique_ptr<Pass> pass) { passes_.push_back(std::move(pass)); }
   // Fails when the pipeline has no pass called `name`.
@@ -136,15 +158,16 @@ class Pipeline {
   const std::vector<std::unique_ptr<Pass>>& passes() const { return passes_; }
   std::string ToString() const;
 
-  // Verifies the IR after each pass. An error names its pass and leaves the model part way.
+  // Verifies the IR after each pass, and after one that is not built in also element types, shapes
+  // and attributes. An error names its pass and leaves the model part way.
   absl::Status Run(Model& model, PassContext& context, const Hooks& hooks = {}) const;
 
  private:
   std::vector<std::unique_ptr<Pass>> passes_;
 };
 
-// Runs the default pipeline. A model that was lowered with the same options is only verified; one
-// lowered with others is stripped first.
+// Runs the extended pipeline. A model that was lowered with the same options is only verified,
+// unless there are rules to run; any other lowered one is stripped first.
 absl::Status Lower(Model& model, PassContext& context, const Pipeline::Hooks& hooks = {});
 
 }  // namespace onnxopt

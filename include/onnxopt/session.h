@@ -12,6 +12,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "onnxopt/extensions.h"
 #include "onnxopt/graph.h"
 #include "onnxopt/kernel.h"
 #include "onnxopt/options.h"
@@ -20,15 +21,7 @@
 
 namespace onnxopt {
 
-// A user's kernel. It takes precedence over a built-in one.
-struct CustomKernel {
-  std::string domain;
-  std::string op;
-  Side side = Side::kHost;
-  KernelFactory create;
-};
-
-struct SessionOptions {
+struct SessionOptions : Extensions {
   std::string device = "auto";  // "auto", "cpu", "sim", "gpu" or "gpu:N".
   // How a plain model is lowered. With no targets, it is lowered for the device.
   Options lowering = [] {
@@ -36,7 +29,6 @@ struct SessionOptions {
     options.targets.clear();
     return options;
   }();
-  std::vector<CustomKernel> kernels;
 
   int threads = 0;               // For host kernels; zero means one a core.
   bool graph_capture = true;     // Replays GPU work from the second run of a set of shapes on.
@@ -44,9 +36,9 @@ struct SessionOptions {
   bool tensor_cores = true;      // Without them, NVIDIA runs the kernels that AMD does.
   bool tf32 = false;             // Lets float products round their operands to TF32.
   // Compiled kernels and chosen algorithms. Unset: the user's cache folder. Empty: none.
-  std::optional<std::string> cache_directory;
-  int max_bindings = 32;                    // Sets of input shapes that stay prepared.
-  std::optional<int64_t> gpu_memory_limit;  // Caps what runs allocate, beyond the weights.
+  std::optional<std::string> cache_directory = {};
+  int max_bindings = 32;                         // Sets of input shapes that stay prepared.
+  std::optional<int64_t> gpu_memory_limit = {};  // Caps what runs allocate, beyond the weights.
 
   uint64_t seed = 0;        // The simulated GPU's order of work: 0 is latest, 1 earliest.
   bool verify_plan = true;  // Turn it off only to watch "sim" catch an unsafe plan.

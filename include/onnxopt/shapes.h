@@ -7,7 +7,6 @@
 #include <string>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
 #include "onnxopt/dim.h"
 #include "onnxopt/graph.h"
@@ -33,6 +32,7 @@ struct Fact {
   TypeKind item_kind = TypeKind::kUnknown;  // What a sequence or an optional holds.
 
   bool is_tensor() const { return kind == TypeKind::kTensor; }
+  int rank() const { return shape ? static_cast<int>(shape->size()) : -1; }  // -1 when unknown.
   // These are empty unless the value is a tensor whose sizes are all constants.
   std::optional<Dims> dims() const;
   std::optional<int64_t> byte_size() const;  // Empty for strings too.
@@ -46,26 +46,38 @@ struct Fact {
 class Shapes {
  public:
   explicit Shapes(std::vector<Fact> facts = {}) : facts_(std::move(facts)) {}
+  Shapes(const Shapes&) = default;
+  Shapes(Shapes&&) = default;
+  Shapes& operator=(const Shapes&) = default;
+  Shapes& operator=(Shapes&&) = default;
+  virtual ~Shapes() = default;
   // Has room for the values of `body` and of the graphs in it, and for no others.
   static Shapes ForBody(Graph& body);
 
-  // Knows nothing of a value that was made after inference ran.
-  const Fact& operator[](const Value& value) const;
-  Fact& Mutable(const Value& value);  // There must be room for it.
+  // Knows nothing of a value that was made after inference ran, unless these are a Rewriter's.
+  virtual const Fact& operator[](const Value& value) const;
+  virtual Fact& Mutable(const Value& value);  // There must be room for it.
 
  private:
-  std::vector<Fact> facts_;  // By Value::id(), or by its entry in `positions_` if there are any.
-  absl::flat_hash_map<int, int> positions_;
+  size_t PositionOf(const Value& value) const;
+
+  std::vector<Fact> facts_;  // By Value::id(), or in the order of `ids_` if there are any.
+  std::vector<int> ids_;     // Ascending.
 };
 
 // Every dynamic input axis that `inputs` does not bind is a symbol of its own. Fails, naming the
 // node, on shapes that cannot agree. Changes nothing, so threads may infer one model at once.
 absl::StatusOr<Shapes> InferShapes(const Model& model, const InputShapes& inputs = {});
 
+// The same, but a size on which runtimes disagree is unknown, with all that follows from it.
+absl::StatusOr<Shapes> InferAgreedShapes(const Model& model);
+
 // The outputs' facts for one execution of a node that holds no graph. `inputs` has one entry a
 // slot, null where omitted. The elements of those in host memory may be read.
 absl::StatusOr<std::vector<Fact>> InferOutputs(const Node& node,
                                                absl::Span<const Datum* const> inputs);
+absl::StatusOr<std::vector<Fact>> InferOutputs(const Node& node,
+                                               absl::Span<const Fact* const> inputs);
 
 // The facts inside the local function that `call` calls, for that call.
 absl::StatusOr<Shapes> InferCall(const Node& call, const Shapes& shapes);
@@ -73,9 +85,16 @@ absl::StatusOr<Shapes> InferCall(const Node& call, const Shapes& shapes);
 // What a tensor or a container in a run shows. A host tensor becomes the fact's constant.
 Fact FactOf(const Tensor& tensor);
 Fact FactOf(const Datum& datum);
+// The kind and the element type alone.
+Fact FactOf(const Type& type);
 
 // With a dynamic axis for each size that is no constant.
 Type TypeOf(const Fact& fact);
+// The same where the fact says all that a type does, else the declared one.
+Type TypeOf(const Value& value, const Shapes& shapes);
+
+// Whether no value can have both: they differ in kind, element type, rank, or a size in every run.
+bool Conflict(const Fact& a, const Fact& b);
 
 }  // namespace onnxopt
 

@@ -9,12 +9,18 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "onnxopt/options.h"
 
 namespace onnxopt {
 
 class Node;
 class PassContext;
+class Shapes;
+struct Candidate;
+struct Costs;
 struct TargetTable;
+enum class TargetRuntime : uint8_t;
 
 // Immutable, so threads may share one. PassContext::AddTarget lets options and pins name it.
 class Target {
@@ -42,9 +48,69 @@ class Target {
   const TargetTable& table() const { return *table_; }
 
  private:
+  friend class TargetSet;
   explicit Target(TargetTable table);
 
   std::unique_ptr<const TargetTable> table_;
+};
+
+struct ResolvedPin {
+  Pin pin;
+  Side side = Side::kHost;
+  const Target* target = nullptr;  // Null for "cpu" and "gpu".
+
+  bool Matches(const Node& node) const;
+};
+
+// The targets and pins of one run's options. Those of this project's runtime also have the GPU
+// kernels of the run's extensions.
+class TargetSet {
+ public:
+  // Fails on an unknown target and on a mix of vendors. `context` must outlive the result.
+  static absl::StatusOr<TargetSet> Resolve(const PassContext& context);
+
+  // Those of Options::targets, in priority order, without "cpu".
+  absl::Span<const Target* const> gpus() const { return gpus_; }
+  // The first of those, or else of the targets that pins name. Null when there is only the CPU.
+  const Target* primary() const { return primary_; }
+  Placement placement() const { return placement_; }  // Never Placement::kDefault.
+
+  absl::Span<const ResolvedPin> pins() const { return pins_; }
+  // The last that matches, if any. An operator that can run only on a GPU counts as pinned there.
+  const ResolvedPin* PinOf(const Node& node) const;
+
+  // A GPU target has a kernel for the node, and no pin keeps it on the CPU. With `opset`, answers
+  // as if the model imported that version of the node's domain.
+  bool RunsOnGpu(const Node& node, const Shapes& shapes, std::optional<int> opset = {}) const;
+  // A GPU target has some kernel for its operator.
+  bool Lists(const Node& node) const;
+  // It has been placed on a built-in GPU kernel. No other knows fused calls or layouts.
+  bool RunsOnOwnKernels(const Node& node) const;
+
+  // The rest serves the built-in passes, and is not part of the stable interface.
+
+  const Costs& costs() const;
+  TargetRuntime runtime() const;  // The primary target's.
+  // Tries the target that the node is pinned to, or else gpus(). A pin to the CPU is ignored.
+  Candidate FindCandidate(const Node& node, const Shapes& shapes,
+                          std::optional<int> opset = {}) const;
+  // The target that a plan calls `name`: one of this set, one of the extensions, or a built-in one.
+  // Null for one from a file that the options do not name.
+  std::shared_ptr<const Target> Recall(const std::string& name) const;
+
+ private:
+  explicit TargetSet(const PassContext& context) : context_(&context) {}
+  absl::StatusOr<const Target*> Open(const std::string& name);
+  void PinGpuOnlyOperators();
+
+  const PassContext* context_;
+  std::vector<std::shared_ptr<const Target>> owned_;
+  std::vector<std::string> spellings_;  // Of each of those in the options.
+  std::vector<const Target*> gpus_;
+  const Target* primary_ = nullptr;
+  Placement placement_ = Placement::kMinCost;
+  std::vector<ResolvedPin> pins_;
+  std::vector<ResolvedPin> implied_pins_;
 };
 
 }  // namespace onnxopt

@@ -1,5 +1,6 @@
 #include "onnxopt/edit.h"
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
 
 namespace onnxopt {
@@ -20,18 +21,27 @@ void CopyDetails(const Value& from, Value& to, ValueMapping& mapping) {
 
 }  // namespace
 
-Namer::Namer(Graph& graph) {
+struct Namer::Taken {
+  std::string Take(std::string_view wanted) {
+    std::string name(wanted);
+    while (!names.try_emplace(name, 0).second) name = absl::StrCat(wanted, "_", ++names[wanted]);
+    return name;
+  }
+
+  absl::flat_hash_map<std::string, int> names;  // With the last suffix tried.
+};
+
+Namer::Namer(Graph& graph) : values_(std::make_unique<Taken>()), nodes_(std::make_unique<Taken>()) {
   ForEachGraph(graph, [&](const Graph& scope) {
-    ForEachValue(scope, [&](const Value& value) { values_.try_emplace(value.name, 0); });
-    for (const Node& node : scope.nodes()) nodes_.try_emplace(node.name, 0);
+    ForEachValue(scope, [&](const Value& value) { values_->names.try_emplace(value.name, 0); });
+    for (const Node& node : scope.nodes()) nodes_->names.try_emplace(node.name, 0);
   });
 }
 
-std::string Namer::Take(Taken& taken, std::string_view wanted) {
-  std::string name(wanted);
-  while (!taken.try_emplace(name, 0).second) name = absl::StrCat(wanted, "_", ++taken[wanted]);
-  return name;
-}
+Namer::~Namer() = default;
+
+std::string Namer::ValueName(std::string_view wanted) { return values_->Take(wanted); }
+std::string Namer::NodeName(std::string_view wanted) { return nodes_->Take(wanted); }
 
 Node& CloneNode(const Node& node, Graph& graph, Node* before, ValueMapping& mapping) {
   Node& copy = graph.AddNode(node.op, {}, {}, before);
@@ -106,6 +116,20 @@ Node* AncestorIn(const Graph& graph, Node& node) {
   Node* current = &node;
   while (current != nullptr && &current->graph() != &graph) current = current->graph().parent();
   return current;
+}
+
+bool InScope(const Value& value, const Node& node) {
+  for (const Node* at = &node; at != nullptr; at = at->graph().parent()) {
+    if (&at->graph() == &value.graph()) return true;
+  }
+  return false;
+}
+
+void TakeOver(Value& from, Value& to) {
+  to.name = from.name;
+  to.type = from.type;
+  to.annotations = from.annotations;
+  from.ReplaceAllUsesWith(to);
 }
 
 }  // namespace onnxopt

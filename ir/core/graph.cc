@@ -37,7 +37,7 @@ void Graph::Link(Node& node, Node* before) {
   node.previous_ = node.next_->previous_;
   node.previous_->next_ = node.next_->previous_ = &node;
   ++num_nodes_;
-  model_->Touch();
+  node.Touch();
 }
 
 void Graph::Unlink(Node& node) {
@@ -188,6 +188,7 @@ std::unique_ptr<Model> Model::Clone() const {
   copy->opsets = opsets;
   copy->annotations = annotations;
   copy->plan = plan;
+  copy->ops = ops;
   ValueMapping mapping;
   CloneGraph(graph(), copy->graph(), mapping);
   for (const auto& function : functions()) CloneFunction(*function, *copy);

@@ -1,8 +1,8 @@
-#include "ir/core/inline.h"
-
+// Replacing a node with a copy of the graph that it stands for.
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
-#include "ir/onnx/schemas.h"
+#include "onnxopt/edit.h"
+#include "onnxopt/op.h"
 
 namespace onnxopt {
 namespace {
@@ -76,10 +76,7 @@ void Replace(Node& node, absl::Span<Value* const> results, std::vector<Node*>& a
       added.push_back(&node.graph().AddNode("Identity", {result}, {""}, &node));
       result = added.back()->output();
     }
-    result->name = output->name;
-    result->type = output->type;
-    result->annotations = output->annotations;
-    output->ReplaceAllUsesWith(*result);
+    TakeOver(*output, *result);
   }
   node.graph().EraseNode(node);
 }

@@ -47,24 +47,37 @@ const Tensor* Value::constant() const {
   return !is_input_ || only_listed ? &*initializer_ : nullptr;
 }
 
+void Value::Touch() {
+  Model& model = graph_->model();
+  model.Touch();
+  if (model.listener_ != nullptr) model.listener_->Refilled(*this);
+}
+
 void Value::set_initializer(Tensor tensor) {
   initializer_ = std::move(tensor);
   sparse_initializer_ = nullptr;
-  graph_->model().Touch();
+  Touch();
 }
 
 void Value::set_initializer(SparseTensor tensor) {
   initializer_.reset();
   sparse_initializer_ = std::make_shared<SparseTensor>(std::move(tensor));
-  graph_->model().Touch();
+  Touch();
 }
 
 Node::Node(Graph& graph) : id_(graph.model().node_ids_++), graph_(&graph) {}
 
 // Leaves use lists alone: a node is destroyed only after DropInputs, or with all that it reads.
 Node::~Node() {
+  if (EditListener* listener = graph_->model().listener_) listener->Erased(*this);
   for (const Graph* subgraph : subgraphs_) delete subgraph;
   for (const Value* value : outputs_) delete value;
+}
+
+void Node::Touch() {
+  Model& model = graph_->model();
+  model.Touch();
+  if (model.listener_ != nullptr) model.listener_->Edited(*this);
 }
 
 bool Node::is_return() const { return this == &graph_->return_node(); }
@@ -90,13 +103,15 @@ void Node::SetInput(int slot, Value* value) {
     old->uses_[use_positions_[slot]] = moved;
     moved.node->use_positions_[moved.slot] = use_positions_[slot];
     old->uses_.pop_back();
+    EditListener* listener = graph_->model().listener_;
+    if (listener != nullptr && old->uses_.empty()) listener->Unread(*old);
   }
   inputs_[slot] = value;
   if (value != nullptr) {
     use_positions_[slot] = static_cast<int>(value->uses_.size());
     value->uses_.push_back({this, slot});
   }
-  graph_->model().Touch();
+  Touch();
 }
 
 void Node::RemoveInput(int slot) {
@@ -119,6 +134,7 @@ Value& Node::AddOutput(std::string value_name) {
   value->producer_ = this;
   value->output_index_ = num_outputs();
   outputs_.push_back(value);
+  Touch();
   return *value;
 }
 
@@ -128,7 +144,7 @@ void Node::RemoveOutput(int slot) {
   for (int later = slot; later < num_outputs(); ++later) {
     if (outputs_[later] != nullptr) outputs_[later]->output_index_ = later;
   }
-  graph_->model().Touch();
+  Touch();
 }
 
 const Attribute* Node::FindAttribute(std::string_view key) const {
@@ -168,7 +184,7 @@ void Node::SetAttribute(Attribute attribute) {
   } else {
     attributes_.push_back(std::move(attribute));
   }
-  graph_->model().Touch();
+  Touch();
 }
 
 void Node::RemoveAttribute(std::string_view key) {
@@ -182,7 +198,7 @@ void Node::RemoveAttribute(std::string_view key) {
     delete subgraph;
   }
   std::erase_if(attributes_, [&](const Attribute& attribute) { return attribute.name == key; });
-  graph_->model().Touch();
+  Touch();
 }
 
 Graph& Node::AddSubgraph(std::string key, bool in_list) {

@@ -10,7 +10,8 @@
 #include "absl/status/statusor.h"
 #include "ir/onnx/tensor_proto.h"
 #include "ir/onnx/wire.h"
-#include "onnxopt/graph.h"
+#include "onnxopt/edit.h"
+#include "onnxopt/weights.h"
 
 namespace onnxopt {
 
@@ -19,9 +20,6 @@ inline constexpr int kMaxGraphDepth = 64;
 inline constexpr int kMaxTypeDepth = 32;
 inline constexpr int kMaxCallDepth = 128;  // Graphs and function calls together.
 inline constexpr int64_t kMaxExpandedNodes = 2'000'000;
-
-// Refuses recursive functions, and those whose expansion would pass the limits.
-absl::Status CheckFunctionLimits(const Model& model);
 
 // The model that is all of `source->file`.
 absl::StatusOr<std::unique_ptr<Model>> DecodeModel(const std::shared_ptr<TensorSource>& source);
@@ -41,8 +39,6 @@ absl::Status EncodeAttribute(const Attribute& attribute, const TensorPlacer& pla
 
 // The ValueInfoProto of `value`.
 std::string EncodeDeclaration(const Value& value);
-// The AttributeProto of an attribute that holds no tensor and no graph; otherwise empty.
-std::string EncodePlainAttribute(const Attribute& attribute);
 
 }  // namespace onnxopt
 

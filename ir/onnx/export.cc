@@ -3,10 +3,10 @@
 #include "absl/container/flat_hash_set.h"
 #include "ir/core/plan_metadata.h"
 #include "ir/onnx/codec.h"
-#include "ir/onnx/constants.h"
 #include "ir/onnx/fields.h"
 #include "ir/support/text.h"
 #include "onnxopt/status.h"
+#include "onnxopt/weights.h"
 
 namespace onnxopt {
 namespace {

@@ -6,11 +6,11 @@
 #include "ir/core/plan_metadata.h"
 #include "ir/core/sort.h"
 #include "ir/onnx/codec.h"
-#include "ir/onnx/constants.h"
 #include "ir/onnx/fields.h"
 #include "ir/support/text.h"
 #include "onnxopt/io.h"
 #include "onnxopt/status.h"
+#include "onnxopt/weights.h"
 
 namespace onnxopt {
 namespace {

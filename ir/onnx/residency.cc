@@ -1,6 +1,5 @@
-#include "ir/onnx/residency.h"
-
 #include "ir/onnx/tensor_proto.h"
+#include "onnxopt/weights.h"
 
 namespace onnxopt {
 

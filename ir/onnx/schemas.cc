@@ -226,6 +226,18 @@ absl::Status CheckWithOnnx(const Node& node, absl::Span<const Type> input_types,
   return Catch([&] { call.schema->CheckInputOutputType(context); });
 }
 
+Attribute::Data OnnxDefault(const Node& node, std::string_view attribute) {
+  const onnx::OpSchema* schema = FindSchema(node.domain, node.op, node.opset());
+  if (schema == nullptr) return {};
+  const auto declared = schema->attributes().find(std::string(attribute));
+  if (declared == schema->attributes().end()) return {};
+  auto source = std::make_shared<TensorSource>();
+  std::vector<std::string_view> graphs;
+  const absl::StatusOr<Attribute> decoded =
+      DecodeAttribute(declared->second.default_value.SerializeAsString(), source, graphs);
+  return decoded.ok() ? decoded->data : Attribute::Data();
+}
+
 absl::StatusOr<std::vector<Type>> InferWithOnnx(const Node& node,
                                                 absl::Span<const Type> input_types) {
   ASSIGN_OR_RETURN(Call call, MakeCall(node, input_types));

@@ -9,15 +9,11 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "onnxopt/graph.h"
+#include "onnxopt/op.h"
 
 namespace onnxopt {
 
 // The first call of any function here loads ONNX's schemas, which takes tens of milliseconds.
-
-int NewestOpset();
-// The opset that last changed `op`, as of `opset`; empty when ONNX does not define it there.
-std::optional<int> SinceVersion(std::string_view domain, std::string_view op, int opset);
 
 struct SchemaSummary {
   std::string domain;
@@ -34,10 +30,12 @@ std::vector<SchemaSummary> ListSchemas();
 absl::StatusOr<std::unique_ptr<Model>> ExpandFunctionOp(const Node& node,
                                                         absl::Span<const Type> input_types);
 
-// Fails unless ONNX's schema at the node's opset admits its slots, attributes and types. An
-// output is checked only where `output_types` says that it is a tensor of some type.
+// Fails unless ONNX's schema at the node's opset admits its slots, attributes and element types.
+// An undefined type passes.
 absl::Status CheckWithOnnx(const Node& node, absl::Span<const Type> input_types,
                            absl::Span<const DType> output_types);
+// std::monostate where ONNX gives the attribute no default.
+Attribute::Data OnnxDefault(const Node& node, std::string_view attribute);
 
 // The outputs' types by ONNX's own inference, for operators that have no rule here.
 absl::StatusOr<std::vector<Type>> InferWithOnnx(const Node& node,

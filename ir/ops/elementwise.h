@@ -6,7 +6,7 @@
 #include <optional>
 
 #include "absl/status/statusor.h"
-#include "onnxopt/graph.h"
+#include "onnxopt/op.h"
 #include "onnxopt/operands.h"
 
 namespace onnxopt {
@@ -22,8 +22,6 @@ struct ClipBounds {
   ClipBound high;
 };
 ClipBounds ReadClip(const Node& node);
-// The magnitude of an absent bound, for elements of the float type `dtype`. It is finite.
-double ClipLimit(const Node& node, DType dtype);
 
 // How QuantizeLinear and DequantizeLinear find their scale and zero point. With the input seen as
 // [outer, extent, inner], element (o, e, i) uses the one at

@@ -44,23 +44,35 @@ std::string Fact::ToString() const {
 Shapes Shapes::ForBody(Graph& body) {
   Shapes shapes;
   ForEachGraph(body, [&](const Graph& graph) {
-    ForEachValue(graph, [&](const Value& value) {
-      shapes.positions_.emplace(value.id(), static_cast<int>(shapes.positions_.size()));
-    });
+    ForEachValue(graph, [&](const Value& value) { shapes.ids_.push_back(value.id()); });
   });
-  shapes.facts_.resize(shapes.positions_.size());
+  std::ranges::sort(shapes.ids_);
+  shapes.facts_.resize(shapes.ids_.size());
   return shapes;
+}
+
+size_t Shapes::PositionOf(const Value& value) const {
+  if (ids_.empty()) return value.id();
+  const auto found = std::ranges::lower_bound(ids_, value.id());
+  return found != ids_.end() && *found == value.id() ? found - ids_.begin() : facts_.size();
 }
 
 const Fact& Shapes::operator[](const Value& value) const {
   static const Fact* const kNothing = new Fact;
-  if (positions_.empty()) return value.id() < std::ssize(facts_) ? facts_[value.id()] : *kNothing;
-  const auto found = positions_.find(value.id());
-  return found != positions_.end() ? facts_[found->second] : *kNothing;
+  const size_t position = PositionOf(value);
+  return position < facts_.size() ? facts_[position] : *kNothing;
 }
 
-Fact& Shapes::Mutable(const Value& value) {
-  return facts_[positions_.empty() ? value.id() : positions_.at(value.id())];
+Fact& Shapes::Mutable(const Value& value) { return facts_.at(PositionOf(value)); }
+
+Fact FactOf(const Type& type) {
+  Fact fact;
+  fact.kind = type.kind;
+  const Type* inner = &type;
+  while (inner->element != nullptr && inner->kind != TypeKind::kMap) inner = inner->element.get();
+  if (inner != &type) fact.item_kind = type.element->kind;
+  if (inner->kind != TypeKind::kMap) fact.dtype = inner->dtype;
+  return fact;
 }
 
 Fact FactOf(const Tensor& tensor) {
@@ -95,6 +107,20 @@ Type TypeOf(const Fact& fact) {
   }
   if (fact.is_tensor()) return tensor;
   return {.kind = fact.kind, .element = std::make_shared<Type>(std::move(tensor))};
+}
+
+Type TypeOf(const Value& value, const Shapes& shapes) {
+  const Fact& fact = shapes[value];
+  const bool holds_tensors = fact.item_kind == TypeKind::kTensor && fact.dtype != DType::kUndefined;
+  return fact.is_tensor() || holds_tensors ? TypeOf(fact) : value.type;
+}
+
+bool Conflict(const Fact& a, const Fact& b) {
+  if (a.kind == TypeKind::kUnknown || b.kind == TypeKind::kUnknown) return false;
+  if (a.dtype != b.dtype && a.dtype != DType::kUndefined && b.dtype != DType::kUndefined)
+    return true;
+  return a.kind != b.kind || (a.is_tensor() && a.shape && b.shape &&
+                              !std::ranges::equal(*a.shape, *b.shape, std::not_fn(Differ)));
 }
 
 }  // namespace onnxopt

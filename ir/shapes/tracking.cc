@@ -56,15 +56,6 @@ constexpr int64_t kMaxFloats = 8;
 
 }  // namespace
 
-Evaluator FindEvaluator(std::string_view op) {
-  for (const auto family : {tracking::ArithmeticEvaluators(), tracking::MovementEvaluators()}) {
-    for (const tracking::NamedEvaluator& entry : family) {
-      if (entry.op == op) return entry.evaluate;
-    }
-  }
-  return nullptr;
-}
-
 bool TracksElements(const Fact& fact) {
   if (!fact.is_tensor() || !fact.shape) return false;
   const int64_t most = IsReal(fact.dtype) ? kMaxFloats : kMaxIntegers;

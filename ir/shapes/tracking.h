@@ -8,31 +8,18 @@
 
 #include <bit>
 #include <cstdint>
-#include <string_view>
 
-#include "ir/shapes/rule.h"
+#include "onnxopt/operands.h"
 
 namespace onnxopt {
-
-// Sets the elements of the outputs, whose shapes are known by now, where they follow from the
-// inputs'. It never fails: it gives up wherever a run would fail, or a size might wrap around.
-using Evaluator = void (*)(Site& site);
-Evaluator FindEvaluator(std::string_view op);
 
 // Whether inference follows the elements of a tensor of this type and shape.
 bool TracksElements(const Fact& fact);
 void ElementsFromConstant(Fact& fact);
 void ConstantFromElements(Fact& fact);
 
-// What the evaluators share.
+// What the functions of OpDef::follow share.
 namespace tracking {
-
-struct NamedEvaluator {
-  std::string_view op;
-  Evaluator evaluate;
-};
-absl::Span<const NamedEvaluator> ArithmeticEvaluators();
-absl::Span<const NamedEvaluator> MovementEvaluators();
 
 inline bool IsReal(DType dtype) { return dtype == DType::kFloat32 || dtype == DType::kFloat64; }
 inline double RealOf(const Dim& element) { return std::bit_cast<double>(element.lower_bound()); }

@@ -3,10 +3,9 @@
 #include <algorithm>
 #include <memory>
 
-#include "absl/container/flat_hash_map.h"
 #include "ir/onnx/schemas.h"
-#include "ir/ops/traits.h"
 #include "ir/shapes/tracking.h"
+#include "onnxopt/op.h"
 
 namespace onnxopt {
 namespace {
@@ -15,52 +14,37 @@ constexpr size_t kMaxRank = 256;  // Gather can double a rank at every node.
 constexpr int kMaxCallDepth = 128;
 constexpr int64_t kMaxCalledNodes = 20'000'000;
 
-struct Entry {
-  Rule rule;
-  Evaluator evaluate;
-};
-
-const Entry* FindEntry(const Node& node) {
-  using Table = absl::flat_hash_map<std::string_view, Entry>;
-  const auto make = [](std::initializer_list<absl::Span<const Rule>> families) {
-    auto* table = new Table;
-    for (const absl::Span<const Rule> family : families) {
-      for (const Rule& rule : family) table->emplace(rule.op, Entry{rule, FindEvaluator(rule.op)});
+absl::Status CheckAttributes(const OpDef& def, const Node& node) {
+  for (const Attribute& listed : def.attributes) {
+    const Attribute* given = node.FindAttribute(listed.name);
+    if (std::holds_alternative<std::monostate>(listed.data)) {
+      if (given == nullptr) return Invalid("attribute '", listed.name, "' is missing");
+    } else if (given != nullptr && given->data.index() != listed.data.index()) {
+      return Invalid("attribute '", listed.name, "' must have the type of its default",
+                     std::holds_alternative<float>(listed.data) ? ", a float" : "");
     }
-    return table;
-  };
-  static const Table* const kOnnx = make({ElementwiseRules(), ReshapingRules(), IndexingRules(),
-                                          NetworkRules(), MediaRules(), ContainerRules()});
-  static const Table* const kMl = make({MlRules()});
-  static const Table* const kPreview = make({PreviewRules()});
-  const Table* table = node.domain.empty() ? kOnnx : (node.domain == "ai.onnx.ml" ? kMl : nullptr);
-  if (node.domain == "ai.onnx.preview") table = kPreview;
-  if (node.domain == kPlanDomain && (IsCopy(node) || IsHostWait(node) || node.op == kRelayoutOp)) {
-    return &kOnnx->at("Identity");
   }
-  if (table == nullptr) return nullptr;
-  const auto found = table->find(node.op);
-  return found != table->end() ? &found->second : nullptr;
+  return absl::OkStatus();
 }
 
-absl::Status CheckInputs(const Rule& rule, const Site& site) {
-  const int required = rule.required >= 0 ? rule.required : std::max(site.size(), 1);
+absl::Status CheckInputs(const OpDef& def, const Site& site) {
+  const int required = def.inputs.required >= 0 ? def.inputs.required : std::max(site.size(), 1);
   for (int slot = 0; slot < required; ++slot) {
     if (!site.has(slot)) return Invalid("input ", slot, " is missing");
   }
   DType shared = DType::kUndefined;
   for (int slot = 0; slot < site.size(); ++slot) {
     const Fact& fact = site[slot];
-    if (!rule.containers && !fact.is_tensor() && fact.kind != TypeKind::kUnknown &&
+    if ((def.traits & kContainers) == 0 && !fact.is_tensor() && fact.kind != TypeKind::kUnknown &&
         fact.kind != TypeKind::kSparseTensor) {
       return Invalid("input ", slot, " must be a tensor, but is ", fact.ToString());
     }
     if (fact.dtype == DType::kUndefined) continue;
-    const Slots bit = SlotsOf(std::min(slot, 15));
-    if ((rule.integers & bit) != 0 && fact.dtype != DType::kInt64 && fact.dtype != DType::kInt32) {
+    if (HasSlot(def.inputs.integers, slot) && fact.dtype != DType::kInt64 &&
+        fact.dtype != DType::kInt32) {
       return Invalid("input ", slot, " must hold int32 or int64, but is ", fact.ToString());
     }
-    if ((rule.same_type & bit) == 0) continue;
+    if (!HasSlot(def.inputs.same_type, slot)) continue;
     if (shared != DType::kUndefined && shared != fact.dtype) {
       return Invalid("inputs mix ", DTypeName(shared), " and ", DTypeName(fact.dtype),
                      "; cast one of them");
@@ -143,6 +127,7 @@ bool TakesGraphFromCaller(const Node& node) {
 // A node of `scratch` with the operator of `node` and the attributes that it has in this call.
 const Node& ResolveReferences(const Node& node, const Frame& frame, Model& scratch) {
   scratch.SetOpset(node.domain, node.opset());
+  scratch.ops = node.graph().model().ops;
   Node& resolved = scratch.graph().AddNode(node.op, {});
   resolved.domain = node.domain;
   resolved.overload = node.overload;
@@ -183,13 +168,19 @@ Source SourceOf(const Site& site) {
   return source != Source::kData && IsRandom(node) ? Source::kData : source;
 }
 
+void ForgetFloatElements(Fact& fact) {
+  if (fact.elements && IsFloat(fact.dtype)) fact.elements.reset();
+}
+
 void ForgetFloatElements(Graph& graph, Shapes& shapes) {
   ForEachGraph(graph, [&](const Graph& inner) {
-    ForEachValue(inner, [&](const Value& value) {
-      Fact& fact = shapes.Mutable(value);
-      if (fact.elements && IsFloat(fact.dtype)) fact.elements.reset();
-    });
+    ForEachValue(inner, [&](const Value& value) { ForgetFloatElements(shapes.Mutable(value)); });
   });
+}
+
+// Up to IR version 3 every weight is listed as an input, and none can be overridden.
+bool IsFixed(const Value& value) {
+  return value.is_weight() && (!value.is_input() || value.graph().model().ir_version < 4);
 }
 
 absl::StatusOr<Fact> FactOfInput(const Value& input, int position, const InputShapes& bound) {
@@ -276,20 +267,21 @@ absl::Status Walker::InferNode(const Node& node, Frame& frame, OnError on_error)
 
 absl::Status Walker::InferPlain(Site& site, const Model& model, bool evaluate) {
   const Node& node = site.node();
-  const Entry* entry = FindEntry(node);
-  if (entry == nullptr) {
-    if (const Function* function = model.FindFunction(node))
+  const OpDef* def = FindOp(node);
+  const bool has_rule = def != nullptr && def->infer;
+  // A model may define an operator that ONNX gained only after its opset.
+  if (!has_rule || (node.domain != kPlanDomain && !model.functions().empty())) {
+    if (const Function* function = model.FindFunction(node)) {
       return InferFunctionCall(*function, site);
+    }
+  }
+  if (!has_rule) {
     if (node.domain.starts_with("ai.onnx.") && IsKnownOp(node)) InferByOnnx(site);
     return absl::OkStatus();
   }
-  // A model may define an operator that ONNX gained only after its opset.
-  if (node.domain.empty() && !model.functions().empty()) {
-    if (const Function* function = model.FindFunction(node))
-      return InferFunctionCall(*function, site);
-  }
-  RETURN_IF_ERROR(CheckInputs(entry->rule, site));
-  RETURN_IF_ERROR(entry->rule.infer(site));
+  RETURN_IF_ERROR(CheckInputs(*def, site));
+  RETURN_IF_ERROR(CheckAttributes(*def, node));
+  RETURN_IF_ERROR(def->infer(site));
   const Source source = evaluate ? SourceOf(site) : Source::kData;
   for (int slot = 0; slot < site.num_outputs(); ++slot) {
     if (Fact* fact = site.output(slot)) {
@@ -297,9 +289,8 @@ absl::Status Walker::InferPlain(Site& site, const Model& model, bool evaluate) {
       fact->source = source;
     }
   }
-  if (evaluate && entry->evaluate != nullptr && site.output(0) != nullptr &&
-      TracksElements(*site.output(0)) && !IsHostWait(node)) {
-    entry->evaluate(site);
+  if (evaluate && def->follow && site.output(0) != nullptr && TracksElements(*site.output(0))) {
+    def->follow(site);
     for (int slot = 0; slot < site.num_outputs(); ++slot) {
       if (Fact* fact = site.output(slot)) ConstantFromElements(*fact);
     }
@@ -352,8 +343,7 @@ absl::StatusOr<Shapes> Walker::InferModel(const Model& model, const InputShapes&
   Graph& graph = model.graph();
   for (int position = 0; position < std::ssize(graph.inputs()); ++position) {
     const Value& input = *graph.inputs()[position];
-    // Up to IR version 3 every weight is listed as an input, and none can be overridden.
-    if (input.is_weight() && model.ir_version < 4) {
+    if (IsFixed(input)) {
       LoadWeight(input, shapes.Mutable(input));
       continue;
     }
@@ -369,6 +359,49 @@ absl::StatusOr<Shapes> Walker::InferModel(const Model& model, const InputShapes&
   return shapes;
 }
 
+void Walker::InferSource(const Value& value, Shapes& shapes) {
+  Fact& fact = shapes.Mutable(value);
+  if (IsFixed(value)) {
+    LoadWeight(value, fact);
+  } else {
+    const absl::Span<Value* const> inputs = value.graph().inputs();
+    const auto position = static_cast<int>(std::ranges::find(inputs, &value) - inputs.begin());
+    fact = FactOfInput(value, position, {}).value_or(Fact());
+  }
+  ForgetFloatElements(fact);
+}
+
+absl::Status Walker::InferAgain(const Node& node, Shapes& shapes) {
+  called_nodes_ = repeated_nodes_ = 0;
+  for (const Value* output : node.outputs()) {
+    if (output != nullptr) shapes.Mutable(*output) = Fact();
+  }
+  Frame frame{shapes};
+  absl::Status status = InferNode(node, frame, OnError::kGoOn);
+  for (const Value* output : node.outputs()) {
+    if (output != nullptr) ForgetFloatElements(shapes.Mutable(*output));
+  }
+  for (Graph* subgraph : node.subgraphs()) ForgetFloatElements(*subgraph, shapes);
+  return status;
+}
+
+void AgreedWalker::RefineNode(const Node& /*node*/, Site& site, Frame& /*frame*/) {
+  const std::optional<Dispute> dispute = FindDispute(site);
+  for (int slot = 0; dispute && slot < site.num_outputs(); ++slot) {
+    Fact* fact = site.output(slot);
+    if (fact == nullptr) continue;
+    fact->elements.reset();
+    fact->constant.reset();
+    if (dispute->over == Dispute::Over::kRank) fact->shape.reset();
+    if (dispute->over != Dispute::Over::kSizes || !fact->shape) continue;
+    for (Dim& size : *fact->shape) size = Dim::Unknown();
+  }
+}
+
+absl::StatusOr<Shapes> InferAgreedShapes(const Model& model) {
+  return AgreedWalker().InferModel(model, {}, OnError::kGoOn);
+}
+
 absl::StatusOr<Shapes> InferShapes(const Model& model, const InputShapes& inputs) {
   return Walker().InferModel(model, inputs, OnError::kStop);
 }
@@ -381,10 +414,15 @@ absl::StatusOr<std::vector<Fact>> InferOutputs(const Node& node,
   for (const Datum* input : inputs) {
     slots.push_back(input != nullptr ? &given.emplace_back(FactOf(*input)) : nullptr);
   }
+  return InferOutputs(node, slots);
+}
+
+absl::StatusOr<std::vector<Fact>> InferOutputs(const Node& node,
+                                               absl::Span<const Fact* const> inputs) {
   std::vector<Fact> facts(node.num_outputs());
   absl::InlinedVector<Fact*, 4> outputs;
   for (Fact& fact : facts) outputs.push_back(&fact);
-  Site site(node, slots, outputs);
+  Site site(node, inputs, outputs);
   RETURN_IF_ERROR(Walker().InferPlain(site, node.graph().model(), /*evaluate=*/false));
   for (int slot = 0; slot < node.num_outputs(); ++slot) {
     if (node.output(slot) != nullptr) ApplyDeclaredType(*node.output(slot), facts[slot]);

@@ -7,8 +7,10 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/status/status.h"
-#include "ir/shapes/rule.h"
+#include "ir/shapes/join.h"
+#include "onnxopt/op.h"
 #include "onnxopt/shapes.h"
+#include "onnxopt/status.h"
 
 namespace onnxopt {
 
@@ -38,6 +40,10 @@ class Walker {
   // A node that holds no graph. Element values are followed only if `evaluate`.
   absl::Status InferPlain(Site& site, const Model& model, bool evaluate);
   absl::StatusOr<Shapes> InferBody(const Function& function, const Operands& call);
+  // These bring one part of `shapes` up to date: a weight or an input of the main graph, and a node
+  // with its graphs, whose inputs and captures must be.
+  void InferSource(const Value& value, Shapes& shapes);
+  absl::Status InferAgain(const Node& node, Shapes& shapes);
 
  protected:
   // Lets a walker say more of a node's outputs, or of an input of the model, than the rules do.
@@ -63,6 +69,11 @@ class Walker {
   int64_t called_nodes_ = 0;
   int64_t repeated_nodes_ = 0;  // Visited in loops, on the way to a fixed point.
   absl::Status limit_error_;    // Not forgiven, even in a graph that never runs.
+};
+
+// Forgets what runtimes disagree on.
+class AgreedWalker final : public Walker {
+  void RefineNode(const Node& node, Site& site, Frame& frame) override;
 };
 
 }  // namespace onnxopt

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <array>
 
-#include "absl/container/flat_hash_set.h"
-
 namespace onnxopt {
 namespace {
 
@@ -30,25 +28,6 @@ std::optional<FusedKind> FusedKindOf(const Node& node) {
   return static_cast<FusedKind>(found - kKindNames.begin());
 }
 
-bool IsFusableElementwise(const Node& node) {
-  static const auto* const kOps = new absl::flat_hash_set<std::string_view>{
-      "Abs",         "Add",        "And",         "Cast",
-      "Ceil",        "Clip",       "Cos",         "Div",
-      "Elu",         "Equal",      "Erf",         "Exp",
-      "Floor",       "Gelu",       "Greater",     "GreaterOrEqual",
-      "HardSigmoid", "HardSwish",  "IsInf",       "IsNaN",
-      "LeakyRelu",   "Less",       "LessOrEqual", "Log",
-      "Max",         "Min",        "Mish",        "Mul",
-      "Neg",         "Not",        "Or",          "Pow",
-      "PRelu",       "Reciprocal", "Relu",        "Round",
-      "Selu",        "Sigmoid",    "Sign",        "Sin",
-      "Softplus",    "Softsign",   "Sqrt",        "Sub",
-      "Sum",         "Tanh",       "Where",       "Xor"};
-  // Before opset 7, operands broadcast by attributes.
-  return node.domain.empty() && kOps->contains(node.op) && node.opset() >= 7 &&
-         node.num_outputs() == 1 && node.output() != nullptr;
-}
-
 FusedCall::FusedCall(const Node& call)
     : call_(&call), body_(&call.graph().model().FindFunction(call)->body) {}
 
@@ -61,17 +40,21 @@ const Value* FusedCall::Operand(const Value& inner) const {
   return slot < 0 ? nullptr : call_->input(slot);
 }
 
+Shapes FusedCall::OperandFacts(const Shapes& outer) const {
+  Shapes facts = Shapes::ForBody(*body_);
+  for (const Value* input : body_->inputs()) {
+    if (const Value* operand = Operand(*input)) facts.Mutable(*input) = outer[*operand];
+  }
+  return facts;
+}
+
 LayoutRule LayoutRuleOf(const Node& node) {
   const std::optional<FusedKind> kind = FusedKindOf(node);
-  if (kind == FusedKind::kElementwise || kind == FusedKind::kConv || node.Is("Conv") ||
-      node.Is(kPlanDomain, kRelayoutOp) || IsFusableElementwise(node)) {
+  if (kind == FusedKind::kElementwise || kind == FusedKind::kConv || IsFusableElementwise(node)) {
     return LayoutRule::kAny;
   }
-  if (node.Is("AveragePool") || (node.Is("MaxPool") && node.output(1) == nullptr)) {
-    return LayoutRule::kSame;
-  }
-  if (node.Is("GlobalAveragePool") || node.Is("GlobalMaxPool")) return LayoutRule::kReadsAny;
-  return LayoutRule::kRowMajorOnly;
+  const OpDef* def = FindOp(node);
+  return def != nullptr && node.output(1) == nullptr ? def->layout : LayoutRule::kRowMajorOnly;
 }
 
 }  // namespace onnxopt

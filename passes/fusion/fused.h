@@ -11,7 +11,7 @@
 #include <optional>
 #include <string_view>
 
-#include "onnxopt/graph.h"
+#include "onnxopt/op.h"
 
 namespace onnxopt {
 
@@ -30,9 +30,6 @@ std::string_view FusedKindName(FusedKind kind);
 // Empty unless `node` is a fused call whose function exists.
 std::optional<FusedKind> FusedKindOf(const Node& node);
 
-// Whether each element of the one output follows from the same element of the broadcast inputs.
-bool IsFusableElementwise(const Node& node);
-
 // The body of a fused call, and how its values relate to the call's slots.
 class FusedCall {
  public:
@@ -47,26 +44,19 @@ class FusedCall {
   int OutputSlot(const Value* inner) const;
   // The call's operand that `inner` stands for; null for a value that the body computes.
   const Value* Operand(const Value& inner) const;
+  // Facts for the body, of its inputs alone. So a kernel must check concrete shapes.
+  Shapes OperandFacts(const Shapes& outer) const;
 
  private:
   const Node* call_;
-  const Graph* body_;
+  Graph* body_;
 };
 
-// What a GPU kernel of this project must accept of Layout::kChannelsLast, in which axis 1 of a
-// tensor of rank 3 to 5 varies fastest. Weights and the inputs and outputs of graphs are row-major.
-enum class LayoutRule : uint8_t {
-  kRowMajorOnly,
-  // Each operand and the result have any layout: Relayout, elementwise nodes, FusedElementwise,
-  // and Conv and FusedConv but for their weights.
-  kAny,
-  // The result has the layout of the first operand: MaxPool without indices, AveragePool.
-  kSame,
-  // The first operand has any layout, and the result is row-major: GlobalAveragePool and
-  // GlobalMaxPool, whose results have the same bytes in both.
-  kReadsAny,
-};
+// OpDef::layout, for fused calls too.
 LayoutRule LayoutRuleOf(const Node& node);
+
+// Generating a oneDNN primitive takes as long as tens of convolutions of this many products.
+inline constexpr double kLeastCpuConvolutionWork = 1 << 17;
 
 }  // namespace onnxopt
 

@@ -11,7 +11,6 @@
 #include <cmath>
 #include <numbers>
 
-#include "ir/ops/elementwise.h"
 #include "passes/fusion/match_util.h"
 
 namespace onnxopt {
@@ -55,8 +54,8 @@ bool IsModerate(double coefficient) {
 
 class ActivationMatcher {
  public:
-  ActivationMatcher(Value& x, DType dtype, const MatchScope& scope)
-      : scope_(scope),
+  ActivationMatcher(Value& x, DType dtype, Match& m)
+      : m_(m),
         dtype_(dtype),
         // One rounding of a constant to its type. Floats are often written with six digits.
         tolerance_(dtype == DType::kFloat32   ? 1e-6
@@ -64,7 +63,7 @@ class ActivationMatcher {
                                               : 0x1p-8),
         known_{{&x, kX}} {}
 
-  std::optional<Activation> Run(std::vector<Node*>& nodes) {
+  std::optional<Activation> Run(Value*& result) {
     size_t open_uses = 0;
     while (nodes_.size() < kMaxNodes && known_.back().first->uses().size() <= kMaxUses) {
       open_uses += known_.back().first->uses().size();
@@ -72,7 +71,8 @@ class ActivationMatcher {
       for (const Value* input : nodes_.back()->inputs()) open_uses -= Find(input) != nullptr;
       if (open_uses != 0) continue;
       if (const std::optional<Activation> activation = Identify(known_.back().second)) {
-        nodes.insert(nodes.end(), nodes_.begin(), nodes_.end());
+        for (Node* node : nodes_) m_.Add(*node);
+        result = nodes_.back()->output();
         return activation;
       }
     }
@@ -89,7 +89,7 @@ class ActivationMatcher {
 
   std::optional<Polynomial> Operand(const Value* value) const {
     if (const Polynomial* known = Find(value)) return *known;
-    const std::optional<double> scalar = scope_.Scalar(value);
+    const std::optional<double> scalar = FloatScalar(value, m_);
     return scalar && IsModerate(*scalar) ? std::optional(Polynomial{*scalar}) : std::nullopt;
   }
 
@@ -98,7 +98,7 @@ class ActivationMatcher {
     std::vector<Node*> readers;
     for (const auto& [value, polynomial] : known_) {
       for (const Use& use : value->uses()) {
-        if (scope_.Takes(*use.node) && Find(use.node->output()) == nullptr) {
+        if (m_.MayAdd(*use.node) && Find(use.node->output()) == nullptr) {
           readers.push_back(use.node);
         }
       }
@@ -125,7 +125,7 @@ class ActivationMatcher {
       return node.Is("Mul") ? Multiply(*a, *b) : Add(*a, *b);
     }
     if (node.Is("Div") || node.Is("Pow")) {
-      const std::optional<double> b = scope_.Scalar(node.input(1));
+      const std::optional<double> b = FloatScalar(node.input(1), m_);
       if (!b || !IsModerate(*b)) return std::nullopt;
       if (node.Is("Div")) return Multiply(*a, {1 / *b});
       const std::optional<Polynomial> square = Multiply(*a, *a);
@@ -156,9 +156,9 @@ class ActivationMatcher {
     if (!node.Is("Clip")) return std::nullopt;
     const auto most = static_cast<float>(ClipLimit(node, dtype_));
     const std::optional<double> low =
-        node.input(1) != nullptr ? scope_.Scalar(node.input(1)) : node.GetFloat("min", -most);
+        node.input(1) != nullptr ? FloatScalar(node.input(1), m_) : node.GetFloat("min", -most);
     const std::optional<double> high =
-        node.input(2) != nullptr ? scope_.Scalar(node.input(2)) : node.GetFloat("max", most);
+        node.input(2) != nullptr ? FloatScalar(node.input(2), m_) : node.GetFloat("max", most);
     if (!low || !high || !(*low <= *high)) return std::nullopt;
     return Activation{Kind::kClip, static_cast<float>(*low), static_cast<float>(*high)};
   }
@@ -203,7 +203,7 @@ class ActivationMatcher {
     return std::nullopt;
   }
 
-  const MatchScope& scope_;
+  Match& m_;
   DType dtype_;
   double tolerance_;
   std::vector<std::pair<const Value*, Polynomial>> known_;
@@ -214,9 +214,8 @@ class ActivationMatcher {
 
 }  // namespace
 
-std::optional<Activation> MatchActivation(Value& x, DType dtype, const MatchScope& scope,
-                                          std::vector<Node*>& nodes) {
-  return ActivationMatcher(x, dtype, scope).Run(nodes);
+std::optional<Activation> TakeActivation(Value*& result, DType dtype, Match& m) {
+  return ActivationMatcher(*result, dtype, m).Run(result);
 }
 
 }  // namespace onnxopt

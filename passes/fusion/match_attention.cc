@@ -1,7 +1,7 @@
-#include <algorithm>
 #include <cmath>
 #include <numeric>
 
+#include "onnxopt/axes.h"
 #include "passes/fusion/match_util.h"
 
 namespace onnxopt {
@@ -9,184 +9,138 @@ namespace {
 
 constexpr int kMaxSteps = 6;  // Of scalings and transpositions in a row.
 
-// The permutation of a Transpose of this rank, or nothing if it is malformed.
-std::vector<int> Permutation(const Node& transpose, int rank) {
-  std::vector<int> identity(rank);
-  std::iota(identity.begin(), identity.end(), 0);
-  const absl::Span<const int64_t> given = transpose.GetInts("perm");
-  if (given.empty()) return {identity.rbegin(), identity.rend()};
-  if (!std::is_permutation(given.begin(), given.end(), identity.begin(), identity.end())) return {};
-  return {given.begin(), given.end()};
+// `source` after as many of those steps as there are.
+Pattern After(const Pattern& source, bool scalings, bool transpositions) {
+  Pattern pattern = source;
+  for (int step = 0; step < kMaxSteps; ++step) {
+    std::vector<Pattern> choices;
+    if (scalings) choices = {Op("Mul", Scalar(), pattern), Op("Div", pattern, Scalar())};
+    if (transpositions) choices.push_back(Op("Transpose", pattern));
+    pattern = AnyOf({OneUse(AnyOf(std::move(choices))), source});
+  }
+  return pattern;
 }
 
-// Each step that fails leaves the match part way, so alternatives work on copies.
-class AttentionMatcher {
- public:
-  explicit AttentionMatcher(const MatchScope& scope) : scope_(&scope) {}
+Pattern FloatCast(const Pattern& of) {
+  return Op("Cast", of).If("a cast to a float", [](const Value& value, const Match& /*m*/) {
+    return IsFusableFloat(static_cast<DType>(value.producer()->GetInt("to", 0)));
+  });
+}
 
-  std::optional<AttentionMatch> Run(Node& softmax) {
-    if (!softmax.Is("Softmax") || !scope_->Takes(softmax)) return std::nullopt;
-    rank_ = scope_->Rank(*softmax.input(0));
-    const int64_t axis = softmax.GetInt("axis", softmax.opset() < 13 ? 1 : -1);
-    if (rank_ < 3 || rank_ > 4 || (axis != -1 && axis != rank_ - 1)) return std::nullopt;
-    match_.nodes = {&softmax};
-    match_.result = softmax.output();
-    if (!ReadMasks(*softmax.input(0)) || !ReadWeightedSum()) return std::nullopt;
+struct AttentionPatterns {
+  const Capture q, k, v, scores, condition, fill, bias, so_far;
+  const Pattern product =
+      OneUse(Op("MatMul", After(q, true, true), After(k, true, true))).As(scores);
+  const Pattern scaled = After(product, true, false);
+  const Pattern selected =
+      AnyOf({OneUse(Op("Where", condition, scaled, Scalar().As(fill))),
+             OneUse(Op("Where", condition, Scalar().As(fill), scaled)), scaled});
+  const Pattern masked = AnyOf({OneUse(Op("Add", selected, bias)), selected});
+  const Pattern core = Op("Softmax", AnyOf({OneUse(FloatCast(masked)), masked}));
 
-    const DType dtype = scope_->fact(*match_.q.value).dtype;
-    if (!IsFusableFloat(dtype) || !std::isnormal(match_.scale)) return std::nullopt;
-    // The kernels compute in float between operands of one type, and round to no third.
-    for (const Node* node : match_.nodes) {
-      const auto to = static_cast<DType>(node->GetInt("to", 0));
-      if (node->Is("Cast") && to != dtype && to != DType::kFloat32) return std::nullopt;
-    }
-    for (const Value* operand : {match_.k.value, match_.v.value, match_.bias}) {
-      if (operand != nullptr && scope_->fact(*operand).dtype != dtype) return std::nullopt;
-    }
-    for (const Value* mask : {match_.bias, match_.condition}) {
-      if (mask != nullptr && (!scope_->fact(*mask).shape || scope_->Rank(*mask) > rank_)) {
-        return std::nullopt;
-      }
-    }
-    return std::move(match_);
-  }
-
- private:
-  void Prepend(Node& node) { match_.nodes.insert(match_.nodes.begin(), &node); }
-
-  void Append(Node& node) {
-    match_.nodes.push_back(&node);
-    match_.result = node.output();
-  }
-
-  static bool IsFloatCast(const Node* node) {
-    return IsOp(node, "Cast") && IsFusableFloat(static_cast<DType>(node->GetInt("to", 0)));
-  }
-
-  bool ReadMasks(Value& input) {
-    Value* scores = &input;
-    if (Node* cast = scope_->SoleWriter(*scores); IsFloatCast(cast)) {
-      Prepend(*cast);
-      scores = cast->input(0);
-    }
-    Node* add = scope_->SoleWriter(*scores);
-    if (!IsOp(add, "Add")) return ReadScores(*scores);
-    Prepend(*add);
-    for (const int slot : {0, 1}) {
-      AttentionMatcher attempt = *this;
-      attempt.match_.bias = add->input(1 - slot);
-      if (attempt.ReadScores(*add->input(slot))) {
-        *this = std::move(attempt);
-        return true;
-      }
-    }
-    return false;
-  }
-
-  bool ReadScores(Value& masked) {
-    Value* scores = &masked;
-    if (Node* where = scope_->SoleWriter(*scores); IsOp(where, "Where")) {
-      match_.keeps = scope_->Scalar(where->input(2)).has_value();
-      const std::optional<double> fill = scope_->Scalar(where->input(match_.keeps ? 2 : 1));
-      if (!fill) return false;
-      match_.fill = static_cast<float>(*fill);
-      match_.condition = where->input(0);
-      Prepend(*where);
-      scores = where->input(match_.keeps ? 1 : 2);
-    }
-    for (int step = 0; step < kMaxSteps && TakeScaling(scores); ++step) {
-    }
-    Node* product = scope_->SoleWriter(*scores);
-    if (!IsOp(product, "MatMul")) return false;
-    Prepend(*product);
-    return ReadOperand(product->input(0), /*scales=*/true, match_.q) &&
-           ReadOperand(product->input(1), /*scales=*/true, match_.k);
-  }
-
-  // Steps back over a multiplication or division by a constant.
-  bool TakeScaling(Value*& value) {
-    Node* node = scope_->SoleWriter(*value);
-    if (!IsOp(node, "Mul") && !IsOp(node, "Div")) return false;
-    const int slot = node->Is("Mul") && scope_->Scalar(node->input(0)) ? 0 : 1;
-    const std::optional<double> factor = scope_->Scalar(node->input(slot));
-    if (!factor) return false;
-    match_.scale = static_cast<float>(match_.scale * (node->Is("Mul") ? *factor : 1 / *factor));
-    Prepend(*node);
-    value = node->input(1 - slot);
-    return true;
-  }
-
-  bool ReadOperand(Value* value, bool scales, AttentionMatch::Operand& operand) {
-    operand.axes.resize(rank_);
-    std::iota(operand.axes.begin(), operand.axes.end(), 0);
-    for (int step = 0; step < kMaxSteps; ++step) {
-      if (scales && TakeScaling(value)) continue;
-      Node* transpose = scope_->SoleWriter(*value);
-      if (!IsOp(transpose, "Transpose")) break;
-      const std::vector<int> permutation = Permutation(*transpose, rank_);
-      if (permutation.empty()) return false;
-      for (int& axis : operand.axes) axis = permutation[axis];
-      Prepend(*transpose);
-      value = transpose->input(0);
-    }
-    operand.value = value;
-    return scope_->fact(*value).shape && scope_->Rank(*value) == rank_;
-  }
-
-  // Where(IsNaN(p), 0, p), which PyTorch writes so that a row with no key gives zeros.
-  void ReadNanGuard() {
-    const absl::Span<const Use> uses = match_.result->uses();
-    if (uses.size() != 2) return;
-    const bool tests_first = uses[0].node->Is("IsNaN");
-    Node* test = uses[tests_first ? 0 : 1].node;
-    Node* where = uses[tests_first ? 1 : 0].node;
-    if (test->Is("IsNaN") && scope_->Takes(*test) && scope_->SoleReader(*test->output()) == where &&
-        where->Is("Where") && where->input(2) == match_.result &&
-        scope_->Scalar(where->input(1)) == 0) {
-      Append(*test);
-      Append(*where);
-      match_.zeroes_nan = true;
-    }
-  }
-
-  void ReadCasts() {
-    for (int step = 0; step < 2; ++step) {
-      if (Node* cast = scope_->SoleReader(*match_.result); IsFloatCast(cast)) Append(*cast);
-    }
-  }
-
-  bool ReadWeightedSum() {
-    ReadCasts();
-    ReadNanGuard();
-    ReadCasts();
-    Node* product = scope_->SoleReader(*match_.result);
-    if (!IsOp(product, "MatMul") || product->input(0) != match_.result ||
-        !ReadOperand(product->input(1), /*scales=*/false, match_.v)) {
-      return false;
-    }
-    Append(*product);
-    match_.result_axes.resize(rank_);
-    std::iota(match_.result_axes.begin(), match_.result_axes.end(), 0);
-    if (Node* transpose = scope_->SoleReader(*match_.result); IsOp(transpose, "Transpose")) {
-      match_.result_axes = Permutation(*transpose, rank_);
-      Append(*transpose);
-    }
-    return !match_.result_axes.empty();
-  }
-
-  const MatchScope* scope_;
-  int rank_ = 0;
-  AttentionMatch match_;
+  const Pattern cast = FloatCast(so_far);
+  // PyTorch writes this so that a row with no key gives zeros.
+  const Pattern nan_guard = Op("Where", OneUse(Op("IsNaN", so_far)), Scalar(0), so_far);
+  const Pattern weighted_sum = Op("MatMul", so_far, After(v, false, true));
+  const Pattern transposed = Op("Transpose", so_far);
 };
+
+const AttentionPatterns& Attentions() {
+  static const auto* const kPatterns = new AttentionPatterns;
+  return *kPatterns;
+}
+
+// The slot of a scaling that holds its factor.
+int FactorSlot(const Node& node, const Match& m) {
+  return node.Is("Mul") && ScalarOf(m.fact(*node.input(0))) ? 0 : 1;
+}
+
+// Axis i of `from` is axis result[i] of `source`, which the match reaches from it step by step.
+absl::StatusOr<AttentionMatch::Operand> Trace(const Value* from, Value* source, int rank,
+                                              const Match& m) {
+  std::vector<int> axes(rank);
+  std::iota(axes.begin(), axes.end(), 0);
+  while (from != source) {
+    const Node& step = *from->producer();
+    if (step.Is("Transpose")) {
+      ASSIGN_OR_RETURN(const Axes order, ReadPermutation(step, rank));
+      for (int& axis : axes) axis = order[axis];
+    }
+    from = step.input(step.Is("Transpose") ? 0 : 1 - FactorSlot(step, m));
+  }
+  return AttentionMatch::Operand{source, std::move(axes)};
+}
+
+// The kernels compute in float between operands of one type, and round to no third.
+absl::Status CheckOperands(const AttentionMatch& match, int rank, const Match& m) {
+  const DType dtype = m.fact(*match.q.value).dtype;
+  bool one_type = IsFusableFloat(dtype) && (!match.bias || m.fact(*match.bias).dtype == dtype);
+  for (const Node* node : m.nodes()) {
+    const auto to = static_cast<DType>(node->GetInt("to", 0));
+    one_type &= !node->Is("Cast") || to == dtype || to == DType::kFloat32;
+  }
+  for (const Value* operand : {match.q.value, match.k.value, match.v.value}) {
+    if (m.fact(*operand).rank() != rank) return Unsupported("its operands differ in rank");
+    one_type &= m.fact(*operand).dtype == dtype;
+  }
+  for (const Value* mask : {match.bias, match.condition}) {
+    if (mask == nullptr || (m.fact(*mask).shape && m.fact(*mask).rank() <= rank)) continue;
+    return Unsupported("its mask may have more axes than its scores");
+  }
+  if (!std::isnormal(match.scale)) return Unsupported("its scale is no normal number");
+  return one_type ? absl::OkStatus() : Unsupported("it is not all of float, float16 or bfloat16");
+}
 
 }  // namespace
 
-std::optional<AttentionMatch> MatchAttention(Node& softmax, const MatchScope& scope) {
-  return AttentionMatcher(scope).Run(softmax);
+const Pattern& AttentionCore() { return Attentions().core; }
+
+absl::StatusOr<AttentionMatch> GrowAttention(Match& m) {
+  const AttentionPatterns& p = Attentions();
+  const Node& softmax = m.root();
+  const int rank = RankOf(*softmax.input(0), m);
+  const int64_t axis = softmax.GetInt("axis", softmax.opset() < 13 ? 1 : -1);
+  if (rank < 3 || rank > 4 || (axis != -1 && axis != rank - 1)) {
+    return Unsupported("it is not over the last of three or four axes");
+  }
+  AttentionMatch match = {
+      .bias = m[p.bias], .condition = m[p.condition], .result = softmax.output()};
+  for (const Node* node : m.nodes()) {
+    if (node->Is("Where")) {
+      match.keeps = node->input(2) == m[p.fill];
+      match.fill = static_cast<float>(*ScalarOf(m.fact(p.fill)));
+    } else if (node->Is("Mul") || node->Is("Div")) {
+      const double factor = *ScalarOf(m.fact(*node->input(FactorSlot(*node, m))));
+      match.scale = static_cast<float>(match.scale * (node->Is("Mul") ? factor : 1 / factor));
+    }
+  }
+  const Node& product = *m[p.scores]->producer();
+  ASSIGN_OR_RETURN(match.q, Trace(product.input(0), m[p.q], rank, m));
+  ASSIGN_OR_RETURN(match.k, Trace(product.input(1), m[p.k], rank, m));
+
+  const auto take = [&](const Pattern& reader, size_t uses = 1) {
+    Value* result = m.TakeReader(reader, p.so_far, *match.result, uses);
+    if (result != nullptr) match.result = result;
+    return result != nullptr;
+  };
+  if (take(p.cast)) take(p.cast);
+  match.zeroes_nan = take(p.nan_guard, 2);
+  if (take(p.cast)) take(p.cast);
+  if (!take(p.weighted_sum)) return Unsupported("no MatMul alone reads its result");
+  Value* sum = match.result;
+  ASSIGN_OR_RETURN(match.v, Trace(sum->producer()->input(1), m[p.v], rank, m));
+  take(p.transposed);
+  ASSIGN_OR_RETURN(const AttentionMatch::Operand result, Trace(match.result, sum, rank, m));
+  match.result_axes = result.axes;
+  RETURN_IF_ERROR(CheckOperands(match, rank, m));
+  return match;
 }
 
 absl::StatusOr<AttentionMatch> ReadAttentionCall(const FusedCall& call, const Shapes& shapes) {
-  return MatchWholeBody(call, shapes, &MatchAttention);
+  ASSIGN_OR_RETURN(auto found,
+                   MatchBody(call, call.OperandFacts(shapes), AttentionCore(), GrowAttention));
+  if (found.size() > 1) return UnknownBody(call);
+  return found[0];
 }
 
 }  // namespace onnxopt

@@ -1,6 +1,3 @@
-#include <algorithm>
-#include <cstring>
-
 #include "passes/fusion/match_util.h"
 
 namespace onnxopt {
@@ -8,216 +5,141 @@ namespace {
 
 constexpr size_t kMaxAddends = 2;
 
-bool IsLastAxisMean(const Node* node, const MatchScope& scope) {
-  if (!IsOp(node, "ReduceMean") || !scope.Takes(*node) || node->GetInt("keepdims", 1) != 1) {
-    return false;
-  }
-  int64_t axis = 0;
-  if (node->input(1) != nullptr) {
-    const Tensor* axes = scope.Constant(*node->input(1));
-    if (axes == nullptr || axes->size() != 1 || axes->dtype() != DType::kInt64) return false;
-    std::memcpy(&axis, axes->data(), sizeof(axis));
-  } else if (node->GetInts("axes").size() == 1) {
-    axis = node->GetInts("axes")[0];
-  } else {
-    return false;
-  }
-  const int rank = scope.Rank(*node->input(0));
-  return rank > 0 && (axis == -1 || axis == rank - 1);
+Pattern RowMean(const Pattern& of) {
+  const auto is_over_last_axis = [](const Value& value, const Match& m) {
+    const Node& mean = *value.producer();
+    const Dims axes = Operands(mean, m.shapes()).Ints(1, "axes").constants().value_or(Dims());
+    const int rank = RankOf(*mean.input(0), m);
+    return mean.GetInt("keepdims", 1) == 1 && rank > 0 && axes.size() == 1 &&
+           (axes[0] == -1 || axes[0] == rank - 1);
+  };
+  return OneUse(Op("ReduceMean", of, Rest())).If("a mean over the last axis", is_over_last_axis);
 }
 
-class NormMatcher {
- public:
-  explicit NormMatcher(const MatchScope& scope) : scope_(scope) {}
+struct NormPatterns {
+  const Capture x, epsilon, so_far, other;
+  const Pattern square = AnyOf({OneUse(Op("Pow", x, Scalar(2))), OneUse(Op("Mul", x, x))});
+  const Pattern root = OneUse(Op("Sqrt", OneUse(Op("Add", RowMean(square), Scalar().As(epsilon)))));
+  const Pattern inverse = OneUse(AnyOf({Op("Reciprocal", root), Op("Div", Scalar(1), root)}));
+  const Pattern core = AnyOf({Op("LayerNormalization RMSNormalization", x, Rest()),
+                              Op("Div", x, root), Op("Mul", x, inverse)});
+  const Pattern centering = Op("Sub", x, RowMean(x));
+  const Pattern widening = Op("Cast", x).With("to", static_cast<int64_t>(DType::kFloat32));
+  const Pattern narrowing = Op("Cast", so_far);
+  const Pattern scaling = Op("Mul", so_far, other);
+  const Pattern shifting = Op("Add", so_far, other);
+  const Pattern sum = Op("Add", x, other);
+};
 
-  std::optional<NormMatch> Run(Node& anchor) {
-    if (!scope_.Takes(anchor)) return std::nullopt;
-    const bool is_operator = anchor.Is("LayerNormalization") || anchor.Is("RMSNormalization");
-    if (!(is_operator ? ReadOperator(anchor) : ReadSpelledOut(anchor))) return std::nullopt;
-    if (!scope_.in_body()) {
-      const DType dtype = scope_.fact(*match_.x).dtype;
-      if (!IsFusableFloat(dtype) || scope_.fact(*match_.result).dtype != dtype) return std::nullopt;
-      for (const Value* operand : {match_.scale, match_.bias}) {
-        if (operand != nullptr && scope_.fact(*operand).dtype != dtype) return std::nullopt;
-      }
-    }
-    while (match_.addends.size() < kMaxAddends && TakeAddend()) {
-    }
-    return std::move(match_);
-  }
+const NormPatterns& Norms() {
+  static const auto* const kPatterns = new NormPatterns;
+  return *kPatterns;
+}
 
- private:
-  // Whether `operand` has the shape of the normalised axes.
-  bool Covers(const Value* operand) const {
-    if (operand == nullptr || scope_.in_body()) return true;
-    const std::optional<Shape>& shape = scope_.fact(*operand).shape;
-    const std::optional<Shape>& whole = scope_.fact(*match_.x).shape;
-    return shape && whole && static_cast<int>(shape->size()) == -match_.axis &&
-           shape->size() <= whole->size() &&
-           std::equal(shape->rbegin(), shape->rend(), whole->rbegin());
-  }
+// Whether `operand` has the shape of the normalised axes.
+bool Covers(const Value* operand, const NormMatch& norm, const Match& m) {
+  if (operand == nullptr || InBody(m)) return true;
+  const std::optional<Shape>& shape = m.fact(*operand).shape;
+  const std::optional<Shape>& whole = m.fact(*norm.x).shape;
+  return shape && whole && std::ssize(*shape) == -norm.axis && shape->size() <= whole->size() &&
+         std::equal(shape->rbegin(), shape->rend(), whole->rbegin());
+}
 
-  bool IsInside(const Value& value) const {
-    return std::all_of(value.uses().begin(), value.uses().end(), [&](const Use& use) {
-      return std::find(match_.nodes.begin(), match_.nodes.end(), use.node) != match_.nodes.end();
-    });
-  }
+bool ReadOperator(NormMatch& norm, const Match& m) {
+  const Node& node = m.root();
+  const int rank = RankOf(*norm.x, m);
+  const int64_t axis = node.GetInt("axis", -1);
+  if (rank < 1 || axis < -rank || axis >= rank || node.output(1) || node.output(2)) return false;
+  norm.scale = node.input(1);
+  norm.bias = node.input(2);
+  norm.centers = node.Is("LayerNormalization");
+  norm.axis = static_cast<int>(axis < 0 ? axis : axis - rank);
+  norm.epsilon = node.GetFloat("epsilon", 1e-5F);
+  return Covers(norm.scale, norm, m) && Covers(norm.bias, norm, m);
+}
 
-  void Prepend(Node& node) { match_.nodes.insert(match_.nodes.begin(), &node); }
-
-  void Append(Node& node) {
-    match_.nodes.push_back(&node);
-    match_.result = node.output();
-  }
-
-  // The `op` that alone reads the result so far.
-  Node* Next(std::string_view op) const {
-    Node* reader = scope_.SoleReader(*match_.result);
-    return IsOp(reader, op) ? reader : nullptr;
-  }
-
-  bool ReadOperator(Node& node) {
-    const int rank = scope_.Rank(*node.input(0));
-    const int64_t axis = node.GetInt("axis", -1);
-    if (rank < 1 || axis < -rank || axis >= rank || node.output(1) != nullptr ||
-        node.output(2) != nullptr) {
-      return false;
-    }
-    match_.x = node.input(0);
-    match_.scale = node.input(1);
-    match_.bias = node.input(2);
-    match_.centers = node.Is("LayerNormalization");
-    match_.axis = static_cast<int>(axis < 0 ? axis : axis - rank);
-    match_.epsilon = node.GetFloat("epsilon", 1e-5F);
-    Append(node);
-    return Covers(match_.scale) && Covers(match_.bias);
-  }
-
-  bool ReadSpelledOut(Node& mean) {
-    if (!IsLastAxisMean(&mean, scope_)) return false;
-    Node* square = scope_.SoleWriter(*mean.input(0));
-    if (!(IsOp(square, "Pow") && scope_.Scalar(square->input(1)) == 2) &&
-        !(IsOp(square, "Mul") && square->input(0) == square->input(1))) {
-      return false;
-    }
-    match_.x = square->input(0);
-    match_.centers = false;
-    Append(*square);
-    Append(mean);
-    if (!ReadDivision()) return false;
-    ReadCentering();
-    ReadCasts();
-    if (Node* mul = Next("Mul"); mul != nullptr && Covers(OtherInput(*mul, *match_.result))) {
-      match_.scale = OtherInput(*mul, *match_.result);
-      Append(*mul);
-    }
-    if (Node* add = Next("Add"); add != nullptr && Covers(OtherInput(*add, *match_.result))) {
-      match_.bias = OtherInput(*add, *match_.result);
-      Append(*add);
-    }
-    return true;
-  }
-
-  // x / sqrt(mean + epsilon), or x times the reciprocal.
-  bool ReadDivision() {
-    Node* add = Next("Add");
-    const std::optional<double> epsilon =
-        add != nullptr ? scope_.Scalar(OtherInput(*add, *match_.result)) : std::nullopt;
-    if (!epsilon) return false;
-    match_.epsilon = static_cast<float>(*epsilon);
-    Append(*add);
-    Node* root = Next("Sqrt");
-    if (root == nullptr) return false;
-    Append(*root);
-    Node* inverse = Next("Reciprocal");
-    if (Node* divide = Next("Div")) {
-      if (divide->input(0) == match_.x) {
-        Append(*divide);
-        return true;
-      }
-      if (scope_.Scalar(divide->input(0)) == 1) inverse = divide;
-    }
-    if (inverse == nullptr) return false;
-    Append(*inverse);
-    Node* mul = Next("Mul");
-    if (mul == nullptr || OtherInput(*mul, *match_.result) != match_.x) return false;
-    Append(*mul);
-    return true;
-  }
-
-  void ReadCentering() {
-    Node* sub = match_.x->producer();
-    if (!IsOp(sub, "Sub") || !scope_.Takes(*sub) || !IsInside(*match_.x)) return;
-    Node* mean = scope_.SoleWriter(*sub->input(1));
-    if (!IsLastAxisMean(mean, scope_) || mean->input(0) != sub->input(0)) return;
-    Prepend(*sub);
-    Prepend(*mean);
-    match_.x = sub->input(0);
-    match_.centers = true;
-  }
+void GrowSpelledOut(NormMatch& norm, Match& m) {
+  const NormPatterns& p = Norms();
+  norm.epsilon = static_cast<float>(*ScalarOf(m.fact(p.epsilon)));
+  norm.centers = m.Encloses(*norm.x) && m.Take(p.centering, *norm.x);
+  norm.x = m[p.x];
 
   // Half-precision models widen before and narrow after.
-  void ReadCasts() {
-    Node* widen = match_.x->producer();
-    Node* narrow = Next("Cast");
-    if (!IsOp(widen, "Cast") || narrow == nullptr || !scope_.Takes(*widen) ||
-        !IsInside(*match_.x) || widen->GetInt("to", 0) != static_cast<int64_t>(DType::kFloat32)) {
-      return;
-    }
-    const DType dtype = scope_.fact(*widen->input(0)).dtype;
-    if (!scope_.in_body() &&
-        (!IsFusableFloat(dtype) || narrow->GetInt("to", 0) != static_cast<int64_t>(dtype))) {
-      return;
-    }
-    Prepend(*widen);
-    Append(*narrow);
-    match_.x = widen->input(0);
-    match_.rounds = true;
+  Match cast = m;
+  Value* narrow = m.Encloses(*norm.x) && cast.Take(p.widening, *norm.x)
+                      ? cast.TakeReader(p.narrowing, p.so_far, *norm.result)
+                      : nullptr;
+  if (narrow != nullptr && (InBody(m) || (IsFusableFloat(m.fact(*narrow).dtype) &&
+                                          m.fact(*narrow).dtype == cast.fact(p.x).dtype))) {
+    m = cast;
+    norm.x = m[p.x];
+    norm.result = narrow;
+    norm.rounds = true;
   }
 
-  bool TakeAddend() {
-    Node* add = match_.x->producer();
-    if (!IsOp(add, "Add") || !scope_.Takes(*add) || !IsInside(*match_.x) ||
-        match_.x == match_.scale || match_.x == match_.bias ||
-        std::count(match_.addends.begin(), match_.addends.end(), match_.x) != 0) {
-      return false;
-    }
-    // The sum goes on along the operand that is not a vector; in a body, along the inner one.
-    const auto is_whole = [&](const Value& operand) {
-      return scope_.in_body() ? scope_.Rank(operand) == scope_.Rank(*match_.x)
-                              : scope_.SameShape(operand, *match_.x);
-    };
-    const bool second =
-        !is_whole(*add->input(0)) || (scope_.in_body() && add->input(1)->producer() != nullptr);
-    Value* x = add->input(second ? 1 : 0);
-    Value* addend = add->input(second ? 0 : 1);
-    if (!is_whole(*x) || !(is_whole(*addend) || (match_.axis == -1 && Covers(addend)))) {
-      return false;
-    }
-    Prepend(*add);
-    match_.x = x;
-    match_.addends.insert(match_.addends.begin(), addend);
-    return true;
+  for (const auto& [step, operand] :
+       {std::pair(&p.scaling, &norm.scale), {&p.shifting, &norm.bias}}) {
+    Match longer = m;
+    Value* result = longer.TakeReader(*step, p.so_far, *norm.result);
+    if (result == nullptr || !Covers(longer[p.other], norm, m)) continue;
+    m = longer;
+    *operand = m[p.other];
+    norm.result = result;
   }
+}
 
-  const MatchScope& scope_;
-  NormMatch match_;
-};
+bool TakeAddend(NormMatch& norm, Match& m) {
+  const NormPatterns& p = Norms();
+  Match longer = m;
+  if (!m.Encloses(*norm.x) || norm.x == norm.scale || norm.x == norm.bias ||
+      std::ranges::count(norm.addends, norm.x) != 0 || !longer.Take(p.sum, *norm.x)) {
+    return false;
+  }
+  // The sum goes on along the operand that is not a vector; in a body, along the inner one.
+  const auto is_whole = [&](const Value* operand) {
+    return RankOf(*operand, m) == RankOf(*norm.x, m) && SameShape(*operand, *norm.x, m);
+  };
+  Value* x = longer[p.x];
+  Value* addend = longer[p.other];
+  if (!is_whole(x) || (InBody(m) && addend->producer() != nullptr)) std::swap(x, addend);
+  if (!is_whole(x) || !(is_whole(addend) || (norm.axis == -1 && Covers(addend, norm, m))))
+    return false;
+  m = longer;
+  norm.x = x;
+  norm.addends.insert(norm.addends.begin(), addend);
+  return true;
+}
 
 }  // namespace
 
-std::optional<NormMatch> MatchNorm(Node& anchor, const MatchScope& scope) {
-  return NormMatcher(scope).Run(anchor);
+const Pattern& NormCore() { return Norms().core; }
+
+absl::StatusOr<NormMatch> GrowNorm(Match& m) {
+  NormMatch norm = {.x = m[Norms().x], .result = m.root().output()};
+  if (m[Norms().epsilon] != nullptr) {
+    GrowSpelledOut(norm, m);
+  } else if (!ReadOperator(norm, m)) {
+    return Unsupported("it returns its statistics, or its scale or bias is broadcast");
+  }
+  const DType dtype = m.fact(*norm.x).dtype;
+  for (const Value* value : {norm.result, norm.scale, norm.bias}) {
+    if (InBody(m) || value == nullptr || (IsFusableFloat(dtype) && m.fact(*value).dtype == dtype))
+      continue;
+    return Unsupported("its operands are not all of float, of float16 or of bfloat16");
+  }
+  while (norm.addends.size() < kMaxAddends && TakeAddend(norm, m)) {
+  }
+  return norm;
 }
 
 absl::StatusOr<NormMatch> ReadNormCall(const FusedCall& call, const Shapes& shapes) {
-  ASSIGN_OR_RETURN(NormMatch match, MatchWholeBody(call, shapes, &MatchNorm));
-  std::vector<Value*> operands = match.addends;
-  operands.insert(operands.end(), {match.x, match.scale, match.bias});
-  for (const Value* operand : operands) {
-    if (operand != nullptr && call.InputSlot(operand) < 0) return UnknownBody(call);
+  ASSIGN_OR_RETURN(auto norms, MatchBody(call, call.OperandFacts(shapes), NormCore(), GrowNorm));
+  const NormMatch& norm = norms[0];
+  if (norms.size() > 1 || !AreOperands(call, norm.addends) ||
+      !AreOperands(call, {norm.x, norm.scale, norm.bias})) {
+    return UnknownBody(call);
   }
-  return match;
+  return norm;
 }
 
 }  // namespace onnxopt

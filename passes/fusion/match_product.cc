@@ -5,13 +5,21 @@
 namespace onnxopt {
 namespace {
 
+// Whether the operand `vector` has rank one and the length of the last axis of the right operand.
+bool FitsAsBias(const Value& vector, const Match& m) {
+  const std::optional<Shape>& shape = m.fact(vector).shape;
+  const std::optional<Shape>& whole = m.fact(*m.root().input(1)).shape;
+  return shape && shape->size() == 1 && whole && !whole->empty() && shape->back() == whole->back();
+}
+
 // A broadcast that may enlarge the product is right too, since the kernels then repeat it. One
 // that is known to do so would only waste work.
-bool FitsAsResidual(const Value& residual, const ProductMatch& match, const MatchScope& scope) {
-  if (scope.SameShape(residual, *match.result)) return true;
-  const std::optional<Shape>& added = scope.fact(residual).shape;
-  const std::optional<Shape>& product = scope.fact(*match.result).shape;
-  if (match.product->Is("Conv") || !added || !product || added->empty() ||
+bool FitsAsResidual(const Value& residual, const Value& so_far, const Match& m) {
+  if (FloatScalar(&residual, m)) return false;
+  if (SameShape(residual, so_far, m)) return true;
+  const std::optional<Shape>& added = m.fact(residual).shape;
+  const std::optional<Shape>& product = m.fact(so_far).shape;
+  if (m.root().Is("Conv") || !added || !product || added->empty() ||
       added->size() > product->size() || !(added->back() == product->back())) {
     return false;
   }
@@ -23,48 +31,44 @@ bool FitsAsResidual(const Value& residual, const ProductMatch& match, const Matc
   return true;
 }
 
-// Takes the Add that alone reads the result so far, if `fits` its other operand, and returns that.
-template <typename Fits>
-Value* TakeAddend(ProductMatch& match, const MatchScope& scope, const Fits& fits) {
-  Node* add = scope.SoleReader(*match.result);
-  if (!IsOp(add, "Add")) return nullptr;
-  Value* addend = OtherInput(*add, *match.result);
-  if (addend == nullptr || !fits(*addend)) return nullptr;
-  match.nodes.push_back(add);
-  match.result = add->output();
-  return addend;
+struct ProductPatterns {
+  const Capture left, right, so_far, addend;
+  const Pattern core = Op("MatMul Gemm Conv", left, right, Rest());
+  const Pattern bias = Op("Add", so_far, addend.If("a bias", FitsAsBias));
+  const Pattern residual =
+      Op("Add", so_far, addend.If("a residual", [this](const Value& v, const Match& m) {
+        return FitsAsResidual(v, *m[so_far], m);
+      }));
+};
+
+const ProductPatterns& Products() {
+  static const auto* const kPatterns = new ProductPatterns;
+  return *kPatterns;
 }
 
 }  // namespace
 
-std::optional<ProductMatch> MatchProduct(Node& product, const MatchScope& scope) {
-  if (!(product.Is("MatMul") || product.Is("Gemm") || product.Is("Conv")) ||
-      !scope.Takes(product) || product.input(0) == nullptr || product.input(1) == nullptr) {
-    return std::nullopt;
-  }
-  const Value& right = *product.input(1);
-  const DType dtype = scope.fact(*product.input(0)).dtype;
-  if (!IsFusableFloat(dtype)) return std::nullopt;
+const Pattern& ProductCore() { return Products().core; }
 
-  ProductMatch match;
-  match.product = &product;
-  match.result = product.output();
-  match.nodes = {&product};
-  if (scope.Rank(*product.input(0)) < 2 || scope.Rank(right) < 2) return match;
+absl::StatusOr<ProductMatch> GrowProduct(Match& m) {
+  const ProductPatterns& p = Products();
+  const DType dtype = m.fact(p.left).dtype;
+  if (!IsFusableFloat(dtype)) return Unsupported("it is not of float, float16 or bfloat16");
+  ProductMatch match = {.product = &m.root(), .result = m.root().output()};
+  if (RankOf(*m[p.left], m) < 2 || RankOf(*m[p.right], m) < 2) return match;
 
-  if (product.Is("MatMul")) {
-    match.bias = TakeAddend(
-        match, scope, [&](const Value& addend) { return IsVectorAlong(addend, right, scope); });
-  }
-  const auto fits = [&](const Value& addend) {
-    return !scope.Scalar(&addend) && FitsAsResidual(addend, match, scope);
+  const auto take_addend = [&](const Pattern& add) -> Value* {
+    Value* sum = m.TakeReader(add, p.so_far, *match.result);
+    if (sum == nullptr) return nullptr;
+    match.result = sum;
+    return m[p.addend];
   };
-  match.residual = TakeAddend(match, scope, fits);
-  if (const auto activation = MatchActivation(*match.result, dtype, scope, match.nodes)) {
+  if (m.root().Is("MatMul")) match.bias = take_addend(p.bias);
+  match.residual = take_addend(p.residual);
+  if (const std::optional<Activation> activation = TakeActivation(match.result, dtype, m)) {
     match.activation = *activation;
-    match.result = match.nodes.back()->output();
     if (match.residual == nullptr) {
-      match.residual = TakeAddend(match, scope, fits);
+      match.residual = take_addend(p.residual);
       match.residual_last = match.residual != nullptr;
     }
   }
@@ -73,46 +77,33 @@ std::optional<ProductMatch> MatchProduct(Node& product, const MatchScope& scope)
 
 absl::StatusOr<std::vector<ProductMatch>> ReadProductCall(const FusedCall& call,
                                                           const Shapes& shapes) {
-  const MatchScope scope(call, shapes);
-  std::vector<ProductMatch> matches(call.body().outputs().size());
-  size_t matched = 0;
-  for (Node& node : call.body().nodes()) {
-    std::optional<ProductMatch> match = MatchProduct(node, scope);
-    if (!match) continue;
-    const int slot = call.OutputSlot(match->result);
-    if (slot < 0) return UnknownBody(call);
-    for (const Value* operand : {node.input(1), node.input(2), match->bias, match->residual}) {
-      if (operand != nullptr && call.InputSlot(operand) < 0) return UnknownBody(call);
-    }
-    matched += match->nodes.size();
-    matches[slot] = *std::move(match);
-  }
-  if (matches.empty() || matched != static_cast<size_t>(call.body().num_nodes())) {
-    return UnknownBody(call);
-  }
+  const Shapes facts = call.OperandFacts(shapes);
+  ASSIGN_OR_RETURN(auto matches, MatchBody(call, facts, ProductCore(), GrowProduct));
   for (const ProductMatch& match : matches) {
-    if (match.product == nullptr) return UnknownBody(call);
-    if (matches.size() > 1 && (!MayShareLaunch(match, scope) ||
-                               match.product->input(0) != matches[0].product->input(0))) {
+    const Node& product = *match.product;
+    const bool shares =
+        MayShareLaunch(match, facts, &call) && product.input(0) == matches[0].product->input(0);
+    if ((matches.size() > 1 && !shares) ||
+        !AreOperands(call, {product.input(1), product.input(2), match.bias, match.residual})) {
       return UnknownBody(call);
     }
   }
   return matches;
 }
 
-bool MayShareLaunch(const ProductMatch& match, const MatchScope& scope) {
+bool MayShareLaunch(const ProductMatch& match, const Shapes& shapes, const FusedCall* call) {
   const auto is_fixed = [&](const Value& value) {
-    const Value* outer = scope.Outer(value);
+    const Value* outer = call != nullptr ? call->Operand(value) : &value;
     return outer != nullptr && outer->initializer() != nullptr && !outer->is_input();
   };
   const Value& right = *match.product->input(1);
   if (!match.product->Is("MatMul") || match.residual != nullptr ||
       match.activation.kind != Activation::Kind::kNone || !is_fixed(right) ||
       (match.bias != nullptr && !is_fixed(*match.bias)) ||
-      scope.Rank(*match.product->input(0)) < 2) {
+      shapes[*match.product->input(0)].rank() < 2) {
     return false;
   }
-  const std::optional<Dims> dims = scope.fact(right).dims();
+  const std::optional<Dims> dims = shapes[right].dims();
   const auto packs = [](int64_t size) { return size > 0 && size <= kMaxPackedAxis; };
   // Kernels store eight columns at a time.
   return dims && dims->size() == 2 && std::ranges::all_of(*dims, packs) &&

@@ -1,53 +1,20 @@
 // Recognises products with their epilogues, normalisations and attention, in any exporter's form.
 //
-// The matchers change nothing and know nothing of placement. They serve twice: on a model's graph,
-// to find what may be fused, and on the body of a fused call, to tell its kernel what to compute.
+// Each has a pattern for its core, and a function that grows such a match as far as it goes. Only
+// the result is then read outside the match. They change nothing and know nothing of placement.
+// They serve twice: on a model's graph, to find what may be fused, and on the body of a fused call,
+// to tell its kernel what to compute.
 #ifndef ONNXOPT_PASSES_FUSION_PATTERNS_H_
 #define ONNXOPT_PASSES_FUSION_PATTERNS_H_
 
-#include <functional>
 #include <optional>
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "onnxopt/graph.h"
-#include "onnxopt/shapes.h"
+#include "onnxopt/pattern.h"
 #include "passes/fusion/fused.h"
 
 namespace onnxopt {
-
-// Where a matcher looks, and what it knows there.
-class MatchScope {
- public:
-  // In `graph`, with facts that hold for every input. A match holds only nodes that `takes`
-  // accepts.
-  MatchScope(const Graph& graph, const Shapes& shapes,
-             std::function<bool(const Node&)> takes = nullptr);
-  // In the body of a call. Only its operands have facts, so its kernel must check concrete shapes.
-  MatchScope(const FusedCall& call, const Shapes& shapes);
-
-  bool in_body() const { return call_ != nullptr; }
-  bool Takes(const Node& node) const;
-  // The value of the model's graph that `value` is or stands for; null inside a body.
-  const Value* Outer(const Value& value) const;
-  const Fact& fact(const Value& value) const;
-  int Rank(const Value& value) const;  // -1 when unknown.
-  const Tensor* Constant(const Value& value) const;
-  // The value of a floating-point constant of one element and a rank of at most one.
-  std::optional<double> Scalar(const Value* value) const;
-  // The one node that reads `value`, if it may be taken.
-  Node* SoleReader(const Value& value) const;
-  // The writer of `value`, if it may be taken and `value` has one use.
-  Node* SoleWriter(const Value& value) const;
-  // True in a body, where `fuse` has proved it.
-  bool SameShape(const Value& a, const Value& b) const;
-
- private:
-  const Graph* graph_;
-  const Shapes* shapes_;
-  const FusedCall* call_ = nullptr;
-  std::function<bool(const Node&)> takes_;
-};
 
 struct Activation {
   enum class Kind : int32_t {
@@ -77,15 +44,16 @@ struct ProductMatch {
   bool residual_last = false;
   Activation activation;
   Value* result = nullptr;
-  std::vector<Node*> nodes;  // In an order that can run. Only `result` is read outside them.
 };
 
-// The longest epilogue of a floating-point MatMul, Gemm or Conv; it may be empty.
-std::optional<ProductMatch> MatchProduct(Node& product, const MatchScope& scope);
+// A floating-point MatMul, Gemm or Conv, and its longest epilogue, which may be empty.
+const Pattern& ProductCore();
+absl::StatusOr<ProductMatch> GrowProduct(Match& m);
 
 // Whether one launch can compute `match` with others of the same left operand: it is a MatMul with
 // a constant matrix and at most a constant bias.
-bool MayShareLaunch(const ProductMatch& match, const MatchScope& scope);
+bool MayShareLaunch(const ProductMatch& match, const Shapes& shapes,
+                    const FusedCall* call = nullptr);
 inline constexpr int kMaxSharedProducts = 3;
 // Such products need their weights packed. The kernels count packed chunks in 32 bits, and padding
 // can make one of each element.
@@ -106,12 +74,11 @@ struct NormMatch {
   float epsilon = 0;
   bool rounds = false;  // A Cast rounds the normalised value before the scale.
   Value* result = nullptr;
-  std::vector<Node*> nodes;
 };
 
-// `anchor` is a LayerNormalization, an RMSNormalization, or the ReduceMean of a spelled-out one
-// that takes the mean of squares.
-std::optional<NormMatch> MatchNorm(Node& anchor, const MatchScope& scope);
+// A LayerNormalization, an RMSNormalization, or the division of a spelled-out one.
+const Pattern& NormCore();
+absl::StatusOr<NormMatch> GrowNorm(Match& m);
 
 // result = transpose(softmax(scale * Q K + mask) V), with operands of rank 3 or 4.
 struct AttentionMatch {
@@ -132,10 +99,11 @@ struct AttentionMatch {
   bool zeroes_nan = false;       // A row with every key masked gives zeros.
   std::vector<int> result_axes;  // Axis i of the result is axis result_axes[i] of the product.
   Value* result = nullptr;
-  std::vector<Node*> nodes;
 };
 
-std::optional<AttentionMatch> MatchAttention(Node& softmax, const MatchScope& scope);
+// The Softmax, with all that leads to it.
+const Pattern& AttentionCore();
+absl::StatusOr<AttentionMatch> GrowAttention(Match& m);
 
 // What a fused call computes, in values of its body: see FusedCall::InputSlot. These fail when the
 // body is not one that `fuse` writes. A FusedMatMul may hold several products of one left operand,

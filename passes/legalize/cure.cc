@@ -4,8 +4,10 @@
 #include <set>
 
 #include "absl/strings/str_join.h"
-#include "passes/legalize/rewrites.h"
-#include "passes/targets/kernel_match.h"
+#include "onnxopt/elements.h"
+#include "onnxopt/status.h"
+#include "passes/legalize/opset.h"
+#include "passes/legalize/widen.h"
 
 namespace onnxopt {
 namespace {
@@ -15,7 +17,8 @@ namespace {
 constexpr int kMaxDepth = 5;
 constexpr int64_t kMaxSizes = 64;
 
-std::optional<Cure> Search(const Node& node, const Shapes& shapes, HasKernel has_kernel, int depth);
+absl::StatusOr<Cure> Search(const Node& node, const Shapes& shapes, HasKernel has_kernel,
+                            int depth);
 
 // The model must still run on ONNX Runtime's CPU provider, whose Where has few types.
 bool IsPortable(const Node& node, const Shapes& shapes) {
@@ -25,64 +28,68 @@ bool IsPortable(const Node& node, const Shapes& shapes) {
          dtype == DType::kInt64 || dtype == DType::kUint8;
 }
 
-// Cures in turn the nodes of `draft` that have no kernel.
-bool Complete(const Draft& draft, HasKernel has_kernel, int depth) {
-  const absl::StatusOr<Shapes> shapes = draft.Check();
-  if (!shapes.ok()) return false;
+// Cures in turn the nodes of `body` that have no kernel.
+absl::Status Complete(const Body& body, const Node& node, const Shapes& shapes,
+                      HasKernel has_kernel, int depth) {
+  ASSIGN_OR_RETURN(const Shapes inner, CheckBody(body, node, shapes));
   std::vector<std::pair<Node*, Cure>> cures;
-  for (Node& node : draft.model().graph().nodes()) {
-    if (has_kernel(node, *shapes) && IsPortable(node, *shapes)) continue;
-    if (BelongsOnHost(node, *shapes) && !node.output()->is_output()) continue;
-    std::optional<Cure> cure = Search(node, *shapes, has_kernel, depth + 1);
-    if (!cure) return false;
-    cures.emplace_back(&node, *std::move(cure));
+  for (Node& member : body.model->graph().nodes()) {
+    if (has_kernel(member, inner) && IsPortable(member, inner)) continue;
+    if (BelongsOnHost(member, inner) && !member.output()->is_output()) continue;
+    absl::StatusOr<Cure> cure = Search(member, inner, has_kernel, depth + 1);
+    if (!cure.ok()) return Unsupported("it would need ", OpName(member), ", which has no kernel");
+    cures.emplace_back(&member, *std::move(cure));
   }
-  Namer namer(draft.model().graph());
-  for (const auto& [node, cure] : cures) cure.draft.Replace(*node, namer);
-  return true;
+  Namer namer(body.model->graph());
+  for (const auto& [member, cure] : cures) ReplaceWithBody(*member, cure.body, namer);
+  return absl::OkStatus();
 }
 
-std::optional<Cure> Search(const Node& node, const Shapes& shapes, HasKernel has_kernel,
-                           int depth) {
-  if (depth == kMaxDepth || !node.domain.empty() || !node.subgraphs().empty()) return std::nullopt;
+absl::StatusOr<Cure> Search(const Node& node, const Shapes& shapes, HasKernel has_kernel,
+                            int depth) {
+  if (depth == kMaxDepth || !node.subgraphs().empty() || node.domain == kPlanDomain ||
+      (!node.domain.empty() && FindOp(node) == nullptr)) {
+    return Unsupported("it has no expansion");
+  }
   bool has_half = false;
   for (const Value* input : node.inputs()) {
     if (input == nullptr) continue;
-    if (!shapes[*input].is_tensor() || shapes[*input].dtype == DType::kUndefined) return {};
+    if (!shapes[*input].is_tensor() || shapes[*input].dtype == DType::kUndefined) {
+      return Unsupported("an input is no tensor of a known type");
+    }
     has_half |= IsHalf(shapes[*input].dtype);
   }
+  const auto complete = [&](const Body& body, int from) {
+    return Complete(body, node, shapes, has_kernel, from);
+  };
   // A kernel between two casts is quicker than an expansion.
-  std::vector<Draft> widened = Widen(node, shapes);
-  for (Draft& draft : widened) {
-    if (Complete(draft, has_kernel, kMaxDepth - 1)) return Cure{std::move(draft), true};
+  std::vector<Body> widened = Widen(node, shapes);
+  for (Body& body : widened) {
+    if (complete(body, kMaxDepth - 1).ok()) return Cure{std::move(body), true};
   }
-  std::optional<Draft> draft = ExpandByFormula(node, shapes, node.opset());
-  if (draft && Complete(*draft, has_kernel, depth)) return Cure{*std::move(draft)};
-  if (!has_half) {
-    draft = ExpandByFunction(node, shapes, node.opset());
-    if (draft && Complete(*draft, has_kernel, depth)) return Cure{*std::move(draft)};
-  } else if (!widened.empty() && Complete(widened[0], has_kernel, depth)) {
+  absl::StatusOr<Body> body = ExpandAt(node, shapes, node.graph().model().opset());
+  const absl::Status status = body.ok() ? complete(*body, depth) : body.status();
+  if (status.ok()) return Cure{*std::move(body)};
+  if (has_half && !widened.empty() && complete(widened[0], depth).ok())
     return Cure{std::move(widened[0])};
-  }
-  return std::nullopt;
+  return status;
 }
 
 }  // namespace
 
-std::optional<Cure> FindCure(const Node& node, const Shapes& shapes, HasKernel has_kernel) {
-  // Before opset 7, operators broadcast only on request.
-  if (node.opset() < 7) return std::nullopt;
+absl::StatusOr<Cure> FindCure(const Node& node, const Shapes& shapes, HasKernel has_kernel) {
+  if (node.graph().model().opset() < 7) {
+    return Unsupported("before opset 7, operators broadcast only on request");
+  }
   return Search(node, shapes, has_kernel, /*depth=*/0);
 }
 
 std::optional<std::string> DescribeCure(const Node& node, const Shapes& shapes,
-                                        const TargetTable& target) {
-  const std::optional<Cure> cure = FindCure(
-      node, shapes,
-      [&](const Node& part, const Shapes& facts) { return MatchKernel(target, part, facts).ok(); });
-  if (!cure) return std::nullopt;
+                                        HasKernel has_kernel) {
+  const absl::StatusOr<Cure> cure = FindCure(node, shapes, has_kernel);
+  if (!cure.ok()) return std::nullopt;
   std::set<std::string> ops;
-  for (const Node& part : cure->draft.model().graph().nodes()) ops.insert(part.op);
+  for (const Node& part : cure->body.model->graph().nodes()) ops.insert(part.op);
   return absl::StrJoin(ops, ", ");
 }
 

@@ -6,25 +6,24 @@
 #include <string>
 
 #include "absl/functional/function_ref.h"
-#include "passes/legalize/draft.h"
+#include "onnxopt/builder.h"
 
 namespace onnxopt {
-
-struct TargetTable;
 
 using HasKernel = absl::FunctionRef<bool(const Node&, const Shapes&)>;
 
 struct Cure {
-  Draft draft;
+  Body body;
   bool widens = false;  // Otherwise it expands the operator.
 };
 
-// Changes nothing. Every node of the draft has a kernel or is shape arithmetic.
-std::optional<Cure> FindCure(const Node& node, const Shapes& shapes, HasKernel has_kernel);
+// Changes nothing. Every node of the body has a kernel or is shape arithmetic. An error says why
+// the node's expansion is of no use.
+absl::StatusOr<Cure> FindCure(const Node& node, const Shapes& shapes, HasKernel has_kernel);
 
-// The operators that legalize would put in the node's place for `target`, as "Abs, Add, Div".
+// The operators that legalize would put in the node's place, as "Abs, Add, Div".
 std::optional<std::string> DescribeCure(const Node& node, const Shapes& shapes,
-                                        const TargetTable& target);
+                                        HasKernel has_kernel);
 
 // The node's results follow from weights alone, or are a few sizes: it needs no GPU kernel.
 bool BelongsOnHost(const Node& node, const Shapes& shapes);

@@ -2,15 +2,13 @@
 #include <algorithm>
 #include <map>
 
-#include "ir/onnx/schemas.h"
-#include "ir/ops/traits.h"
+#include "absl/container/flat_hash_set.h"
+#include "onnxopt/extensions.h"
+#include "onnxopt/rewrite.h"
 #include "onnxopt/status.h"
 #include "onnxopt/target.h"
 #include "passes/legalize/cure.h"
 #include "passes/legalize/opset.h"
-#include "passes/prepare/normalize.h"
-#include "passes/rewrite/disputes.h"
-#include "passes/targets/target_set.h"
 
 namespace onnxopt {
 namespace {
@@ -22,10 +20,7 @@ int CountFallbacks(const Model& model, const Shapes& shapes, const TargetSet& ta
     const ResolvedPin* pin = targets.PinOf(node);
     if (!node.domain.empty() || BelongsOnHost(node, shapes)) return;
     if (pin != nullptr && pin->side == Side::kHost) return;
-    const auto runs = [&](const Target* target) {
-      return MatchKernel(target->table(), node, shapes, opset).ok();
-    };
-    if (std::ranges::none_of(targets.gpus(), runs)) ++count;
+    if (!targets.RunsOnGpu(node, shapes, opset)) ++count;
   });
   return count;
 }
@@ -75,7 +70,7 @@ absl::Status MoveOpset(Model& model, const TargetSet& targets, PassContext& cont
   if (wanted > NewestOpset()) {
     return Invalid("--opset=", wanted, ": the newest opset is ", NewestOpset());
   }
-  ASSIGN_OR_RETURN(const auto shapes, AgreedFacts(model, context));
+  ASSIGN_OR_RETURN(const auto shapes, context.analyses().Agreed(model));
   if (wanted == Options::kAutoOpset) {
     MoveToBestOpset(model, *shapes, targets, context);
   } else if (const absl::Status status = MoveToOpset(model, *shapes, wanted, Missing::kExpand);
@@ -91,42 +86,49 @@ absl::Status MoveOpset(Model& model, const TargetSet& targets, PassContext& cont
 
 // Whether the CPU computes all that a kernel would read. To move such a node would move the uploads
 // before it, and remove none.
-bool IsAmidHostWork(const Node& node, const std::vector<bool>& on_host) {
+bool IsAmidHostWork(const Node& node, const absl::flat_hash_set<const Node*>& on_host) {
   bool reads = false;
   for (int slot = 0; slot < node.num_inputs(); ++slot) {
     const Value* input = node.input(slot);
     if (input == nullptr || input->is_weight() || IsHostSlot(node, slot)) continue;
-    if (input->producer() == nullptr || !on_host[input->producer()->id()]) return false;
+    if (!on_host.contains(input->producer())) return false;
     reads = true;
   }
   return reads;
 }
 
 absl::Status CureFallbacks(Model& model, const TargetSet& targets, PassContext& context) {
-  ASSIGN_OR_RETURN(const auto shapes, AgreedFacts(model, context));
   const auto has_kernel = [&](const Node& node, const Shapes& facts) {
-    const ResolvedPin* pin = targets.PinOf(node);
-    return (pin == nullptr || pin->side == Side::kGpu) &&
-           targets.FindCandidate(node, facts).target != nullptr;
+    return targets.RunsOnGpu(node, facts);
   };
+  // All are found before any is used, so that each rests on the facts of the user's own nodes.
   std::vector<std::pair<Node*, Cure>> cures;
-  std::vector<bool> on_host(model.node_id_limit());
-  ForEachNode(model.graph(), [&](Node& node) {
-    on_host[node.id()] = BelongsOnHost(node, *shapes);
-    if (on_host[node.id()] || has_kernel(node, *shapes)) return;
-    std::optional<Cure> cure;
+  absl::flat_hash_set<const Node*> on_host;
+  const auto find = [&](Match& m, Rewriter& r) {
+    Node& node = m.root();
+    const auto stays = [&](std::string_view why) {
+      on_host.insert(&node);
+      return r.Decline(why);
+    };
+    if (BelongsOnHost(node, r.shapes())) return stays("it follows from weights or sizes");
+    if (has_kernel(node, r.shapes())) return r.Decline("it has a kernel");
     // A pin speaks of this very node, so it must still be there when nodes are placed.
-    if (targets.PinOf(node) == nullptr && !IsAmidHostWork(node, on_host) &&
-        model.FindFunction(node) == nullptr) {
-      cure = FindCure(node, *shapes, has_kernel);
+    if (targets.PinOf(node) != nullptr) return stays("it is pinned");
+    if (IsAmidHostWork(node, on_host)) return stays("the CPU computes all its operands");
+    if (model.FindFunction(node) != nullptr) return stays("it calls a function");
+    if (IsBuiltinOp(node.domain, node.op) && context.extensions().FindKernel(node, Side::kHost)) {
+      return stays("the user has replaced its kernel");
     }
-    on_host[node.id()] = !cure;
-    if (cure) cures.emplace_back(&node, *std::move(cure));
-  });
-  if (cures.empty()) return absl::OkStatus();
-  Namer namer(model.graph());
+    absl::StatusOr<Cure> cure = FindCure(node, r.shapes(), has_kernel);
+    if (!cure.ok()) return stays(cure.status().message());
+    cures.emplace_back(&node, *std::move(cure));
+    return true;
+  };
+  Rewriter r(model, context);
+  RETURN_IF_ERROR(r.Sweep(
+      {{.name = "legalize", .match = AnyOp(), .apply = find, .statistic = Rule::kUncounted}}));
   for (const auto& [node, cure] : cures) {
-    cure.draft.Replace(*node, namer);
+    r.ReplaceWithBody(*node, cure.body);
     context.Count(cure.widens ? "widened" : "expanded");
   }
   return absl::OkStatus();

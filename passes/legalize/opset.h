@@ -1,9 +1,7 @@
 #ifndef ONNXOPT_PASSES_LEGALIZE_OPSET_H_
 #define ONNXOPT_PASSES_LEGALIZE_OPSET_H_
 
-#include "absl/status/status.h"
-#include "onnxopt/graph.h"
-#include "onnxopt/shapes.h"
+#include "onnxopt/builder.h"
 
 namespace onnxopt {
 
@@ -13,6 +11,9 @@ enum class Missing : uint8_t { kRefuse, kExpand };
 // Moves a plain model to another version of ONNX's domain, with the same results. On failure the
 // error names the node in the way, and the model is unchanged.
 absl::Status MoveToOpset(Model& model, const Shapes& shapes, int opset, Missing missing);
+
+// The node's expansion, moved to `opset` if it is written for another.
+absl::StatusOr<Body> ExpandAt(const Node& node, const Shapes& shapes, int opset);
 
 }  // namespace onnxopt
 

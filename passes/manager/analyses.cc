@@ -1,104 +1,32 @@
-#include "passes/manager/analyses.h"
+#include "onnxopt/analyses.h"
 
-#include <algorithm>
-#include <set>
-
-#include "ir/support/text.h"
+#include "onnxopt/op.h"
 #include "onnxopt/status.h"
-#include "passes/manager/axis_names.h"
 
 namespace onnxopt {
 namespace {
 
-absl::Status CheckShape(const Value& input, const Dims& dims) {
-  if (!input.type.shape) return absl::OkStatus();
-  const std::vector<Axis>& axes = *input.type.shape;
-  bool fits = axes.size() == dims.size();
-  for (size_t axis = 0; fits && axis < dims.size(); ++axis) {
-    fits = !axes[axis].is_static() || dims[axis] < 0 || *axes[axis].size == dims[axis];
+struct AgreedShapes {
+  static absl::StatusOr<AgreedShapes> Of(const Model& model, Analyses& analyses) {
+    ASSIGN_OR_RETURN(std::shared_ptr<const Shapes> all, analyses.Symbolic(model));
+    // Most models have no dispute, and share their facts with the passes that follow.
+    bool disputed = false;
+    ForEachNode(model.graph(), [&](const Node& node) {
+      disputed = disputed || FindDispute({node, *all}) || model.FindFunction(node) != nullptr;
+    });
+    if (!disputed) return AgreedShapes{std::move(all)};
+    ASSIGN_OR_RETURN(Shapes agreed, InferAgreedShapes(model));
+    return AgreedShapes{std::make_shared<Shapes>(std::move(agreed))};
   }
-  if (fits) return absl::OkStatus();
-  return Invalid("--shape gives input '", Printable(input.name), "' as ",
-                 FormatTensorType(input.type.dtype, dims), ", but the model declares ",
-                 Printable(input.type.ToString()));
-}
+
+  std::shared_ptr<const Shapes> shapes;
+};
 
 }  // namespace
 
-absl::Status CheckAxisNames(const Model& model, const Options& options) {
-  std::set<std::string> names;
-  const auto add_names = [&](const Value& value) {
-    if (!value.type.shape) return;
-    for (const Axis& axis : *value.type.shape) {
-      if (axis.is_static() || !axis.name || !names.insert(*axis.name).second) continue;
-      for (std::string& part : AxisParts(*axis.name)) names.insert(std::move(part));
-    }
-  };
-  for (const Value* input : model.graph().inputs()) add_names(*input);
-  if (options.gpu_memory && !options.dims.empty()) {
-    if (model.plan.options == options.ToString()) return absl::OkStatus();  // Checked back then.
-    ForEachGraph(model.graph(), [&](const Graph& graph) { ForEachValue(graph, add_names); });
-  }
-  for (const auto& [name, size] : options.dims) {
-    if (size < 0) return Invalid("--dim ", Printable(name), ": a size cannot be negative");
-    if (names.contains(name)) continue;
-    return Invalid("--dim: no input has an axis called '", Printable(name), "'",
-                   names.empty() ? "; the model names no dynamic axis, so use --shape if it has any"
-                                 : Suggest(name, std::vector(names.begin(), names.end())));
-  }
-  return absl::OkStatus();
-}
-
-absl::StatusOr<InputShapes> BoundInputShapes(const Model& model, const Options& options) {
-  InputShapes bound;
-  std::vector<std::string> input_names;
-  for (const Value* input : model.graph().inputs()) {
-    if (input->is_weight() || input->type.kind != TypeKind::kTensor) continue;
-    input_names.push_back(input->name);
-    const auto given = options.shapes.find(input->name);
-    if (given != options.shapes.end()) {
-      RETURN_IF_ERROR(CheckShape(*input, given->second));
-      bound[input->name] = given->second;
-    }
-    if (!input->type.shape) continue;
-    Dims dims = given != options.shapes.end() ? given->second : Dims(input->type.shape->size(), -1);
-    bool binds = given != options.shapes.end();
-    for (size_t index = 0; index < dims.size(); ++index) {
-      const Axis& axis = (*input->type.shape)[index];
-      if (axis.is_static()) dims[index] = *axis.size;
-      if (axis.is_static() || !axis.name) continue;
-      const std::optional<int64_t> size = SizeOfAxis(*axis.name, options.dims);
-      if (dims[index] >= 0 || !size) continue;
-      if (*size < 0) {
-        return Invalid("--dim gives axis '", Printable(*axis.name), "' of input '",
-                       Printable(input->name), "' the size ", *size);
-      }
-      dims[index] = *size;
-      binds = true;
-    }
-    if (binds) bound[input->name] = std::move(dims);
-  }
-  for (const auto& [name, dims] : options.shapes) {
-    if (bound.contains(name)) continue;
-    return Invalid("--shape: the model has no input '", Printable(name), "'",
-                   Suggest(name, input_names));
-  }
-  return bound;
-}
-
-std::string SizingFlag(const Value& input, const Fact& fact, const Options& options) {
-  for (size_t axis = 0; fact.shape && input.type.shape && axis < fact.shape->size(); ++axis) {
-    const std::optional<std::string>& name = (*input.type.shape)[axis].name;
-    if ((*fact.shape)[axis].is_constant() || !name || name->empty()) continue;
-    for (const std::string& part : AxisParts(*name)) {
-      if (!options.dims.contains(part)) return absl::StrCat("--dim ", Printable(part), "=N");
-    }
-  }
-  return absl::StrCat("--shape ", Printable(input.name), "=...");
-}
-
-absl::StatusOr<std::shared_ptr<const Shapes>> Analyses::Symbolic(const Model& model) {
-  return At(model, {});
+absl::StatusOr<std::shared_ptr<const Shapes>> Analyses::Agreed(const Model& model) {
+  ASSIGN_OR_RETURN(const auto agreed, Get<AgreedShapes>(model));
+  return agreed->shapes;
 }
 
 absl::StatusOr<std::shared_ptr<const Shapes>> Analyses::Bound(const Model& model) {
@@ -108,14 +36,18 @@ absl::StatusOr<std::shared_ptr<const Shapes>> Analyses::Bound(const Model& model
 
 absl::StatusOr<std::shared_ptr<const Shapes>> Analyses::At(const Model& model,
                                                            const InputShapes& inputs) {
-  std::erase_if(cache_, [&](const Entry& entry) {
-    return entry.model != &model || entry.revision != model.revision();
-  });
-  const auto found = std::ranges::find(cache_, inputs, &Entry::inputs);
-  if (found != cache_.end()) return found->shapes;
-  ASSIGN_OR_RETURN(Shapes shapes, InferShapes(model, inputs));
-  cache_.push_back({&model, model.revision(), inputs, std::make_shared<Shapes>(std::move(shapes))});
-  return cache_.back().shapes;
+  return Cached<Shapes>(model, inputs, [&] { return InferShapes(model, inputs); });
+}
+
+std::shared_ptr<const void> Analyses::Find(const Model& model, std::type_index type,
+                                           const InputShapes& inputs) {
+  if (model_ != &model || revision_ != model.revision()) Clear();
+  model_ = &model;
+  revision_ = model.revision();
+  for (const Entry& entry : cache_) {
+    if (entry.type == type && entry.inputs == inputs) return entry.result;
+  }
+  return nullptr;
 }
 
 }  // namespace onnxopt

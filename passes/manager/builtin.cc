@@ -43,6 +43,7 @@ std::vector<BuiltinPass> BuiltinPasses() {
   // Fusing.
   PASS(MakeFuse, kOptimizing);
   PASS(MakeChooseLayout, kOptimizing);
+  PASS(MakeFuseForCpu, kNever);
 
   // Planning.
   PASS(MakeOrderNodes, kAlways);

@@ -20,6 +20,9 @@ struct BuiltinPass {
 // In the default pipeline's order.
 std::vector<BuiltinPass> BuiltinPasses();
 
+// It is there only where extensions have rules.
+inline constexpr char kApplyRules[] = "apply-rules";
+
 }  // namespace onnxopt
 
 #endif  // ONNXOPT_PASSES_MANAGER_BUILTIN_H_

@@ -1,26 +1,91 @@
 #include "passes/manager/lower.h"
 
+#include <algorithm>
+
+#include "ir/support/text.h"
+#include "onnxopt/extensions.h"
 #include "onnxopt/status.h"
+#include "passes/manager/builtin.h"
 
 namespace onnxopt {
+namespace {
 
-bool IsLoweredWith(const Model& model, const Options& options) {
-  return model.plan.stage == Stage::kPlanned && model.plan.options == options.ToString();
+// One that does not run still marks a place for insert_before.
+struct Step {
+  std::string name;
+  bool runs = true;
+};
+
+std::vector<Step> DefaultSteps(const Options& options) {
+  std::vector<Step> steps;
+  for (const auto& [make, when] : BuiltinPasses()) {
+    if (when == InPipeline::kNever) continue;
+    const bool wanted = when == InPipeline::kOptimizing ? options.optimize : options.freeze_dims;
+    steps.push_back({std::string(make()->info().name), when == InPipeline::kAlways || wanted});
+  }
+  return steps;
 }
 
-absl::StatusOr<Pipeline> LoweringPipeline(const Model& model, const Options& options,
-                                          const PassRegistry& registry) {
-  if (IsLoweredWith(model, options)) return Pipeline::Parse("check-vendors,verify-plan", registry);
-  Pipeline pipeline = Pipeline::Default(options, registry);
-  if (model.plan.stage != Stage::kPlain) {
-    ASSIGN_OR_RETURN(std::unique_ptr<Pass> strip, registry.Create("strip-lowering"));
-    RETURN_IF_ERROR(pipeline.InsertBefore("check-vendors", std::move(strip)));
+absl::StatusOr<std::vector<Step>> ExtendedSteps(const PassContext& context) {
+  std::vector<Step> steps = DefaultSteps(context.options());
+  // Not all of simplify follows the rules, since it might undo them.
+  const bool has_rules = !context.extensions().rules.all().empty();
+  steps.insert(
+      std::ranges::find(steps, "legalize", &Step::name),
+      {{kApplyRules, has_rules}, {"fold-constants", has_rules && context.options().optimize}});
+  for (const auto& [name, before] : context.extensions().insert_before) {
+    const auto place = std::ranges::find(steps, before, &Step::name);
+    if (place == steps.end()) return Invalid("the pipeline has no pass '", Printable(before), "'");
+    steps.insert(place, {name});
+  }
+  return steps;
+}
+
+// Through the registry, which may hold a replacement for a built-in pass.
+absl::StatusOr<Pipeline> Assemble(absl::Span<const Step> steps, const PassRegistry& registry) {
+  Pipeline pipeline;
+  for (const Step& step : steps) {
+    if (!step.runs) continue;
+    ASSIGN_OR_RETURN(std::unique_ptr<Pass> pass, registry.Create(step.name));
+    pipeline.Add(std::move(pass));
   }
   return pipeline;
 }
 
+}  // namespace
+
+Pipeline Pipeline::Default(const Options& options, const PassRegistry& registry) {
+  return *Assemble(DefaultSteps(options), registry);
+}
+
+absl::StatusOr<Pipeline> Pipeline::Extended(const PassContext& context) {
+  ASSIGN_OR_RETURN(const std::vector<Step> steps, ExtendedSteps(context));
+  return Assemble(steps, context.extensions().AllPasses());
+}
+
+absl::StatusOr<Pipeline> LoweringPipeline(const Model& model, const PassContext& context) {
+  const Extensions& extensions = context.extensions();
+  if (model.plan.stage == Stage::kPlanned && model.plan.options == context.options().ToString() &&
+      extensions.rules.all().empty()) {
+    return Pipeline::Parse("check-vendors,verify-plan", extensions.passes);
+  }
+  ASSIGN_OR_RETURN(std::vector<Step> steps, ExtendedSteps(context));
+  steps.insert(steps.begin(), {"strip-lowering", model.plan.stage != Stage::kPlain});
+  return Assemble(steps, extensions.AllPasses());
+}
+
+absl::StatusOr<Pipeline> HostPipeline(const PassContext& context) {
+  ASSIGN_OR_RETURN(std::vector<Step> steps, ExtendedSteps(context));
+  steps.erase(std::ranges::find(steps, "assign-devices", &Step::name), steps.end());
+  std::erase_if(steps, [](const Step& step) {
+    return step.name == "check-vendors" || step.name == "freeze-dims" || step.name == "legalize";
+  });
+  steps.push_back({"fuse-for-cpu", context.options().optimize});
+  return Assemble(steps, context.extensions().AllPasses());
+}
+
 absl::Status Lower(Model& model, PassContext& context, const Pipeline::Hooks& hooks) {
-  ASSIGN_OR_RETURN(const Pipeline pipeline, LoweringPipeline(model, context.options(), {}));
+  ASSIGN_OR_RETURN(const Pipeline pipeline, LoweringPipeline(model, context));
   RETURN_IF_ERROR(pipeline.Run(model, context, hooks));
   model.plan.options = context.options().ToString();
   return absl::OkStatus();

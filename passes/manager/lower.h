@@ -1,3 +1,4 @@
+// Which passes run by default.
 #ifndef ONNXOPT_PASSES_MANAGER_LOWER_H_
 #define ONNXOPT_PASSES_MANAGER_LOWER_H_
 
@@ -5,11 +6,12 @@
 
 namespace onnxopt {
 
-bool IsLoweredWith(const Model& model, const Options& options);
-
 // The pipeline that Lower runs on `model`.
-absl::StatusOr<Pipeline> LoweringPipeline(const Model& model, const Options& options,
-                                          const PassRegistry& registry);
+absl::StatusOr<Pipeline> LoweringPipeline(const Model& model, const PassContext& context);
+
+// What prepares a plain model to run on the CPU with no plan: of the passes before placement, the
+// user's and those that serve no target.
+absl::StatusOr<Pipeline> HostPipeline(const PassContext& context);
 
 }  // namespace onnxopt
 

@@ -4,8 +4,8 @@
 #include <algorithm>
 
 #include "ir/support/text.h"
+#include "onnxopt/extensions.h"
 #include "onnxopt/status.h"
-#include "passes/manager/analyses.h"
 #include "passes/manager/builtin.h"
 
 namespace onnxopt {
@@ -19,10 +19,22 @@ void AddOnce(std::vector<std::string>& messages, std::string message) {
 
 }  // namespace
 
-PassContext::PassContext(Options options)
-    : options_(std::move(options)), analyses_(std::make_unique<Analyses>(options_)) {}
+PassContext::PassContext(Options options) : PassContext(std::move(options), {}) {}
+
+PassContext::PassContext(Options options, Extensions extensions)
+    : options_(std::move(options)),
+      extensions_(std::make_unique<Extensions>(std::move(extensions))),
+      analyses_(options_) {}
 
 PassContext::~PassContext() = default;
+
+void PassContext::AddTarget(std::shared_ptr<const Target> target) {
+  extensions_->targets.push_back(std::move(target));
+}
+
+const std::vector<std::shared_ptr<const Target>>& PassContext::added_targets() const {
+  return extensions_->targets;
+}
 
 void PassContext::Count(std::string_view statistic, int64_t amount) {
   statistics_[absl::StrCat(running_pass_, ".", statistic)] += amount;

@@ -1,12 +1,14 @@
-// Running pipelines, and the default one.
+// Running pipelines.
 #include <algorithm>
 
+#include "absl/cleanup/cleanup.h"
 #include "ir/support/guarded.h"
+#include "onnxopt/extensions.h"
 #include "onnxopt/io.h"
 #include "onnxopt/pass.h"
 #include "onnxopt/status.h"
-#include "passes/manager/analyses.h"
-#include "passes/manager/builtin.h"
+#include "passes/manager/check.h"
+#include "passes/manager/given_sizes.h"
 
 namespace onnxopt {
 namespace {
@@ -32,18 +34,6 @@ absl::Status CheckStage(const Pass::Info& info, Stage stage) {
 
 }  // namespace
 
-Pipeline Pipeline::Default(const Options& options, const PassRegistry& registry) {
-  Pipeline pipeline;
-  for (const auto& [make, when] : BuiltinPasses()) {
-    if (when == InPipeline::kAlways || (when == InPipeline::kOptimizing && options.optimize) ||
-        (when == InPipeline::kFreezing && options.freeze_dims)) {
-      // Through the registry, which may hold a replacement.
-      pipeline.Add(*registry.Create(make()->info().name));
-    }
-  }
-  return pipeline;
-}
-
 absl::Status Pipeline::InsertBefore(std::string_view name, std::unique_ptr<Pass> pass) {
   const auto found =
       std::ranges::find_if(passes_, [&](const auto& other) { return other->info().name == name; });
@@ -54,20 +44,33 @@ absl::Status Pipeline::InsertBefore(std::string_view name, std::unique_ptr<Pass>
 
 absl::Status Pipeline::Run(Model& model, PassContext& context, const Hooks& hooks) const {
   context.analyses().Clear();
+  if (const OpRegistry& ops = context.extensions().ops; ops.has_additions()) {
+    model.ops = std::make_shared<OpRegistry>(ops);
+  }
   RETURN_IF_ERROR(VerifyModel(model));
   // A model whose sizes are frozen already has lost the names.
   if (!context.options().freeze_dims || model.plan.stage == Stage::kPlain) {
     RETURN_IF_ERROR(CheckAxisNames(model, context.options()));
   }
+  // A pass may run a pipeline of its own.
+  const absl::Cleanup restore = [&context, later = context.later_passes_,
+                                 checks = context.checks_rules_] {
+    context.later_passes_ = later;
+    context.checks_rules_ = checks;
+  };
+  PassCheck check(context);
   for (const std::unique_ptr<Pass>& pass : passes_) {
     const Pass::Info info = pass->info();
     RETURN_IF_ERROR(CheckStage(info, model.plan.stage));
     context.running_pass_ = info.name;
+    context.later_passes_ = absl::MakeConstSpan(passes_).subspan(&pass - passes_.data() + 1);
+    const bool checked = context.checks_rules_ = IsChecked(*pass);
     if (hooks.before) RETURN_IF_ERROR(hooks.before(*pass, model));
+    if (checked) check.Before(model);
     RETURN_IF_ERROR(Within(info.name, Guarded([&] { return pass->Run(model, context); })));
-    if (const absl::Status valid = VerifyModel(model); !valid.ok()) {
-      return Internal(info.name, " left the model malformed: ", valid.message());
-    }
+    absl::Status valid = VerifyModel(model);
+    if (valid.ok() && checked) valid = check.After(model);
+    if (!valid.ok()) return Internal(info.name, " left the model malformed: ", valid.message());
     if (hooks.after) RETURN_IF_ERROR(hooks.after(*pass, model));
   }
   return absl::OkStatus();

@@ -48,7 +48,7 @@ struct AssignDevices : Pass {
 
   absl::Status Run(Model& model, PassContext& context) const override {
     ASSIGN_OR_RETURN(const TargetSet targets, TargetSet::Resolve(context));
-    RETURN_IF_ERROR(Normalize(model, context));
+    RETURN_IF_ERROR(NormalizeForPlan(model, context));
     WarnOfIdlePins(model, targets, context);
     WarnOfIdleIoRules(model.graph(), targets, context);
 

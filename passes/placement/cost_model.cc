@@ -5,9 +5,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "ir/ops/cost.h"
-#include "ir/ops/traits.h"
 #include "ir/support/text.h"
+#include "onnxopt/cost.h"
+#include "onnxopt/op.h"
 
 namespace onnxopt {
 namespace {
@@ -102,9 +102,7 @@ std::vector<std::string> CostModel::Assumptions(const Model& model) const {
 
   std::vector<std::string> assumptions;
   if (!axes.empty()) assumptions.push_back(absl::StrJoin(axes, ", "));
-  const SizeGuesses guesses;
-  if (sizes)
-    assumptions.push_back(absl::StrCat("a size that depends on data is ", guesses.unknown));
+  if (sizes) assumptions.push_back(absl::StrCat("a size that depends on data is ", kGuessedSize));
   if (loops) assumptions.push_back(absl::StrCat("an open loop runs ", kDefaultTrips, " times"));
   if (branches) assumptions.emplace_back("each branch of an If runs half the time");
   return assumptions;

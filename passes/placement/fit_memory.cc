@@ -8,10 +8,13 @@
 #include <algorithm>
 
 #include "absl/container/flat_hash_set.h"
-#include "ir/ops/cost.h"
 #include "ir/support/text.h"
+#include "onnxopt/cost.h"
+#include "onnxopt/extensions.h"
+#include "onnxopt/io.h"
 #include "onnxopt/status.h"
-#include "passes/manager/analyses.h"
+#include "passes/manager/check.h"
+#include "passes/manager/given_sizes.h"
 #include "passes/planning/binding.h"
 #include "passes/planning/footprint.h"
 
@@ -112,14 +115,22 @@ class Fitter {
     const std::unique_ptr<Model> trial = model_.Clone();
     Options options = context_.options();
     options.gpu_memory.reset();
-    PassContext scratch(options);
-    for (const auto& target : context_.added_targets()) scratch.AddTarget(target);
-    bool placed = false;
-    const Pipeline pipeline = Pipeline::Default(options);
-    for (const std::unique_ptr<Pass>& pass : pipeline.passes()) {
-      if (placed && trial->plan.stage != Stage::kPlanned)
-        RETURN_IF_ERROR(pass->Run(*trial, scratch));
-      placed |= pass->info().name == "assign-devices";
+    PassContext scratch(options, context_.extensions());
+    // The passes that will really follow, if they go as far as a plan.
+    absl::Span<const std::unique_ptr<Pass>> later = context_.later_passes();
+    const auto name = [](const std::unique_ptr<Pass>& pass) { return pass->info().name; };
+    Pipeline whole;
+    if (std::ranges::count(later, "plan-memory", name) == 0) {
+      ASSIGN_OR_RETURN(whole, Pipeline::Extended(scratch));
+      later = whole.passes();
+      later.remove_prefix(std::ranges::find(later, "assign-devices", name) - later.begin() + 1);
+    }
+    for (const std::unique_ptr<Pass>& pass : later) {
+      if (trial->plan.stage == Stage::kPlanned) break;
+      if (name(pass) == "assign-devices") continue;  // It would undo the trial's placement.
+      RETURN_IF_ERROR(Within(name(pass), pass->Run(*trial, scratch)));
+      RETURN_IF_ERROR(IsChecked(*pass) ? Within(name(pass), VerifyModel(*trial))
+                                       : absl::OkStatus());
     }
     ASSIGN_OR_RETURN(const auto binder, Binder::Create(*trial));
     ASSIGN_OR_RETURN(const auto shapes, scratch.analyses().At(*trial, trial->plan.input_shapes));

@@ -5,7 +5,6 @@
 #include "onnxopt/edit.h"
 #include "onnxopt/pass.h"
 #include "onnxopt/status.h"
-#include "passes/manager/analyses.h"
 #include "passes/placement/boundaries.h"
 #include "passes/planning/plan_nodes.h"
 #include "passes/prepare/normalize.h"

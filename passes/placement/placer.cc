@@ -4,10 +4,10 @@
 #include <algorithm>
 #include <cmath>
 
-#include "ir/ops/traits.h"
 #include "ir/support/text.h"
+#include "onnxopt/analyses.h"
+#include "onnxopt/op.h"
 #include "onnxopt/status.h"
-#include "passes/manager/analyses.h"
 #include "passes/placement/ties.h"
 
 namespace onnxopt {

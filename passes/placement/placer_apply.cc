@@ -2,8 +2,8 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
-#include "ir/ops/traits.h"
 #include "ir/support/text.h"
+#include "onnxopt/op.h"
 #include "passes/placement/placer.h"
 #include "passes/targets/reasons.h"
 

@@ -8,7 +8,7 @@
 
 #include <algorithm>
 
-#include "ir/ops/traits.h"
+#include "onnxopt/op.h"
 #include "passes/placement/ties.h"
 
 namespace onnxopt {

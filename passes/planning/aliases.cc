@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "ir/ops/traits.h"
+#include "onnxopt/op.h"
 #include "passes/planning/timeline.h"
 
 namespace onnxopt {

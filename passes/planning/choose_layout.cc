@@ -6,11 +6,12 @@
 #include <vector>
 
 #include "absl/container/flat_hash_set.h"
+#include "onnxopt/analyses.h"
 #include "onnxopt/edit.h"
+#include "onnxopt/pass.h"
 #include "onnxopt/status.h"
+#include "onnxopt/target.h"
 #include "passes/fusion/fused.h"
-#include "passes/fusion/own_kernels.h"
-#include "passes/manager/analyses.h"
 #include "passes/planning/plan_nodes.h"
 
 namespace onnxopt {
@@ -71,7 +72,7 @@ class LayoutChooser {
   }
 
   LayoutRule RuleOf(const Node& node) const {
-    if (node.is_return() || &node.graph() != &graph_ || !RunsOnOwnKernels(node, targets_) ||
+    if (node.is_return() || &node.graph() != &graph_ || !targets_.RunsOnOwnKernels(node) ||
         node.output() == nullptr) {
       return LayoutRule::kRowMajorOnly;
     }
@@ -163,7 +164,7 @@ struct ChooseLayout : Pass {
     ASSIGN_OR_RETURN(const TargetSet targets, TargetSet::Resolve(context));
     bool applies = false;
     ForEachNode(model.graph(), [&](const Node& node) {
-      applies |= RunsOnOwnKernels(node, targets) && IsConv(node);
+      applies |= targets.RunsOnOwnKernels(node) && IsConv(node);
     });
     if (!applies) return absl::OkStatus();
 

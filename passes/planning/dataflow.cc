@@ -5,7 +5,7 @@
 #include <queue>
 #include <utility>
 
-#include "ir/ops/traits.h"
+#include "onnxopt/op.h"
 
 namespace onnxopt {
 namespace {

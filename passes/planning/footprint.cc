@@ -4,9 +4,9 @@
 #include <bit>
 #include <vector>
 
-#include "ir/ops/traits.h"
 #include "ir/support/text.h"
 #include "onnxopt/edit.h"
+#include "onnxopt/op.h"
 #include "onnxopt/status.h"
 #include "passes/planning/size_bounds.h"
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "ir/ops/traits.h"
+#include "onnxopt/op.h"
 #include "onnxopt/status.h"
 #include "passes/planning/binding.h"
 #include "passes/planning/timeline.h"
@@ -66,9 +66,9 @@ void FindConflicts(const std::vector<Span>& spans, int lanes, Conflicts& conflic
   }
 }
 
-class Builder {
+class LifetimeFinder {
  public:
-  explicit Builder(const Model& model)
+  explicit LifetimeFinder(const Model& model)
       : model_(model),
         roots_(model.value_id_limit()),
         copied_(model.value_id_limit()),
@@ -212,6 +212,8 @@ class Builder {
 
 }  // namespace
 
-absl::StatusOr<Lifetimes> Lifetimes::Of(const Model& model) { return Builder(model).Build(); }
+absl::StatusOr<Lifetimes> Lifetimes::Of(const Model& model) {
+  return LifetimeFinder(model).Build();
+}
 
 }  // namespace onnxopt

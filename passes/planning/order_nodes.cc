@@ -4,11 +4,10 @@
 #include <numeric>
 #include <vector>
 
-#include "ir/ops/cost.h"
-#include "ir/ops/traits.h"
+#include "onnxopt/cost.h"
+#include "onnxopt/op.h"
 #include "onnxopt/pass.h"
 #include "onnxopt/status.h"
-#include "passes/manager/analyses.h"
 #include "passes/planning/aliases.h"
 #include "passes/planning/binding.h"
 #include "passes/planning/dataflow.h"

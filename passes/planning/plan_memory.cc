@@ -4,7 +4,7 @@
 
 #include "onnxopt/pass.h"
 #include "onnxopt/status.h"
-#include "passes/manager/analyses.h"
+#include "passes/manager/given_sizes.h"
 #include "passes/planning/aliases.h"
 #include "passes/planning/binding.h"
 #include "passes/planning/workspace.h"

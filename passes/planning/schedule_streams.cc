@@ -8,11 +8,10 @@
 #include <tuple>
 #include <vector>
 
-#include "ir/ops/traits.h"
 #include "onnxopt/edit.h"
+#include "onnxopt/op.h"
 #include "onnxopt/pass.h"
 #include "onnxopt/status.h"
-#include "passes/manager/analyses.h"
 #include "passes/planning/binding.h"
 #include "passes/planning/plan_nodes.h"
 #include "passes/planning/timeline.h"

@@ -6,8 +6,8 @@
 #include <algorithm>
 
 #include "absl/container/flat_hash_map.h"
-#include "ir/ops/traits.h"
 #include "ir/shapes/walker.h"
+#include "onnxopt/op.h"
 #include "passes/prepare/declared_sizes.h"
 
 namespace onnxopt {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ir/ops/cost.h"
+#include "onnxopt/cost.h"
 #include "passes/planning/binding.h"
 
 namespace onnxopt {

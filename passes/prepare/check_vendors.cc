@@ -19,7 +19,7 @@ struct CheckVendors : Pass {
     std::set<std::string> seen;
     const auto claim = [&](const std::string& target, const auto& describe) {
       if (!seen.insert(target).second) return;
-      if (const auto known = targets.Recall(target, context)) {
+      if (const auto known = targets.Recall(target)) {
         claims.emplace_back(describe(), known->vendor());
       }
     };

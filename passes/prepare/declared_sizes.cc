@@ -6,9 +6,9 @@
 #include <vector>
 
 #include "ir/onnx/fields.h"
-#include "ir/ops/traits.h"
+#include "onnxopt/analyses.h"
+#include "onnxopt/op.h"
 #include "onnxopt/status.h"
-#include "passes/manager/analyses.h"
 #include "passes/manager/axis_names.h"
 
 namespace onnxopt {

@@ -3,27 +3,29 @@
 #include <algorithm>
 
 #include "absl/container/flat_hash_set.h"
-#include "ir/onnx/constants.h"
+#include "onnxopt/analyses.h"
 #include "onnxopt/edit.h"
+#include "onnxopt/rewrite.h"
 #include "onnxopt/status.h"
-#include "passes/manager/analyses.h"
+#include "onnxopt/weights.h"
 #include "passes/prepare/declared_sizes.h"
 
 namespace onnxopt {
 namespace {
 
+constexpr int kFreeInitializersIrVersion = 4;
 constexpr int kNodeMetadataIrVersion = 10;
 
 void RaiseIrVersion(Model& model) {
   // Up to IR 3 an initializer had to be an input too. From IR 4 on that makes it overridable.
-  if (model.ir_version < 4) {
+  if (model.ir_version < kFreeInitializersIrVersion) {
     ForEachGraph(model.graph(), [](Graph& graph) {
       for (int index = static_cast<int>(graph.inputs().size()) - 1; index >= 0; --index) {
         if (graph.inputs()[index]->is_weight()) graph.RemoveInput(index);
       }
     });
   }
-  model.ir_version = std::max<int64_t>(model.ir_version, kNodeMetadataIrVersion);
+  model.ir_version = std::max<int64_t>(model.ir_version, kFreeInitializersIrVersion);
 }
 
 absl::Status LiftConstants(Model& model, PassContext& context) {
@@ -99,7 +101,7 @@ struct NormalizePass : Pass {
             Stage::kPlain, Stage::kPlain};
   }
   absl::Status Run(Model& model, PassContext& context) const override {
-    return Normalize(model, context);
+    return NormalizeForPlan(model, context);
   }
 };
 
@@ -121,6 +123,12 @@ absl::Status Normalize(Model& model, PassContext& context) {
       if (output != nullptr && !output->is_output()) ForgetAxisNames(*output);
     }
   });
+  return absl::OkStatus();
+}
+
+absl::Status NormalizeForPlan(Model& model, PassContext& context) {
+  RETURN_IF_ERROR(Normalize(model, context));
+  model.ir_version = std::max<int64_t>(model.ir_version, kNodeMetadataIrVersion);
   return absl::OkStatus();
 }
 

@@ -1,7 +1,6 @@
 // strip-lowering: gives back a plain model.
-#include "ir/core/inline.h"
-#include "ir/ops/traits.h"
 #include "onnxopt/edit.h"
+#include "onnxopt/op.h"
 #include "onnxopt/pass.h"
 #include "passes/fusion/fused.h"
 

@@ -6,8 +6,8 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "ir/ops/traits.h"
 #include "ir/support/text.h"
+#include "onnxopt/op.h"
 #include "passes/legalize/cure.h"
 #include "passes/placement/ties.h"
 #include "passes/targets/kernel_match.h"
@@ -20,7 +20,7 @@ constexpr int kNoCause = -1;
 
 std::string OpsetRemedy(const TargetTable& target, const Node& node) {
   int nearest = 0;
-  for (const KernelRule& rule : *target.Find(node.domain, node.op)) {
+  for (const KernelRule& rule : *target.Find(node)) {
     const int opset = std::clamp(node.opset(), rule.opsets.first, rule.opsets.last);
     if (nearest == 0 || std::abs(opset - node.opset()) < std::abs(nearest - node.opset())) {
       nearest = opset;
@@ -32,7 +32,7 @@ std::string OpsetRemedy(const TargetTable& target, const Node& node) {
 
 std::string TypeRemedy(const TargetTable& target, const Node& node) {
   TypeSet types;
-  for (const KernelRule& rule : *target.Find(node.domain, node.op)) {
+  for (const KernelRule& rule : *target.Find(node)) {
     if (rule.opsets.Has(node.opset()) && rule.types) types.bits |= rule.types->bits;
   }
   std::vector<std::string_view> names;
@@ -52,12 +52,15 @@ std::string FallbackRemedy(const PlanView& view, const Node& node) {
     return "use plain tensors of numbers, or do this work before or after the model";
   }
   if (absl::StrContains(view.model->plan.options, "-O0")) {
-    if (const std::optional<std::string> ops = DescribeCure(node, *view.shapes, target)) {
+    const auto has_kernel = [&](const Node& part, const Shapes& facts) {
+      return MatchKernel(target, part, facts).ok();
+    };
+    if (const std::optional<std::string> ops = DescribeCure(node, *view.shapes, has_kernel)) {
       return absl::StrCat("drop -O0, so that legalize rewrites it as ", *ops,
                           "; --emit=plain writes that model");
     }
   }
-  if (target.Find(node.domain, node.op) == nullptr) {
+  if (target.Find(node) == nullptr) {
     if (view.model->FindFunction(node) != nullptr) return "drop -O0, so that simplify inlines it";
     return absl::StrCat("export it as other operators; if you have a kernel for it, list it in a ",
                         "target file that extends ", target.name);

@@ -5,9 +5,9 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
-#include "ir/ops/traits.h"
 #include "ir/support/embedded.h"
 #include "ir/support/utf8.h"
+#include "onnxopt/op.h"
 #include "onnxopt/report.h"
 #include "onnxopt/status.h"
 #include "passes/report/regions.h"

@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include "absl/strings/str_join.h"
-#include "ir/ops/traits.h"
 #include "ir/support/text.h"
+#include "onnxopt/analyses.h"
+#include "onnxopt/op.h"
 #include "onnxopt/status.h"
-#include "passes/manager/analyses.h"
 #include "passes/placement/boundaries.h"
 #include "passes/targets/reasons.h"
 #include "passes/targets/target_set.h"
@@ -93,7 +93,7 @@ absl::StatusOr<PlanView> PlanView::Of(const Model& model, PassContext& context) 
   PlanView view;
   view.model = &model;
   ASSIGN_OR_RETURN(const TargetSet targets, TargetSet::Resolve(context));
-  if (!model.plan.targets.empty()) view.primary = targets.Recall(model.plan.targets[0], context);
+  if (!model.plan.targets.empty()) view.primary = targets.Recall(model.plan.targets[0]);
   if (model.plan.options.empty() || model.plan.options == context.options().ToString()) {
     view.placement = targets.placement();
   }

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "ir/ops/traits.h"
 #include "onnxopt/edit.h"
+#include "onnxopt/op.h"
 
 namespace onnxopt {
 namespace {

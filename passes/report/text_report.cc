@@ -5,8 +5,8 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "ir/ops/traits.h"
 #include "ir/support/text.h"
+#include "onnxopt/op.h"
 #include "onnxopt/report.h"
 #include "onnxopt/status.h"
 #include "passes/placement/boundaries.h"

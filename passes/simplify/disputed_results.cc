@@ -5,22 +5,19 @@
 #include <limits>
 
 #include "absl/container/flat_hash_set.h"
-#include "ir/support/op_list.h"
+#include "absl/strings/str_split.h"
 #include "onnxopt/axes.h"
 #include "onnxopt/elements.h"
-#include "passes/rewrite/disputes.h"
+#include "passes/simplify/fold_constants.h"
 
 namespace onnxopt {
 namespace {
 
-constexpr std::string_view kOnlyMoving =
-    "BitCast CenterCropPad Compress Concat ConstantOfShape DepthToSpace Expand EyeLike Flatten "
-    "Gather GatherElements GatherND Identity NonZero Pad Reshape ReverseSequence Shape Size Slice "
-    "SpaceToDepth Split Squeeze Tile Transpose Trilu Unsqueeze Where";
-constexpr std::string_view kSettled =
-    "Abs Add And BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Ceil Div Equal Exp Floor Greater "
-    "GreaterOrEqual IsInf IsNaN Less LessOrEqual Log Max Min Mul Neg Not Or Reciprocal Sqrt Sub "
-    "Xor";
+// Whether `op` is one of `ops`, which are names with spaces between.
+bool IsAmong(std::string_view op, std::string_view ops) {
+  const auto names = absl::StrSplit(ops, ' ');
+  return std::find(names.begin(), names.end(), op) != names.end();
+}
 
 // What occurs among the elements of some tensors.
 struct Census {
@@ -172,11 +169,11 @@ bool OperatorIsDisputed(const Operands& in) {
 bool ResultsAreDisputed(const Operands& in, absl::Span<const Tensor> results) {
   const std::string& op = in.node().op;
   if (FindDispute(in) || OperatorIsDisputed(in)) return true;
-  if (IsAmong(op, kOnlyMoving)) return false;
+  if (HasTrait(in.node(), kOnlyMoves)) return false;
   if (op == "Cast" || op == "CastLike") return CastIsDisputed(in, results[0]);
   if (IsInteger(in[0].dtype) && IntegersAreDisputed(in, results)) return true;
   if (results[0].dtype() == DType::kFloat16 && LeavesHalfRange(in, results)) return true;
-  if (IsAmong(op, kSettled)) return false;
+  if (HasTrait(in.node(), kExact)) return false;
   const bool empty = in[0].constant && in[0].constant->size() == 0;
   const Census given = OfOperands(in);
   const double size = given.magnitude();

@@ -1,13 +1,8 @@
 #include "passes/simplify/fold_constants.h"
 
-#include "ir/onnx/constants.h"
-#include "ir/onnx/residency.h"
-#include "ir/ops/cost.h"
-#include "ir/ops/traits.h"
+#include "onnxopt/cost.h"
 #include "onnxopt/elements.h"
-#include "onnxopt/operands.h"
-#include "passes/rewrite/disputes.h"
-#include "passes/simplify/rewrites.h"
+#include "onnxopt/weights.h"
 
 namespace onnxopt {
 namespace {
@@ -71,19 +66,19 @@ std::vector<Value*> ReadOnlyBy(const Node& node) {
 
 class Folder {
  public:
-  Folder(Rewriter& rewriter, Node& node, double& steps_left)
-      : rewriter_(rewriter), node_(node), steps_left_(steps_left) {}
+  Folder(Rewriter& r, WeightBudget& budget, Node& node, double& steps_left)
+      : r_(r), budget_(budget), node_(node), steps_left_(steps_left) {}
 
   bool FromFacts() {
     std::vector<Tensor> results;
     int64_t bytes = 0;
     for (const Value* output : node_.outputs()) {
       std::optional<Tensor> tensor =
-          output != nullptr ? InferredConstant(rewriter_.fact(*output)) : Tensor();
+          output != nullptr ? InferredConstant(r_.fact(*output)) : Tensor();
       if (!tensor) return false;
       bytes += HeldBytes(results.emplace_back(*std::move(tensor)));
     }
-    return Affordable(bytes) && rewriter_.ReplaceWithConstants(node_, std::move(results));
+    return Affordable(bytes) && r_.ReplaceWithConstants(node_, std::move(results));
   }
 
   bool ByEvaluating() {
@@ -93,7 +88,7 @@ class Folder {
     std::vector<const Tensor*> inputs;
     int64_t input_bytes = 0;
     for (const Value* input : node_.inputs()) {
-      const Tensor* tensor = inputs.emplace_back(rewriter_.constant(input));
+      const Tensor* tensor = inputs.emplace_back(input != nullptr ? input->constant() : nullptr);
       if (tensor == nullptr) continue;
       // Even weighing strings is work.
       if (tensor->dtype() == DType::kString && !TakeSteps(static_cast<double>(tensor->size()))) {
@@ -104,10 +99,11 @@ class Folder {
     const std::optional<std::vector<Fact>> facts = Infer(inputs);
     if (!facts) return false;
     const std::optional<int64_t> bytes = BytesOf(*facts, BoundString(node_, inputs));
-    if (bytes && IsReshaping(node_)) return FoldView(*inputs[0], *(*facts)[0].dims());
+    if (bytes && IsView(node_) && node_.num_outputs() == 1)
+      return FoldView(*inputs[0], *(*facts)[0].dims());
 
-    Evaluator* evaluator = rewriter_.context().evaluator();
-    if (evaluator == nullptr) return false;
+    Evaluator* evaluator = r_.context().evaluator();
+    if (evaluator == nullptr) return r_.Decline("there is no evaluator");
     // Without a size, a result must be no more than a list of the input's positions.
     const bool is_selection = node_.Is("NonZero") || node_.Is("Compress") || node_.Is("Unique");
     if (!bytes && (!is_selection || input_bytes > kMaxUnsizedInputBytes)) return false;
@@ -116,7 +112,7 @@ class Folder {
     const double steps = demand.steps + moved / 8;
     if (moved + demand.scratch_bytes > kMaxWorkingBytes || !HasSteps(steps) ||
         (bytes && !Affordable(*bytes))) {
-      return false;
+      return r_.Decline("it would pass a limit on growth, memory or work");
     }
     TakeSteps(steps);
     // A node that fails is left to fail in the run that reaches it, if one ever does.
@@ -126,16 +122,16 @@ class Folder {
     for (const Tensor* input : inputs) {
       if (input != nullptr) ReleasePages(*input);
     }
-    if (!usable) return false;
+    if (!usable) return r_.Decline("it fails, or runtimes may differ on its result");
     int64_t actual_bytes = 0;
     for (Tensor& result : *results) {
       actual_bytes += HeldBytes(result);
-      result = rewriter_.Keep(std::move(result));
+      result = budget_.Keep(std::move(result));
     }
     if (!bytes && !Affordable(actual_bytes)) return false;
 
     const std::vector<Value*> freed = ReadOnlyBy(node_);
-    if (!rewriter_.ReplaceWithConstants(node_, *std::move(results))) return false;
+    if (!r_.ReplaceWithConstants(node_, *std::move(results))) return false;
     for (Value* weight : freed) weight->set_initializer(Tensor());  // Before the next fold.
     return true;
   }
@@ -192,7 +188,7 @@ class Folder {
     for (const Value* weight : ReadOnlyBy(node_)) {
       if (const Tensor* tensor = weight->initializer()) bytes -= HeldBytes(*tensor);
     }
-    return rewriter_.TakeGrowth(bytes);
+    return budget_.TakeGrowth(bytes);
   }
 
   // Reads no bytes: the result is the same stretch of the file.
@@ -200,19 +196,38 @@ class Folder {
     if (!Affordable(HeldBytes(input))) return false;
     Tensor view = input.Reshaped(dims);
     if (view.byte_size() > 4096) view.set_origin(input.origin());
-    return rewriter_.ReplaceWithConstants(node_, {std::move(view)});
+    return r_.ReplaceWithConstants(node_, {std::move(view)});
   }
 
-  Rewriter& rewriter_;
+  Rewriter& r_;
+  WeightBudget& budget_;
   Node& node_;
   double& steps_left_;
 };
 
 }  // namespace
 
-ConstantFolder::ConstantFolder(Rewriter& rewriter) : rewriter_(rewriter) {
-  int64_t bytes = -GrowthLimits().total;
-  ForEachGraph(rewriter.model().graph(), [&](const Graph& graph) {
+bool WeightBudget::TakeGrowth(int64_t bytes) {
+  constexpr int64_t kNegligible = 64;  // Less than the node that goes.
+  if (bytes <= kNegligible) return true;
+  if (bytes > one_fold || bytes > total) return false;
+  total -= bytes;
+  return true;
+}
+
+Tensor WeightBudget::Keep(Tensor tensor) {
+  constexpr int64_t kInMemory = 16 << 20;
+  constexpr int64_t kWorthAFile = 256 << 10;
+  if (kept + tensor.byte_size() > kInMemory && tensor.byte_size() >= kWorthAFile) {
+    return MoveToDisk(std::move(tensor));
+  }
+  kept += tensor.byte_size();
+  return tensor;
+}
+
+ConstantFolder::ConstantFolder(Rewriter& r, WeightBudget& budget) : r_(r), budget_(budget) {
+  int64_t bytes = -WeightBudget().total;
+  ForEachGraph(r.model().graph(), [&](const Graph& graph) {
     for (const Value* weight : graph.initializers()) {
       if (const Tensor* tensor = weight->constant()) bytes += tensor->byte_size();
     }
@@ -226,25 +241,27 @@ bool ConstantFolder::Fold(Node& node) {
     return false;
   }
   // The Identity before an output is as far as folding goes.
-  if (node.Is("Identity") && rewriter_.constant(node.input(0)) != nullptr) {
-    return node.num_outputs() == 1 && rewriter_.Replace(node, {node.input(0)});
+  if (node.Is("Identity") && node.input(0) != nullptr && node.input(0)->constant() != nullptr) {
+    return node.num_outputs() == 1 && r_.Replace(node, node.input(0));
   }
   const auto is_fixed = [&](const Value* value) {
     return value == nullptr || value->constant() != nullptr;
   };
   const Value* output = node.output();
   const bool is_inferred =
-      output != nullptr && (rewriter_.fact(*output).constant || rewriter_.fact(*output).elements);
+      output != nullptr && (r_.fact(*output).constant || r_.fact(*output).elements);
   if ((!is_inferred && !std::ranges::all_of(node.inputs(), is_fixed)) || IsRandom(node))
     return false;
-  Folder folder(rewriter_, node, steps_left_);
+  Folder folder(r_, budget_, node, steps_left_);
   return folder.FromFacts() || folder.ByEvaluating();
 }
 
-void FoldConstants(Rewriter& rewriter) {
-  ConstantFolder folder(rewriter);
-  rewriter.Apply("folded constants", [&](Node& node) { return folder.Fold(node); });
-  ForEachGraph(rewriter.model().graph(), [](Graph& graph) { graph.EraseUnusedInitializers(); });
+absl::Status FoldConstants(Rewriter& r, WeightBudget& budget) {
+  ConstantFolder folder(r, budget);
+  const auto fold = [&](Match& m, Rewriter& /*r*/) { return folder.Fold(m.root()); };
+  RETURN_IF_ERROR(SweepAs(r, "folded constants", {{"fold-constants", AnyOp(), fold}}));
+  ForEachGraph(r.model().graph(), [](Graph& graph) { graph.EraseUnusedInitializers(); });
+  return absl::OkStatus();
 }
 
 }  // namespace onnxopt

@@ -2,22 +2,26 @@
 #ifndef ONNXOPT_PASSES_SIMPLIFY_FOLD_CONSTANTS_H_
 #define ONNXOPT_PASSES_SIMPLIFY_FOLD_CONSTANTS_H_
 
-#include "passes/simplify/rewriter.h"
+#include "passes/simplify/rewrites.h"
 
 namespace onnxopt {
 
 // Serves one sweep over a model. Its folds share a budget of work, which is linear in the weights.
 class ConstantFolder {
  public:
-  explicit ConstantFolder(Rewriter& rewriter);
+  ConstantFolder(Rewriter& r, WeightBudget& budget);
 
   // Replaces one node with constants, if it can be computed within the limits.
   bool Fold(Node& node);
 
  private:
-  Rewriter& rewriter_;
+  Rewriter& r_;
+  WeightBudget& budget_;
   double steps_left_;
 };
+
+// Whether another runtime could compute other results from these constant operands.
+bool ResultsAreDisputed(const Operands& in, absl::Span<const Tensor> results);
 
 }  // namespace onnxopt
 

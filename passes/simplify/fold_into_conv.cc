@@ -1,8 +1,8 @@
 // A node that scales and shifts each channel of a convolution's result becomes part of its weights.
 #include <cmath>
 
-#include "ir/onnx/residency.h"
 #include "onnxopt/elements.h"
+#include "onnxopt/weights.h"
 #include "passes/simplify/rewrites.h"
 
 namespace onnxopt {
@@ -117,15 +117,11 @@ std::optional<Tensor> ScaleRuns(const Tensor& tensor, int64_t inner, const PerCh
   return status.ok() && finite && precise ? std::optional(*std::move(result)) : std::nullopt;
 }
 
-// Folds `node` into the convolution that writes its input `slot`.
-bool Fold(Rewriter& rewriter, Node& node, int slot) {
-  Node* conv = WriterOf(node.input(slot), "Conv");
-  if (conv == nullptr) conv = WriterOf(node.input(slot), "ConvTranspose");
-  if (conv == nullptr || conv->output()->uses().size() != 1 || &conv->graph() != &node.graph()) {
-    return false;
-  }
+// `operand` is the other one of an Add or a Mul.
+bool Fold(Rewriter& r, WeightBudget& budget, Node& node, Node* conv, const Value* operand) {
+  if (node.num_outputs() != 1) return r.Decline("it is training");
   Value* weight = conv->input(1);
-  const Tensor* filter = rewriter.constant(weight);
+  const Tensor* filter = weight->constant();
   const int64_t groups = conv->GetInt("group", 1);
   if (filter == nullptr || filter->rank() < 3 || filter->size() == 0 || groups < 1 ||
       filter->dims()[0] % groups != 0) {
@@ -137,9 +133,8 @@ bool Fold(Rewriter& rewriter, Node& node, int slot) {
   const int64_t columns = filter->dims()[1];
   const int64_t channels = transposed ? columns * groups : rows;
   const std::optional<Affine> affine =
-      node.Is("BatchNormalization")
-          ? ReadBatchNormalization(node, channels)
-          : ReadArithmetic(node, node.input(1 - slot), channels, filter->rank());
+      node.Is("BatchNormalization") ? ReadBatchNormalization(node, channels)
+                                    : ReadArithmetic(node, operand, channels, filter->rank());
   // Runtimes that compute half precision in float do not round between the two nodes.
   constexpr double kMaxHalfCancellation = 16;
   if (!affine || (BitWidth(filter->dtype()) == 16 && affine->cancellation > kMaxHalfCancellation)) {
@@ -157,29 +152,32 @@ bool Fold(Rewriter& rewriter, Node& node, int slot) {
   }
   if (!node.Is("Add")) {
     const bool is_shared = weight->uses().size() > 1;
-    if (is_shared && !rewriter.TakeGrowth(filter->byte_size())) return false;
+    if (is_shared && !budget.TakeGrowth(filter->byte_size())) {
+      return r.Decline("a copy of the shared weights would be too large");
+    }
     const std::optional<Tensor> scaled = ScaleRuns(
         *filter, filter->size() / rows / (transposed ? columns : 1), affine->scale,
         [&](int64_t run) {
           return transposed ? run / columns / (rows / groups) * columns + run % columns : run;
         });
-    if (!scaled) return false;
-    conv->SetInput(
-        1, &rewriter.AddConstant(node.graph(), weight->name + "_folded", rewriter.Keep(*scaled)));
+    if (!scaled) return r.Decline("the weights would overflow or underflow");
+    conv->SetInput(1, r.Constant(budget.Keep(*scaled), weight->name + "_folded"));
   }
-  conv->SetInput(2, &rewriter.AddConstant(node.graph(), conv->name + "_bias", *std::move(bias)));
-  return rewriter.Replace(node, {conv->output()});
+  conv->SetInput(2, r.Constant(*std::move(bias), conv->name + "_bias"));
+  return r.Replace(node, conv->output());
 }
 
 }  // namespace
 
-void FoldIntoConv(Rewriter& rewriter) {
-  rewriter.Apply("folded into convolutions", [&](Node& node) {
-    if (node.num_outputs() != 1 || node.output() == nullptr) return false;
-    if (node.Is("BatchNormalization")) return Fold(rewriter, node, 0);
-    return (node.Is("Add") || node.Is("Mul")) &&
-           (Fold(rewriter, node, 0) || Fold(rewriter, node, 1));
-  });
+absl::Status FoldIntoConv(Rewriter& r, WeightBudget& budget) {
+  const Capture x, product, operand, y;
+  const Pattern conv = OneUse(Op("Conv ConvTranspose", x, Constant(), Rest())).As(product);
+  const Pattern affine =
+      AnyOf({Op("BatchNormalization", conv, Rest()), Op("Add Mul", conv, Constant().As(operand))});
+  const auto fold = [&](Match& m, Rewriter& r) {
+    return Fold(r, budget, m.root(), m[product]->producer(), m[operand]);
+  };
+  return SweepAs(r, "folded into convolutions", {{"fold-into-conv", affine.As(y), fold}});
 }
 
 }  // namespace onnxopt

@@ -6,7 +6,6 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
-#include "absl/strings/str_cat.h"
 #include "passes/simplify/rewrites.h"
 
 namespace onnxopt {
@@ -48,24 +47,24 @@ std::optional<Dims> ConstantTarget(const Shape& input, const Shape& wanted, cons
 
 class ShapeFolder {
  public:
-  explicit ShapeFolder(Rewriter& rewriter) : rewriter_(rewriter) {}
+  explicit ShapeFolder(Rewriter& r) : r_(r) {}
 
   bool Visit(Node& node) {
     Enter(node.graph());
-    const uint64_t before = rewriter_.model().revision();
+    const uint64_t before = r_.model().revision();
     if (node.Is("Reshape")) FixTarget(node);
     if (node.Is("Expand")) FixExpansion(node);
     const std::optional<List> list = ListOf(node);
     if (list) {
       Value* same = Find(*list, node);
-      if (same != nullptr && rewriter_.Replace(node, {same})) return true;
+      if (same != nullptr && r_.Replace(node, same)) return true;
       if (same == nullptr) {
         if (node.opset() >= 7) Derive(node, *list);
         lists_[*list] = node.output();
       }
     }
     for (Value* output : node.outputs()) Register(output, node);
-    return rewriter_.model().revision() != before;
+    return r_.model().revision() != before;
   }
 
  private:
@@ -93,6 +92,11 @@ class ShapeFolder {
     Run run = {};
   };
 
+  Value* AddBefore(Node& node, std::string_view op, absl::Span<Value* const> inputs) {
+    r_.InsertBefore(node);
+    return r_.Add(op, inputs);
+  }
+
   void Enter(const Graph& graph) {
     if (!entered_.insert(&graph).second) return;
     if (graph.parent() != nullptr) Enter(graph.parent()->graph());
@@ -100,7 +104,7 @@ class ShapeFolder {
   }
 
   void Register(Value* value, const Node& at) {
-    const Shape* shape = rewriter_.shape(value);
+    const Shape* shape = r_.shape(value);
     if (shape == nullptr) return;
     for (const Dim& size : *shape) {
       if (size.is_constant()) continue;
@@ -118,7 +122,7 @@ class ShapeFolder {
         !node.subgraphs().empty() || node.Is("Identity")) {
       return std::nullopt;
     }
-    const Fact& fact = rewriter_.fact(*node.output());
+    const Fact& fact = r_.fact(*node.output());
     if (fact.dtype != DType::kInt64 || !fact.elements || !fact.shape || fact.shape->size() > 1 ||
         fact.elements->size() > kMaxListLength || ToDims(*fact.elements)) {
       return std::nullopt;
@@ -139,7 +143,7 @@ class ShapeFolder {
     if (holders == holders_.end()) return best;
     for (Value* tensor : holders->second) {
       if (!InScope(*tensor, at)) continue;
-      const Shape& shape = *rewriter_.shape(tensor);
+      const Shape& shape = *r_.shape(tensor);
       for (auto start = shape.begin(); start != shape.end(); ++start) {
         const int64_t length =
             std::mismatch(start, shape.end(), sizes.begin(), sizes.end()).first - start;
@@ -166,7 +170,7 @@ class ShapeFolder {
 
   // Whether one of the tensor's sizes can only be read from it.
   bool IsHolder(const Value* tensor) {
-    const Shape* shape = rewriter_.shape(tensor);
+    const Shape* shape = r_.shape(tensor);
     return shape != nullptr && std::ranges::any_of(*shape, [&](const Dim& size) {
              const auto holders = holders_.find(size);
              return holders != holders_.end() && std::ranges::count(holders->second, tensor) > 0;
@@ -174,25 +178,24 @@ class ShapeFolder {
   }
 
   void ReadSizes(Node& node, const Run& run, bool is_scalar) {
-    const Shape& shape = *rewriter_.shape(run.tensor);
+    const Shape& shape = *r_.shape(run.tensor);
     const bool is_all = run.end - run.start == std::ssize(shape);
     if (!is_scalar && (is_all || node.opset() >= 15)) {
       if (node.Is("Shape") && node.input(0) == run.tensor) return;
-      rewriter_.Become(node, "Shape", {run.tensor});
+      r_.Become(node, "Shape", {run.tensor});
       if (run.start > 0) node.SetAttribute({"start", run.start});
       if (run.end < std::ssize(shape)) node.SetAttribute({"end", run.end});
       return;
     }
     Value*& all = lists_[List{shape}];
-    if (all == nullptr || !InScope(*all, node))
-      all = &rewriter_.AddNode(node, "Shape", {run.tensor});
+    if (all == nullptr || !InScope(*all, node)) all = AddBefore(node, "Shape", {run.tensor});
     if (node.Is("Gather") && node.input(0) == all) return;
     std::vector<int64_t> axes(run.end - run.start);
     std::iota(axes.begin(), axes.end(), run.start);
     const Dims dims = is_scalar ? Dims() : Dims{std::ssize(axes)};
-    Value& indices = rewriter_.AddConstant(node.graph(), absl::StrCat(node.name, "_axes"),
-                                           Tensor::Of(DType::kInt64, dims, std::move(axes)));
-    rewriter_.Become(node, "Gather", {all, &indices});
+    Value* indices =
+        r_.Constant(Tensor::Of(DType::kInt64, dims, std::move(axes)), node.name + "_axes");
+    r_.Become(node, "Gather", {all, indices});
   }
 
   // Empty where one of the sizes cannot be had at `node`.
@@ -219,44 +222,42 @@ class ShapeFolder {
     if (pieces.empty()) return;
     bool has_form = node.Is("Concat") && node.num_inputs() == std::ssize(pieces);
     for (int slot = 0; has_form && slot < node.num_inputs(); ++slot) {
-      has_form = rewriter_.elements(node.input(slot)) == pieces[slot].sizes;
+      has_form = ElementsOf(r_, node.input(slot)) == pieces[slot].sizes;
     }
     if (has_form) return;
 
     std::vector<Value*> inputs;
     for (const Piece& piece : pieces) {
       if (const std::optional<Dims> constants = ToDims(piece.sizes)) {
-        inputs.push_back(
-            &rewriter_.AddInts(node.graph(), absl::StrCat(node.name, "_sizes"), *constants));
+        inputs.push_back(r_.Ints(*constants, node.name + "_sizes"));
       } else if (Value* known = Find({piece.sizes}, node)) {
         inputs.push_back(known);
       } else {
-        Value& read = rewriter_.AddNode(node, "Sizes", {});
+        Value& read = *AddBefore(node, "Sizes", {});
         ReadSizes(*read.producer(), piece.run, false);
         inputs.push_back(lists_[List{piece.sizes}] = &read);
       }
     }
-    rewriter_.Become(node, "Concat", inputs);
-    node.SetAttribute({"axis", int64_t{0}});
+    r_.Become(node, "Concat", inputs, {{"axis", int64_t{0}}});
   }
 
   void FixTarget(Node& node) {
-    const Shape* input = rewriter_.shape(node.input(0));
-    const Shape* output = rewriter_.shape(node.output());
+    const Shape* input = r_.shape(node.input(0));
+    const Shape* output = r_.shape(node.output());
     if (node.input(1) == nullptr || node.input(1)->is_weight() || output == nullptr) return;
     bool allow_zero = node.GetInt("allowzero", 0) != 0;
     const std::optional<Dims> target =
         ConstantTarget(input != nullptr ? *input : Shape(),
-                       rewriter_.elements(node.input(1)).value_or(Shape()), *output, allow_zero);
+                       ElementsOf(r_, node.input(1)).value_or(Shape()), *output, allow_zero);
     if (!target) return;
-    node.SetInput(1, &rewriter_.AddInts(node.graph(), absl::StrCat(node.name, "_shape"), *target));
+    node.SetInput(1, r_.Ints(*target, node.name + "_shape"));
     if (!allow_zero) node.RemoveAttribute("allowzero");
   }
 
   // Along an axis that the input has in full already, a 1 does as well as its size.
   void FixExpansion(Node& node) {
-    const Shape* input = rewriter_.shape(node.input(0));
-    const Shape* output = rewriter_.shape(node.output());
+    const Shape* input = r_.shape(node.input(0));
+    const Shape* output = r_.shape(node.output());
     if (node.input(1) == nullptr || node.input(1)->is_weight() || input == nullptr ||
         output == nullptr || input->size() > output->size()) {
       return;
@@ -269,13 +270,14 @@ class ShapeFolder {
       return target;
     };
     if (const std::optional<Dims> sizes = ToDims(without_full_axes(*output))) {
-      node.SetInput(1, &rewriter_.AddInts(node.graph(), absl::StrCat(node.name, "_shape"), *sizes));
+      node.SetInput(1, r_.Ints(*sizes, node.name + "_shape"));
       return;
     }
     // A list with fewer sizes that vary serves more nodes, such as the Expand of each layer's
     // cache.
-    const std::optional<Shape> wanted = rewriter_.elements(node.input(1));
-    if (!wanted || WriterOf(node.input(1), "Concat") == nullptr ||
+    const std::optional<Shape> wanted = ElementsOf(r_, node.input(1));
+    const Node* writer = node.input(1)->producer();
+    if (!wanted || writer == nullptr || !writer->Is("Concat") ||
         node.input(1)->uses().size() != 1) {
       return;
     }
@@ -287,14 +289,14 @@ class ShapeFolder {
     if (Find(target, node) == nullptr) {
       const std::vector<Piece> pieces = CutIntoPieces(target.elements, node);
       if (pieces.empty()) return;
-      Value& list = rewriter_.AddNode(node, "Sizes", {});
+      Value& list = *AddBefore(node, "Sizes", {});
       Concatenate(*list.producer(), pieces);
       lists_[target] = &list;
     }
     node.SetInput(1, Find(target, node));
   }
 
-  Rewriter& rewriter_;
+  Rewriter& r_;
   absl::flat_hash_set<const Graph*> entered_;
   absl::flat_hash_map<List, Value*> lists_;
   absl::flat_hash_map<Dim, absl::InlinedVector<Value*, 1>> holders_;  // The earliest first.
@@ -302,9 +304,10 @@ class ShapeFolder {
 
 }  // namespace
 
-void FoldShapes(Rewriter& rewriter) {
-  ShapeFolder folder(rewriter);
-  rewriter.Apply("folded shapes", [&](Node& node) { return folder.Visit(node); });
+absl::Status FoldShapes(Rewriter& r, WeightBudget& /*budget*/) {
+  ShapeFolder folder(r);
+  const auto fold = [&](Match& m, Rewriter& /*r*/) { return folder.Visit(m.root()); };
+  return SweepAs(r, "folded shapes", {{"fold-shapes", AnyOp(), fold}});
 }
 
 }  // namespace onnxopt

@@ -1,9 +1,6 @@
 // freeze-dims: writes the user's sizes into the model, and folds the arithmetic on them.
 #include "absl/container/flat_hash_set.h"
-#include "onnxopt/status.h"
-#include "passes/manager/analyses.h"
 #include "passes/simplify/fold_constants.h"
-#include "passes/simplify/rewrites.h"
 
 namespace onnxopt {
 namespace {
@@ -22,29 +19,28 @@ void Declare(Value& value, const Dims& sizes) {
 
 // Only what follows from sizes, so that under -O0 the rest stays the user's. A result that is too
 // large to fold stops there.
-absl::Status FoldSizeArithmetic(Rewriter& rewriter) {
-  constexpr int kMaxRounds = 12;
+absl::Status FoldSizeArithmetic(Rewriter& r) {
   absl::flat_hash_set<int> from_sizes;  // Value::id()
-  for (int round = 0; round < kMaxRounds; ++round) {
-    RETURN_IF_ERROR(rewriter.Refresh());
-    const uint64_t before = rewriter.model().revision();
-    ConstantFolder folder(rewriter);
-    rewriter.Apply("folded constants", [&](Node& node) {
+  WeightBudget budget;
+  RETURN_IF_ERROR(Repeat(r, kMaxRounds, [&] {
+    ConstantFolder folder(r, budget);
+    const auto fold = [&](Match& m, Rewriter& /*r*/) {
+      Node& node = m.root();
       const auto is_folded = [&](const Value* input) {
         return input != nullptr && from_sizes.contains(input->id());
       };
       if (!node.Is("Shape") && !node.Is("Size") && std::ranges::none_of(node.inputs(), is_folded)) {
         return false;
       }
-      const int first_new = rewriter.model().value_id_limit();
+      const int first_new = r.model().value_id_limit();
       if (!folder.Fold(node)) return false;
-      for (int id = first_new; id < rewriter.model().value_id_limit(); ++id) from_sizes.insert(id);
+      for (int id = first_new; id < r.model().value_id_limit(); ++id) from_sizes.insert(id);
       return true;
-    });
-    RemoveDead(rewriter);
-    if (rewriter.model().revision() == before) break;
-  }
-  return rewriter.Refresh();
+    };
+    RETURN_IF_ERROR(SweepAs(r, "folded constants", {{"fold-sizes", AnyOp(), fold}}));
+    return RemoveDead(r, budget);
+  }));
+  return r.Refresh();
 }
 
 struct FreezeDims : Pass {
@@ -60,11 +56,11 @@ struct FreezeDims : Pass {
       if (const auto it = bound.find(input->name); it != bound.end()) Declare(*input, it->second);
     }
     model.Touch();
-    Rewriter rewriter(model, context);
-    RETURN_IF_ERROR(rewriter.Prepare());
-    RETURN_IF_ERROR(FoldSizeArithmetic(rewriter));
+    RETURN_IF_ERROR(Normalize(model, context));
+    Rewriter r(model, context);
+    RETURN_IF_ERROR(FoldSizeArithmetic(r));
     for (Value* output : model.graph().outputs()) {
-      const Shape* shape = rewriter.shape(output);
+      const Shape* shape = r.shape(output);
       if (shape == nullptr || output->is_input() || output->type.kind != TypeKind::kTensor)
         continue;
       Dims sizes;

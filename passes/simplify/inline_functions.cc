@@ -1,13 +1,9 @@
 // Inlining, such that a function's constants are stored once however often it is called.
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
-#include "ir/core/inline.h"
-#include "ir/onnx/codec.h"
-#include "ir/onnx/constants.h"
-#include "onnxopt/status.h"
+#include "onnxopt/target.h"
+#include "onnxopt/weights.h"
 #include "passes/simplify/rewrites.h"
-#include "passes/targets/target_set.h"
-#include "passes/targets/target_table.h"
 
 namespace onnxopt {
 namespace {
@@ -17,9 +13,7 @@ namespace {
 bool MustStay(const Node& call, const TargetSet& targets) {
   const ResolvedPin* pin = targets.PinOf(call);
   return call.domain == kPlanDomain || (pin != nullptr && !pin->pin.pattern.ends_with('*')) ||
-         std::ranges::any_of(targets.gpus(), [&](const Target* target) {
-           return target->table().Find(call.domain, call.op) != nullptr;
-         });
+         targets.Lists(call);
 }
 
 // Up to this size a copy costs no more than a node, and MergeDuplicates finds it by its bytes.
@@ -97,8 +91,8 @@ std::optional<std::string> IdentityOf(const Value& weight) {
 
 // Leaves one weight of each set of copies, among those whose ids are `first_id` or more. Returns
 // how many went.
-int ShareConstants(Rewriter& rewriter, int first_id) {
-  Graph& main = rewriter.model().graph();
+int ShareConstants(Rewriter& r, int first_id) {
+  Graph& main = r.model().graph();
   std::vector<Value*> weights;
   ForEachGraph(main, [&](const Graph& graph) {
     std::ranges::copy_if(graph.initializers(), std::back_inserter(weights), [&](const Value* each) {
@@ -117,7 +111,7 @@ int ShareConstants(Rewriter& rewriter, int first_id) {
     if (weight->is_output()) {  // It keeps its name.
       Node& node = weight->graph().AddNode("Identity", {first}, {weight->name},
                                            weight->graph().return_node().next());
-      node.name = rewriter.namer().NodeName(node.op);
+      node.name = r.namer().NodeName(node.op);
       same = node.output();
       same->type = weight->type;
     }
@@ -148,18 +142,18 @@ void EraseUncalled(Model& model) {
 
 }  // namespace
 
-absl::Status InlineFunctions(Rewriter& rewriter) {
-  Model& model = rewriter.model();
+absl::Status InlineFunctions(Model& model, PassContext& context) {
   if (model.functions().empty()) return absl::OkStatus();
   // A model that was built in memory has not met these limits, and a recursion would never end.
   RETURN_IF_ERROR(CheckFunctionLimits(model));
-  ASSIGN_OR_RETURN(const TargetSet targets, TargetSet::Resolve(rewriter.context()));
+  ASSIGN_OR_RETURN(const TargetSet targets, TargetSet::Resolve(context));
   const int first_new_value = model.value_id_limit();
   ListPool lists;
   for (const std::unique_ptr<Function>& function : model.functions()) {
     ForEachNode(function->body, [&](Node& node) { lists.Convert(node); });
   }
   TableBudget tables;
+  Namer namer(model.graph());
   std::vector<Graph*> pending = {&model.graph()};
   while (!pending.empty()) {
     Graph& graph = *pending.back();
@@ -168,8 +162,8 @@ absl::Status InlineFunctions(Rewriter& rewriter) {
       if (CanInline(*node) && !MustStay(*node, targets) &&
           tables.Take(*model.FindFunction(*node))) {
         Node& call = *std::exchange(node, node->previous());  // Its body comes next.
-        InlineCall(call, rewriter.namer());
-        rewriter.context().Count("inlined calls");
+        InlineCall(call, namer);
+        context.Count("inlined calls");
       } else {
         lists.Convert(*node);  // The list may have come from the call.
         pending.insert(pending.end(), node->subgraphs().begin(), node->subgraphs().end());
@@ -177,10 +171,13 @@ absl::Status InlineFunctions(Rewriter& rewriter) {
     }
   }
   EraseUncalled(model);
-  RETURN_IF_ERROR(rewriter.Prepare());  // Bodies bring Constant nodes and unnamed ones.
-  if (const int shared = ShareConstants(rewriter, first_new_value); shared > 0) {
-    rewriter.context().Count("shared constants", shared);
-    MergeDuplicates(rewriter);  // Else each call would fold its own copy of what follows from them.
+  RETURN_IF_ERROR(Normalize(model, context));  // Bodies bring Constant nodes and unnamed ones.
+  Rewriter r(model, context);
+  if (const int shared = ShareConstants(r, first_new_value); shared > 0) {
+    context.Count("shared constants", shared);
+    // Else each call would fold its own copy of what follows from them.
+    WeightBudget budget;
+    return Repeat(r, 1, [&] { return MergeDuplicates(r, budget); });
   }
   return absl::OkStatus();
 }

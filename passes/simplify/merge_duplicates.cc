@@ -1,8 +1,7 @@
 // Common subexpressions, by value numbering: equal keys mean equal results.
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
-#include "ir/onnx/codec.h"
-#include "ir/ops/traits.h"
+#include "onnxopt/weights.h"
 #include "passes/simplify/rewrites.h"
 
 namespace onnxopt {
@@ -24,7 +23,7 @@ bool AppendTensor(std::string& key, const Tensor& tensor) {
   AppendNumber(key, static_cast<int64_t>(tensor.dtype()));
   AppendNumber(key, tensor.rank());
   for (const int64_t size : tensor.dims()) AppendNumber(key, size);
-  key.append(RawBytes(tensor));
+  if (tensor.size() > 0) key.append(tensor.data<char>(), tensor.byte_size());
   return true;
 }
 
@@ -67,6 +66,15 @@ int MergeConstants(Graph& root) {
   return merged;
 }
 
+// Weights that are quantised must stay so, each with its own DequantizeLinear.
+bool DequantizesWeight(const Node& node) {
+  if (node.op != "DequantizeLinear" || node.input(0) == nullptr) return false;
+  const Node* writer = node.input(0)->producer();
+  const Value* source =
+      writer != nullptr && writer->Is("QuantizeLinear") ? writer->input(0) : node.input(0);
+  return source != nullptr && source->is_weight();
+}
+
 // An operator that is not known, or a function that may hold one, could be random too.
 bool MayMerge(const Node& node) {
   return IsKnownOp(node) && !IsRandom(node) && !DequantizesWeight(node) &&
@@ -75,20 +83,22 @@ bool MayMerge(const Node& node) {
 
 }  // namespace
 
-void MergeDuplicates(Rewriter& rewriter) {
-  if (const int merged = MergeConstants(rewriter.model().graph()); merged > 0) {
-    rewriter.context().Count("merged constants", merged);
+absl::Status MergeDuplicates(Rewriter& r, WeightBudget& /*budget*/) {
+  if (const int merged = MergeConstants(r.model().graph()); merged > 0) {
+    r.context().Count("merged constants", merged);
   }
   absl::flat_hash_map<std::string, Node*> first;
-  first.reserve(rewriter.model().graph().num_nodes());
-  rewriter.Apply("merged nodes", [&](Node& node) {
+  first.reserve(r.model().graph().num_nodes());
+  const auto merge = [&](Match& m, Rewriter& r) {
+    Node& node = m.root();
     if (node.Is("Identity") || node.output() == nullptr || !node.subgraphs().empty()) return false;
     std::optional<std::string> key = KeyOf(node);
     if (!key) return false;
     Node*& same = first[*std::move(key)];
     if (same == nullptr || !InScope(*same->output(), node)) same = &node;
-    return same != &node && MayMerge(node) && rewriter.Replace(node, same->outputs());
-  });
+    return same != &node && MayMerge(node) && r.Replace(node, same->outputs());
+  };
+  return SweepAs(r, "merged nodes", {{"merge-duplicates", AnyOp(), merge}});
 }
 
 }  // namespace onnxopt

@@ -6,58 +6,47 @@ namespace onnxopt {
 namespace {
 
 // ReduceMean over the height and width of an image that has both.
-bool NameGlobalAveragePool(Rewriter& rewriter, Node& node) {
-  const Shape* shape = rewriter.shape(node.input(0));
-  const std::optional<Dims> listed = rewriter.Ints(node, 1, "axes");
-  const DType dtype = rewriter.fact(*node.output()).dtype;
+bool NameGlobalAveragePool(Match& m, Rewriter& r) {
+  Node& node = m.root();
+  const Shape* shape = r.shape(node.input(0));
+  const std::optional<Dims> listed = IntsOf(r, node, 1, "axes");
+  const DType dtype = r.fact(*node.output()).dtype;
   if (shape == nullptr || shape->size() != 4 || !listed || node.GetInt("keepdims", 1) == 0 ||
       (dtype != DType::kFloat32 && dtype != DType::kFloat16)) {
-    return false;
+    return r.Decline("it keeps no four axes of floats");
   }
   const absl::StatusOr<Axes> axes = NormalizeAxes(*listed, 4);
-  if (!axes.ok() || (*axes != Axes{2, 3} && *axes != Axes{3, 2})) return false;
+  if (!axes.ok() || (*axes != Axes{2, 3} && *axes != Axes{3, 2})) {
+    return r.Decline("its axes are not 2 and 3");
+  }
   for (int axis = 1; axis < 4; ++axis) {
-    if ((*shape)[axis].lower_bound() < 1) return false;
+    if ((*shape)[axis].lower_bound() < 1) return r.Decline("axis ", axis, " may be empty");
   }
-  rewriter.Become(node, "GlobalAveragePool", {node.input(0)});
-  return true;
+  return r.Become(node, "GlobalAveragePool", {node.input(0)});
 }
 
-// x * HardSigmoid(x), with HardSwish's slope and offset.
-bool NameHardSwish(Rewriter& rewriter, Node& node) {
-  if (node.opset() < 14) return false;
-  for (const int slot : {0, 1}) {
-    const Node* gate = WriterOf(node.input(slot), "HardSigmoid");
-    if (gate == nullptr || gate->input(0) != node.input(1 - slot) ||
-        gate->output()->uses().size() != 1 || gate->GetFloat("alpha", 0.2F) != 1.0F / 6 ||
-        gate->GetFloat("beta", 0.5F) != 0.5F) {
-      continue;
-    }
-    rewriter.Become(node, "HardSwish", {gate->input(0)});
-    return true;
-  }
-  return false;
-}
-
-// CastLike, once the type is known.
-bool NameCast(Rewriter& rewriter, Node& node) {
-  const DType dtype = rewriter.fact(*node.output()).dtype;
-  if (dtype == DType::kUndefined || node.num_inputs() != 2) return false;
-  node.RemoveInput(1);
-  node.op = "Cast";
-  node.SetAttribute({"to", static_cast<int64_t>(dtype)});
-  return true;
+bool NameCast(Match& m, Rewriter& r) {
+  Node& node = m.root();
+  const DType dtype = r.fact(*node.output()).dtype;
+  if (dtype == DType::kUndefined) return r.Decline("its type is not known");
+  std::vector<Attribute> attributes(node.attributes().begin(), node.attributes().end());
+  attributes.push_back({"to", static_cast<int64_t>(dtype)});
+  return r.Become(node, "Cast", {node.input(0)}, std::move(attributes));
 }
 
 }  // namespace
 
-void NameIdioms(Rewriter& rewriter) {
-  rewriter.Apply("named idioms", [&](Node& node) {
-    if (node.input(0) == nullptr || node.output() == nullptr) return false;
-    if (node.Is("ReduceMean")) return NameGlobalAveragePool(rewriter, node);
-    if (node.Is("Mul")) return NameHardSwish(rewriter, node);
-    return node.Is("CastLike") && NameCast(rewriter, node);
-  });
+absl::Status NameIdioms(Rewriter& r, WeightBudget& /*budget*/) {
+  const Capture x, like, y;
+  const Pattern gate = Op("HardSigmoid", x).With("alpha", 1.0F / 6).With("beta", 0.5F);
+  const auto name_hard_swish = [=](Match& m, Rewriter& r) {
+    if (r.opset() < 14) return r.Decline("HardSwish needs opset 14");
+    return r.Become(m.root(), "HardSwish", {m[x]});
+  };
+  return SweepAs(r, "named idioms",
+                 {{"name-global-pool", Op("ReduceMean", x, Rest()).As(y), NameGlobalAveragePool},
+                  {"name-hard-swish", Op("Mul", x, OneUse(gate)), name_hard_swish},
+                  {"name-cast", Op("CastLike", x, like).As(y), NameCast}});
 }
 
 }  // namespace onnxopt

@@ -44,9 +44,10 @@ int RemoveDeadIn(Graph& graph) {
 
 }  // namespace
 
-void RemoveDead(Rewriter& rewriter) {
-  const int removed = RemoveDeadIn(rewriter.model().graph());
-  if (removed > 0) rewriter.context().Count("dead nodes", removed);
+absl::Status RemoveDead(Rewriter& r, WeightBudget& /*budget*/) {
+  const int removed = RemoveDeadIn(r.model().graph());
+  if (removed > 0) r.context().Count("dead nodes", removed);
+  return absl::OkStatus();
 }
 
 }  // namespace onnxopt

@@ -11,11 +11,11 @@ namespace {
 
 class ZeroSettler {
  public:
-  explicit ZeroSettler(Rewriter& rewriter) : rewriter_(rewriter) {}
+  explicit ZeroSettler(Rewriter& r) : r_(r) {}
 
   // Only the main graph's nodes take part in every run.
   void Run() {
-    const Graph& graph = rewriter_.model().graph();
+    const Graph& graph = r_.model().graph();
     for (Node& node : graph.nodes()) {
       if (node.Is("Reshape") && node.GetInt("allowzero", 0) == 0) NoteReshape(node);
     }
@@ -26,16 +26,16 @@ class ZeroSettler {
     for (const auto& [node, doubtful] : reshapes_) {
       if (std::ranges::all_of(doubtful, [&](const Dim& size) { return nonzero_.contains(size); })) {
         node->SetAttribute({"allowzero", int64_t{1}});
-        rewriter_.context().Count("settled zeros");
+        r_.context().Count("settled zeros");
       }
     }
   }
 
  private:
   void NoteReshape(Node& node) {
-    const Shape* input = rewriter_.shape(node.input(0));
-    const Shape* output = rewriter_.shape(node.output());
-    const std::optional<Shape> wanted = rewriter_.elements(node.input(1));
+    const Shape* input = r_.shape(node.input(0));
+    const Shape* output = r_.shape(node.output());
+    const std::optional<Shape> wanted = ElementsOf(r_, node.input(1));
     if (input == nullptr || output == nullptr || !wanted || wanted->size() != output->size())
       return;
     Shape doubtful;
@@ -52,9 +52,9 @@ class ZeroSettler {
   }
 
   void NoteBroadcast(const Node& node) {
-    const Shape* a = rewriter_.shape(node.input(0));
-    const Shape* b = rewriter_.shape(node.input(1));
-    const Shape* result = rewriter_.shape(node.output());
+    const Shape* a = r_.shape(node.input(0));
+    const Shape* b = r_.shape(node.input(1));
+    const Shape* result = r_.shape(node.output());
     if (a == nullptr || b == nullptr || result == nullptr) return;
     const auto stands_for = [&](const Dim& size, const Dim& other) {
       const auto found = stands_for_.find(size);
@@ -70,7 +70,7 @@ class ZeroSettler {
     }
   }
 
-  Rewriter& rewriter_;
+  Rewriter& r_;
   std::vector<std::pair<Node*, Shape>> reshapes_;  // With the operands that may be zero.
   absl::flat_hash_map<Dim, Dim> stands_for_;  // The key is the value, or over 1 where that is 0.
   absl::flat_hash_set<Dim> nonzero_;
@@ -78,8 +78,9 @@ class ZeroSettler {
 
 }  // namespace
 
-void SettleZeros(Rewriter& rewriter) {
-  if (rewriter.model().opset() >= 14) ZeroSettler(rewriter).Run();
+absl::Status SettleZeros(Rewriter& r, WeightBudget& /*budget*/) {
+  if (r.model().opset() >= 14) ZeroSettler(r).Run();
+  return absl::OkStatus();
 }
 
 }  // namespace onnxopt

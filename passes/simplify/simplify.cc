@@ -1,20 +1,16 @@
 // simplify: repeats the rewrites until none applies. Each is also a pass of its own.
-#include "onnxopt/pass.h"
-#include "onnxopt/status.h"
 #include "passes/simplify/rewrites.h"
 
 namespace onnxopt {
 namespace {
 
-using Rewrite = void (*)(Rewriter&);
-
 // Rewrites that look at who reads a value come after RemoveDead.
-constexpr Rewrite kRound[] = {FoldBranches, RemoveNoOps,     FoldConstants, SettleZeros,
-                              FoldShapes,   RemoveDead,      MergeChains,   FoldIntoConv,
-                              NameIdioms,   MergeDuplicates, RemoveDead};
+constexpr Rewrite* kRound[] = {FoldBranches, RemoveNoOps,     FoldConstants, SettleZeros,
+                               FoldShapes,   RemoveDead,      MergeChains,   FoldIntoConv,
+                               NameIdioms,   MergeDuplicates, RemoveDead};
 
 struct RewritePass : Pass {
-  RewritePass(std::string_view name, std::string_view summary, absl::Span<const Rewrite> round,
+  RewritePass(std::string_view name, std::string_view summary, absl::Span<Rewrite* const> round,
               bool inlines)
       : name(name), summary(summary), round(round.begin(), round.end()), inlines(inlines) {}
 
@@ -28,31 +24,45 @@ struct RewritePass : Pass {
   }
 
   absl::Status Run(Model& model, PassContext& context) const override {
-    Rewriter rewriter(model, context, limits);
-    RETURN_IF_ERROR(rewriter.Prepare());
-    if (inlines) RETURN_IF_ERROR(InlineFunctions(rewriter));
-    for (int64_t count = 0; count < max_rounds && !round.empty(); ++count) {
-      RETURN_IF_ERROR(rewriter.Refresh());
-      const uint64_t before = model.revision();
-      for (const Rewrite rewrite : round) rewrite(rewriter);
-      if (model.revision() == before) break;
-    }
-    return absl::OkStatus();
+    RETURN_IF_ERROR(Normalize(model, context));
+    if (inlines) RETURN_IF_ERROR(InlineFunctions(model, context));
+    Rewriter r(model, context);
+    WeightBudget budget = limits;
+    return Repeat(r, round.empty() ? 0 : max_rounds, [&] {
+      for (Rewrite* rewrite : round) RETURN_IF_ERROR(rewrite(r, budget));
+      return absl::OkStatus();
+    });
   }
 
   std::string_view name;
   std::string_view summary;
-  std::vector<Rewrite> round;
+  std::vector<Rewrite*> round;
   bool inlines;
-  GrowthLimits limits;
-  int64_t max_rounds = 12;
+  WeightBudget limits;
+  int64_t max_rounds = kMaxRounds;
 };
 
-std::unique_ptr<Pass> Alone(std::string_view name, std::string_view summary, Rewrite rewrite) {
+std::unique_ptr<Pass> Alone(std::string_view name, std::string_view summary, Rewrite* rewrite) {
   return std::make_unique<RewritePass>(name, summary, absl::MakeConstSpan(&rewrite, 1), false);
 }
 
 }  // namespace
+
+absl::Status Repeat(Rewriter& r, int64_t max_rounds, absl::FunctionRef<absl::Status()> round) {
+  absl::Status status;
+  for (int64_t count = 0; count < max_rounds && status.ok(); ++count) {
+    RETURN_IF_ERROR(r.Refresh());
+    const uint64_t before = r.model().revision();
+    r.Keeping([&] { status = round(); });
+    if (r.model().revision() == before) break;
+  }
+  return status;
+}
+
+absl::Status SweepAs(Rewriter& r, std::string_view statistic, std::vector<Rule> rules) {
+  for (Rule& rule : rules) rule.statistic = statistic;
+  return r.Sweep(rules);
+}
 
 std::unique_ptr<Pass> MakeSimplify() {
   return std::make_unique<RewritePass>(
@@ -63,7 +73,7 @@ std::unique_ptr<Pass> MakeSimplify() {
 std::unique_ptr<Pass> MakeInlineFunctions() {
   return std::make_unique<RewritePass>("inline-functions",
                                        "Replaces calls of local functions with their bodies.",
-                                       absl::Span<const Rewrite>(), true);
+                                       absl::Span<Rewrite* const>(), true);
 }
 
 std::unique_ptr<Pass> MakeFoldBranches() {

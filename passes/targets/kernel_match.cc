@@ -4,8 +4,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "ir/ops/traits.h"
 #include "ir/support/text.h"
+#include "onnxopt/op.h"
 
 namespace onnxopt {
 namespace {
@@ -14,10 +14,6 @@ using Scalar = AttributeLimit::Scalar;
 
 TypeKind KindOf(const Value& value, const Shapes& shapes) {
   return shapes[value].kind != TypeKind::kUnknown ? shapes[value].kind : value.type.kind;
-}
-
-std::string OpName(const Node& node) {
-  return Printable(node.domain.empty() ? node.op : absl::StrCat(node.domain, ":", node.op));
 }
 
 // Empty when the attribute is of a kind that no limit can speak of.
@@ -60,7 +56,7 @@ class Matcher {
   KernelMatch Match(std::optional<int> opset) const {
     if (IsControlFlow(node_)) return {};
     if (!node_.subgraphs().empty()) {
-      return Fail(Obstacle::kHostOnly, OpName(node_), " holds a graph and is no If, Loop or Scan");
+      return Fail(Obstacle::kHostOnly, op(), " holds a graph and is no If, Loop or Scan");
     }
     for (const auto slots : {node_.inputs(), node_.outputs()}) {
       for (const Value* value : slots) {
@@ -68,7 +64,7 @@ class Matcher {
         return Fail(Obstacle::kHostOnly, "strings, sequences, maps and optionals stay on the host");
       }
     }
-    const std::vector<KernelRule>* rules = target_.Find(node_.domain, node_.op);
+    const std::vector<KernelRule>* rules = target_.Find(node_);
     if (rules == nullptr) return MatchUnlisted(opset);
 
     const int version = opset.value_or(node_.opset());
@@ -83,12 +79,13 @@ class Matcher {
   }
 
  private:
+  std::string op() const { return Printable(OpName(node_)); }
   template <typename... Parts>
   static KernelMatch Fail(Obstacle obstacle, const Parts&... parts) {
     return {.obstacle = obstacle, .message = absl::StrCat(parts...)};
   }
   KernelMatch Lacks(Obstacle obstacle, std::string_view what) const {
-    return Fail(obstacle, target_.name, " has no ", OpName(node_), " ", what);
+    return Fail(obstacle, target_.name, " has no ", op(), " ", what);
   }
   // This project's runtime must never meet a node that it has no kernel for. Of any other runtime
   // the table is a prediction, and the likelier answer is that an exported node runs.
@@ -104,15 +101,15 @@ class Matcher {
     std::vector<std::string> ranges;
     if (below > 0) ranges.push_back(absl::StrCat("up to opset ", below));
     if (above != Interval::kOpen) ranges.push_back(absl::StrCat("from opset ", above));
-    return Fail(Obstacle::kOpset, target_.name, " has ", OpName(node_), " ",
-                absl::StrJoin(ranges, " and "), "; the model uses ", version);
+    return Fail(Obstacle::kOpset, target_.name, " has ", op(), " ", absl::StrJoin(ranges, " and "),
+                "; the model uses ", version);
   }
 
   KernelMatch MatchUnlisted(std::optional<int> opset) const {
     const Function* function = node_.graph().model().FindFunction(node_);
     if (function == nullptr) return Lacks(Obstacle::kNoKernel, "kernel");
     if (!target_.claims_functions) {
-      return Fail(Obstacle::kNoKernel, target_.name, " runs the local function ", OpName(node_),
+      return Fail(Obstacle::kNoKernel, target_.name, " runs the local function ", op(),
                   " only once it is inlined");
     }
     const Shapes inner = InferCall(node_, shapes_).value_or(Shapes());
@@ -122,7 +119,7 @@ class Matcher {
       first = MatchKernel(target_, member, inner, member.domain.empty() ? opset : std::nullopt);
     });
     if (first.ok()) return {};
-    return Fail(first.obstacle, "in function ", OpName(node_), ": ", first.message);
+    return Fail(first.obstacle, "in function ", op(), ": ", first.message);
   }
 
   KernelMatch MatchType(const TypeSet* types, const Value* value, std::string_view slot) const {

@@ -2,7 +2,6 @@
 
 #include "onnxopt/pass.h"
 #include "onnxopt/status.h"
-#include "passes/manager/analyses.h"
 #include "passes/targets/kernel_match.h"
 #include "passes/targets/target_table.h"
 

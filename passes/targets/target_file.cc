@@ -12,6 +12,7 @@
 #include "ir/support/embedded.h"
 #include "ir/support/files.h"
 #include "ir/support/text.h"
+#include "onnxopt/op.h"
 #include "onnxopt/status.h"
 #include "passes/targets/target_table.h"
 
@@ -227,7 +228,6 @@ absl::Status ReadOps(const Json& json, TargetTable& table) {
     for (std::string_view op : Words(key)) {
       absl::ConsumePrefix(&op, "ai.onnx:");
       table.ops[std::string(op)] = rules;
-      if (rules.empty()) table.ops.erase(std::string(op));
     }
     return absl::OkStatus();
   });
@@ -338,10 +338,10 @@ absl::Status CheckComplete(const TargetTable& table) {
 
 }  // namespace
 
-const std::vector<KernelRule>* TargetTable::Find(std::string_view domain,
-                                                 std::string_view op) const {
-  const auto found = domain.empty() ? ops.find(op) : ops.find(absl::StrCat(domain, ":", op));
-  return found != ops.end() ? &found->second : nullptr;
+const std::vector<KernelRule>* TargetTable::Find(const Node& node) const {
+  auto found = node.domain.empty() ? ops.find(node.op) : ops.find(OpName(node));
+  if (found == ops.end() && IsFusableElementwise(node)) found = ops.find(kAnyExpression);
+  return found != ops.end() && !found->second.empty() ? &found->second : nullptr;
 }
 
 absl::StatusOr<TargetTable> LoadTargetTable(std::string_view name_or_path) {

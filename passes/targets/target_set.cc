@@ -4,10 +4,26 @@
 
 #include "absl/strings/match.h"
 #include "ir/support/text.h"
+#include "onnxopt/extensions.h"
 #include "onnxopt/status.h"
 #include "passes/targets/reasons.h"
 
 namespace onnxopt {
+namespace {
+
+// Claims the user's GPU kernels, and gives way to host kernels that replace built-in ones.
+TargetTable WithKernels(TargetTable table, absl::Span<const CustomKernel> kernels) {
+  for (const Side side : {Side::kHost, Side::kGpu}) {
+    for (const auto& [domain, op, own_side, create] : kernels) {
+      if (own_side != side || (side == Side::kHost && !IsBuiltinOp(domain, op))) continue;
+      table.ops[domain.empty() ? op : absl::StrCat(domain, ":", op)] =
+          std::vector<KernelRule>(side == Side::kGpu ? 1 : 0);
+    }
+  }
+  return table;
+}
+
+}  // namespace
 
 absl::Status MixedVendors(std::string_view first, std::string_view first_vendor,
                           std::string_view second, std::string_view second_vendor) {
@@ -18,19 +34,20 @@ absl::Status MixedVendors(std::string_view first, std::string_view first_vendor,
 }
 
 bool ResolvedPin::Matches(const Node& node) const {
-  return pin.by == Pin::By::kOp ? pin.pattern == node.op : GlobMatches(pin.pattern, node.name);
+  if (pin.by == Pin::By::kName) return GlobMatches(pin.pattern, node.name);
+  return pin.pattern == node.op || (!node.domain.empty() && pin.pattern == OpName(node));
 }
 
-absl::StatusOr<const Target*> TargetSet::Open(const std::string& name, const PassContext& context) {
+absl::StatusOr<const Target*> TargetSet::Open(const std::string& name) {
   for (size_t index = 0; index < owned_.size(); ++index) {
     if (spellings_[index] == name || owned_[index]->name() == name) return owned_[index].get();
   }
   std::shared_ptr<const Target> target;
-  for (const auto& added : context.added_targets()) {
+  for (const auto& added : context_->added_targets()) {
     if (added->name() == name) target = added;
   }
   if (target == nullptr) {
-    if (const std::string own = OwnTargetName(name); own != name) return Open(own, context);
+    if (const std::string own = OwnTargetName(name); own != name) return Open(own);
     ASSIGN_OR_RETURN(target, Target::Load(name));
   }
   for (const auto& other : owned_) {
@@ -38,13 +55,17 @@ absl::StatusOr<const Target*> TargetSet::Open(const std::string& name, const Pas
     return Invalid("two targets are called '", other->name(), "'; give ", Printable(name),
                    " another 'name'");
   }
+  const std::vector<CustomKernel>& kernels = context_->extensions().kernels;
+  if (!kernels.empty() && target->table().runtime == TargetRuntime::kOnnxOpt) {
+    target.reset(new Target(WithKernels(target->table(), kernels)));
+  }
   spellings_.push_back(name);
   return owned_.emplace_back(std::move(target)).get();
 }
 
 absl::StatusOr<TargetSet> TargetSet::Resolve(const PassContext& context) {
   const Options& options = context.options();
-  TargetSet set;
+  TargetSet set(context);
   const auto admit = [&](const Target& target, std::string_view whence) {
     if (set.primary_ == nullptr) set.primary_ = &target;
     return MixedVendors(set.primary_->name(), set.primary_->vendor(),
@@ -52,7 +73,7 @@ absl::StatusOr<TargetSet> TargetSet::Resolve(const PassContext& context) {
   };
   for (const std::string& name : options.targets) {
     if (OwnTargetName(name) == kCpuTarget) continue;
-    ASSIGN_OR_RETURN(const Target* target, set.Open(name, context));
+    ASSIGN_OR_RETURN(const Target* target, set.Open(name));
     RETURN_IF_ERROR(admit(*target, ""));
     if (std::ranges::find(set.gpus_, target) == set.gpus_.end()) set.gpus_.push_back(target);
   }
@@ -66,11 +87,12 @@ absl::StatusOr<TargetSet> TargetSet::Resolve(const PassContext& context) {
       if (set.gpus_.empty()) return Invalid(flag, " needs a GPU, and --target names none");
       continue;
     }
-    const absl::StatusOr<const Target*> target = set.Open(pin.device, context);
+    const absl::StatusOr<const Target*> target = set.Open(pin.device);
     RETURN_IF_ERROR(Within(flag, target.status()));
     resolved.target = *target;
     RETURN_IF_ERROR(admit(**target, absl::StrCat(" (from ", flag, ")")));
   }
+  if (set.runtime() == TargetRuntime::kOnnxOpt && !set.gpus_.empty()) set.PinGpuOnlyOperators();
   set.placement_ = options.placement;
   if (options.placement == Placement::kDefault) {
     set.placement_ =
@@ -79,9 +101,29 @@ absl::StatusOr<TargetSet> TargetSet::Resolve(const PassContext& context) {
   return set;
 }
 
-std::shared_ptr<const Target> TargetSet::Recall(const std::string& name,
-                                                const PassContext& context) const {
-  for (const auto* list : {&owned_, &context.added_targets()}) {
+// The cost model would else put a small one on the CPU, where nothing can run it.
+void TargetSet::PinGpuOnlyOperators() {
+  const Extensions& extensions = context_->extensions();
+  const auto consider = [&](std::string_view domain, std::string_view op) {
+    const OpDef* def = extensions.ops.Find(domain, op);
+    const auto runs_on_host = [&](const CustomKernel& kernel) {
+      return kernel.side == Side::kHost && kernel.domain == domain && kernel.op == op;
+    };
+    if (IsBuiltinOp(domain, op) || (def != nullptr && def->expand) ||
+        std::ranges::any_of(extensions.kernels, runs_on_host)) {
+      return;
+    }
+    implied_pins_.push_back({{Pin::By::kOp, absl::StrCat(domain, ":", op), "gpu"}, Side::kGpu});
+  };
+  for (const CustomKernel& kernel : extensions.kernels) consider(kernel.domain, kernel.op);
+  if (!extensions.ops.has_additions()) return;
+  for (const OpDef* def : extensions.ops.all()) {
+    if (def->expression) std::apply(consider, SplitOpName(def->name));
+  }
+}
+
+std::shared_ptr<const Target> TargetSet::Recall(const std::string& name) const {
+  for (const auto* list : {&owned_, &context_->added_targets()}) {
     for (const auto& target : *list) {
       if (target->name() == name) return target;
     }
@@ -100,18 +142,37 @@ TargetRuntime TargetSet::runtime() const {
 }
 
 const ResolvedPin* TargetSet::PinOf(const Node& node) const {
-  for (auto pin = pins_.rbegin(); pin != pins_.rend(); ++pin) {
-    if (pin->Matches(node)) return &*pin;
+  for (const auto* pins : {&pins_, &implied_pins_}) {
+    for (auto pin = pins->rbegin(); pin != pins->rend(); ++pin) {
+      if (pin->Matches(node)) return &*pin;
+    }
   }
   return nullptr;
 }
 
-Candidate TargetSet::FindCandidate(const Node& node, const Shapes& shapes) const {
+bool TargetSet::RunsOnGpu(const Node& node, const Shapes& shapes, std::optional<int> opset) const {
+  const ResolvedPin* pin = PinOf(node);
+  return (pin == nullptr || pin->side == Side::kGpu) &&
+         FindCandidate(node, shapes, opset).target != nullptr;
+}
+
+bool TargetSet::Lists(const Node& node) const {
+  return std::ranges::any_of(gpus_, [&](const Target* gpu) { return gpu->table().Find(node); });
+}
+
+bool TargetSet::RunsOnOwnKernels(const Node& node) const {
+  return node.plan.side == Side::kGpu && runtime() == TargetRuntime::kOnnxOpt &&
+         node.plan.target == primary_->name() &&
+         context_->extensions().FindKernel(node, Side::kGpu) == nullptr;
+}
+
+Candidate TargetSet::FindCandidate(const Node& node, const Shapes& shapes,
+                                   std::optional<int> opset) const {
   const ResolvedPin* pin = PinOf(node);
   const bool names_target = pin != nullptr && pin->target != nullptr;
   KernelMatch failure;
   for (const Target* target : names_target ? absl::MakeConstSpan(&pin->target, 1) : gpus()) {
-    KernelMatch match = MatchKernel(target->table(), node, shapes);
+    KernelMatch match = MatchKernel(target->table(), node, shapes, opset);
     if (match.ok()) return {target, std::move(match)};
     if (match.message == failure.message) continue;
     absl::StrAppend(&failure.message, failure.ok() ? "" : "; ", match.message);

@@ -13,11 +13,13 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "onnxopt/type.h"
+#include "onnxopt/graph.h"
 
 namespace onnxopt {
 
 inline constexpr char kCpuTarget[] = "cpu";
+// Among a target's operators: each elementwise one with a GPU expression that it does not name.
+inline constexpr char kAnyExpression[] = "@expression";
 
 struct TypeSet {
   uint64_t bits = 0;  // By DType.
@@ -108,11 +110,12 @@ struct TargetTable {
   bool claims_functions = false;  // Runs a local function when it runs every node of its body.
   Costs costs;
   std::map<std::string, TypeSet, std::less<>> type_groups;
-  // By "Op", or by "domain:Op" outside ONNX's own domain. A node needs one of the rules.
+  // By "Op", or by "domain:Op" outside ONNX's own domain. A node needs one of the rules, so an
+  // empty list says that there is no kernel.
   std::map<std::string, std::vector<KernelRule>, std::less<>> ops;
 
   // Null when the target has no kernel for the operator at all.
-  const std::vector<KernelRule>* Find(std::string_view domain, std::string_view op) const;
+  const std::vector<KernelRule>* Find(const Node& node) const;
 };
 
 // These follow `extends`.

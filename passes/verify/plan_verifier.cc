@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "ir/ops/traits.h"
+#include "onnxopt/op.h"
 #include "onnxopt/status.h"
 #include "passes/verify/residency.h"
 #include "passes/verify/trace.h"

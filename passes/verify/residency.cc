@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "ir/ops/traits.h"
+#include "onnxopt/op.h"
 #include "onnxopt/status.h"
 #include "passes/planning/binding.h"
 

@@ -3,7 +3,6 @@
 
 #include "onnxopt/pass.h"
 #include "onnxopt/status.h"
-#include "passes/manager/analyses.h"
 #include "passes/verify/plan_verifier.h"
 
 namespace onnxopt {

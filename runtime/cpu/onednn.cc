@@ -298,7 +298,7 @@ bool TryPackedProduct(Call& call, const GemmShape& shape, const float* bias) {
 bool TryConvolution(Call& call, const Window& window, const float* bias) {
   const double work = static_cast<double>(call.output().size()) *
                       static_cast<double>(Product(call.input(1).dims(), 1));
-  if (window.rank() < 1 || window.rank() > 3 || work < kLeastConvolutionWork) return false;
+  if (window.rank() < 1 || window.rank() > 3 || work < kLeastCpuConvolutionWork) return false;
   // A state looks at the weights once, which is enough only for constant ones.
   if (call.prepared<PackedWeights>() == nullptr && !SuitsOneDnn(call, window)) return false;
   std::unique_ptr<KernelState>& state = call.context().state();

@@ -9,9 +9,6 @@
 
 namespace onnxopt::cpu {
 
-// Generating a primitive takes as long as tens of convolutions of this many products.
-inline constexpr double kLeastConvolutionWork = 1 << 17;
-
 // The `prepare` of a node whose input 1 is its weights. If they are constant, they are packed once.
 Prepared PrepareWeights(const Node& node, const Shapes& shapes);
 
@@ -20,7 +17,7 @@ Prepared PrepareWeights(const Node& node, const Shapes& shapes);
 bool TryPackedProduct(Call& call, const GemmShape& shape, const float* bias);
 bool TryConvolution(Call& call, const Window& window, const float* bias);
 
-// The kernel of the calls that FuseCpuConvolutions() writes.
+// The kernel of the calls that fuse-for-cpu writes.
 Prepared PrepareFusedConv(const Node& node, const Shapes& shapes);
 absl::Status RunFusedConv(Call& call);
 

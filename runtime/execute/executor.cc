@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cstring>
 
-#include "ir/ops/traits.h"
 #include "ir/support/guarded.h"
 #include "ir/support/text.h"
+#include "onnxopt/op.h"
 #include "onnxopt/status.h"
 #include "runtime/execute/observer.h"
 

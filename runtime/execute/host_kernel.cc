@@ -1,7 +1,9 @@
 #include "runtime/execute/host_kernel.h"
 
-#include "ir/core/inline.h"
+#include "absl/cleanup/cleanup.h"
 #include "ir/onnx/schemas.h"
+#include "onnxopt/edit.h"
+#include "onnxopt/elements.h"
 #include "onnxopt/status.h"
 #include "runtime/cpu/convert.h"
 #include "runtime/cpu/cpu_kernels.h"
@@ -9,8 +11,6 @@
 
 namespace onnxopt {
 namespace {
-
-bool IsHalf(DType dtype) { return dtype == DType::kFloat16 || dtype == DType::kBFloat16; }
 
 class BodyKernel final : public Kernel {
  public:
@@ -85,6 +85,23 @@ std::unique_ptr<Model> BodyOfCall(const Node& call, const Function& function,
   return model;
 }
 
+absl::StatusOr<std::unique_ptr<Kernel>> CreateExpansionKernel(const Node& node,
+                                                              const Shapes& shapes,
+                                                              absl::Span<const CustomKernel> custom,
+                                                              bool widened) {
+  constexpr int kMaxDepth = 16;
+  constexpr int kUsualOpset = 18;  // For a model that has none of ONNX's operators.
+  thread_local int depth = 0;
+  if (depth == kMaxDepth)
+    return Invalid("its expansion never comes to operators that have kernels");
+  ++depth;
+  const absl::Cleanup leave = [] { --depth; };
+  const int opset = node.graph().model().opset();
+  ASSIGN_OR_RETURN(Body body, Expand(node, shapes, opset >= 7 ? opset : kUsualOpset));
+  RETURN_IF_ERROR(Within("its expansion", CheckBody(body, node, shapes).status()));
+  return CreateBodyKernel(std::move(body.model), custom, 0, widened);
+}
+
 }  // namespace
 
 const CustomKernel* FindCustomKernel(absl::Span<const CustomKernel> kernels, const Node& node,
@@ -113,9 +130,15 @@ absl::StatusOr<std::unique_ptr<Kernel>> CreateHostKernel(const Node& node, const
     widened = true;
   }
   absl::StatusOr<std::unique_ptr<Model>> body = ExpandFunctionOp(node, types);
-  if (!body.ok()) return kernel;
-  return CreateBodyKernel(*std::move(body), custom, static_cast<int>(node.Captures().size()),
-                          widened);
+  if (body.ok()) {
+    return CreateBodyKernel(*std::move(body), custom, static_cast<int>(node.Captures().size()),
+                            widened);
+  }
+  if (const OpDef* def = FindOp(node); def == nullptr || !def->expand) return kernel;
+  if (!widened) return CreateExpansionKernel(node, shapes, custom, false);
+  const std::unique_ptr<Model> wide = Isolate(node, types);
+  ASSIGN_OR_RETURN(const Shapes wide_shapes, InferShapes(*wide));
+  return CreateExpansionKernel(*wide->graph().return_node().next(), wide_shapes, custom, true);
 }
 
 }  // namespace onnxopt

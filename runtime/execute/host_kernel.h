@@ -13,7 +13,8 @@ const CustomKernel* FindCustomKernel(absl::Span<const CustomKernel> kernels, con
                                      Side side);
 
 // A kernel that runs the node's local function, else a built-in one, else one that runs ONNX's
-// function body for the operator. The nodes of a body may have `custom` kernels.
+// function body for the operator, or else its expansion. The nodes of a body may have `custom`
+// kernels.
 absl::StatusOr<std::unique_ptr<Kernel>> CreateHostKernel(const Node& node, const Shapes& shapes,
                                                          absl::Span<const CustomKernel> custom);
 

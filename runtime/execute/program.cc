@@ -6,7 +6,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
-#include "ir/ops/traits.h"
+#include "onnxopt/op.h"
 #include "onnxopt/status.h"
 #include "runtime/execute/host_kernel.h"
 
@@ -28,7 +28,7 @@ Step::Kind KindOf(const Node& node, bool planned) {
 }
 
 // The values that a step needs to exist: its inputs and its bodies' captures.
-std::vector<Value*> Operands(const Node& node) {
+std::vector<Value*> NeededBy(const Node& node) {
   std::vector<Value*> operands = node.Captures();
   for (Value* input : node.inputs()) {
     if (input != nullptr) operands.push_back(input);
@@ -182,7 +182,7 @@ class ProgramBuilder {
           step.lifetime = std::max(step.lifetime, needed);
         }
       }
-      for (const Value* operand : Operands(node)) keep(operand, step.lifetime);
+      for (const Value* operand : NeededBy(node)) keep(operand, step.lifetime);
       for (const Value* output : node.outputs()) {
         if (output != nullptr) writers[output] = &step;
       }
@@ -194,7 +194,7 @@ class ProgramBuilder {
     const absl::Span<Value* const> results = block.graph->outputs();
     absl::flat_hash_set<const Value*> needed_later(results.begin(), results.end());
     for (auto step = block.steps.rbegin(); step != block.steps.rend(); ++step) {
-      std::vector<Value*> touched = Operands(*step->node);
+      std::vector<Value*> touched = NeededBy(*step->node);
       touched.insert(touched.end(), step->node->outputs().begin(), step->node->outputs().end());
       for (const Value* value : touched) {
         if (value != nullptr && value->producer() != nullptr && &value->graph() == block.graph &&

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ir/ops/traits.h"
+#include "onnxopt/op.h"
 
 namespace onnxopt {
 namespace {

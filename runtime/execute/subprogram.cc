@@ -18,6 +18,7 @@ std::unique_ptr<Model> Isolate(const Node& node, absl::Span<const Type> input_ty
   const Model& source = node.graph().model();
   auto model = std::make_unique<Model>();
   model->opsets = source.opsets;
+  model->ops = source.ops;
   model->SetOpset(node.domain, node.opset());
   Graph& graph = model->graph();
   ValueMapping mapping;

@@ -15,11 +15,11 @@ absl::Status Engine::Load(std::unique_ptr<Model> model, const SessionOptions& op
   ASSIGN_OR_RETURN(device_, OpenDevice(options_, notes_));
   RETURN_IF_ERROR(device_->Activate());
   const DeviceInfo& info = device_->info();
+  SetCpuThreads(options_.threads);
+  RETURN_IF_ERROR(PrepareModel(*model_, info, options_, notes_));
   if (info.vendor.empty()) {
     std::erase_if(options_.kernels, [](const auto& kernel) { return kernel.side == Side::kGpu; });
   }
-  SetCpuThreads(options_.threads);
-  RETURN_IF_ERROR(PrepareModel(*model_, info, options_, notes_));
   for (const Space space : {Space::kHost, Space::kPinned, Space::kGpu}) {
     allocators_[static_cast<int>(space)] = std::make_shared<CachingAllocator>(
         device_, space, space == Space::kGpu ? options_.gpu_memory_limit : std::nullopt);

@@ -70,7 +70,7 @@ absl::StatusOr<std::shared_ptr<Device>> OpenDevice(const SessionOptions& options
                                                    std::vector<std::string>& notes) {
   std::string_view name = options.device;
   if (name == "cpu") return std::make_shared<HostDevice>();
-  if (name == "sim") return MakeSimDevice(options.seed);
+  if (name == "sim") return MakeSimDevice(options);
   if (name == "auto") {
     absl::StatusOr<std::unique_ptr<Device>> gpu = OpenGpu(0, options);
     if (gpu.ok()) {

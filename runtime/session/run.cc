@@ -4,9 +4,9 @@
 #include <cstring>
 
 #include "absl/container/flat_hash_set.h"
-#include "ir/ops/traits.h"
 #include "ir/support/guarded.h"
 #include "ir/support/text.h"
+#include "onnxopt/op.h"
 #include "onnxopt/status.h"
 #include "runtime/cpu/cpu_kernels.h"
 #include "runtime/execute/executor.h"

@@ -7,6 +7,7 @@
 
 #include "onnxopt/status.h"
 #include "runtime/execute/host_device.h"
+#include "runtime/execute/host_kernel.h"
 #include "runtime/sim/memory.h"
 #include "runtime/sim/queued_kernel.h"
 #include "runtime/sim/queues.h"
@@ -26,7 +27,8 @@ Event& EventOf(EventHandle event) { return *static_cast<Event*>(event); }
 
 class SimDevice final : public HostDevice {
  public:
-  explicit SimDevice(uint64_t seed) : queues_(seed) {}
+  explicit SimDevice(const SessionOptions& options)
+      : kernels_(options.kernels), queues_(options.seed) {}
 
   const DeviceInfo& info() const override { return info_; }
 
@@ -108,7 +110,11 @@ class SimDevice final : public HostDevice {
 
   absl::StatusOr<std::unique_ptr<Kernel>> CreateKernel(const Node& node,
                                                        const Shapes& shapes) override {
-    ASSIGN_OR_RETURN(std::unique_ptr<Kernel> kernel, HostDevice::CreateKernel(node, shapes));
+    // The user's host kernel stands in for a GPU's, except where a real GPU has a built-in one.
+    const CustomKernel* custom = FindCustomKernel(kernels_, node, Side::kHost);
+    const bool is_users = custom != nullptr && !IsBuiltinOp(node.domain, node.op);
+    ASSIGN_OR_RETURN(std::unique_ptr<Kernel> kernel,
+                     is_users ? custom->create(node) : CreateHostKernel(node, shapes, kernels_));
     const auto queue = [this](StreamHandle stream, std::function<absl::Status()> run) {
       Enqueue(stream, std::move(run)).IgnoreError();
     };
@@ -173,6 +179,7 @@ class SimDevice final : public HostDevice {
 
   const DeviceInfo info_{.name = "sim", .target = "hip-amd", .can_capture = true, .audits = true};
   std::mutex mutex_;
+  const std::vector<CustomKernel> kernels_;
   Queues queues_;
   Memory memory_;
   std::map<std::thread::id, Capture> captures_;
@@ -183,8 +190,8 @@ class SimDevice final : public HostDevice {
 
 namespace onnxopt {
 
-std::unique_ptr<Device> MakeSimDevice(uint64_t seed) {
-  return std::make_unique<sim::SimDevice>(seed);
+std::unique_ptr<Device> MakeSimDevice(const SessionOptions& options) {
+  return std::make_unique<sim::SimDevice>(options);
 }
 
 }  // namespace onnxopt

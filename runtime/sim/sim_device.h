@@ -10,7 +10,7 @@ namespace onnxopt {
 
 // A GPU that is simulated on the host to find races. It has memory of its own and queued streams,
 // runs the host's kernels, and checks every read. `seed` chooses its order of work.
-std::unique_ptr<Device> MakeSimDevice(uint64_t seed);
+std::unique_ptr<Device> MakeSimDevice(const SessionOptions& options);
 
 }  // namespace onnxopt
 

@@ -3,10 +3,9 @@
 
 #include <random>
 
-#include "ir/ops/cost.h"
-#include "ir/ops/traits.h"
-#include "ir/shapes/rule.h"
+#include "onnxopt/cost.h"
 #include "onnxopt/io.h"
+#include "onnxopt/op.h"
 #include "tests/support/support.h"
 
 namespace onnxopt {
@@ -127,14 +126,15 @@ TEST(Shapes, ErrorsNameTheNodeAndTheCause) {
 
 class RandomNode {
  public:
-  RandomNode(const Rule& rule, std::mt19937& random) : random_(random) {
+  RandomNode(const OpDef& def, std::mt19937& random) : random_(random) {
     model_.SetOpset("", 7 + Below(21));
     std::vector<Value*> inputs;
-    for (int count = std::max(rule.required, 0) + Below(3); count > 0; --count) {
-      const bool integers = (rule.integers >> inputs.size() & 1) != 0 || Below(8) == 0;
+    for (int count = std::max(def.inputs.required, 0) + Below(3); count > 0; --count) {
+      const bool integers = (def.inputs.integers >> inputs.size() & 1) != 0 || Below(8) == 0;
       inputs.push_back(Below(12) == 0 ? nullptr : AddOperand(integers));
     }
-    node_ = &model_.graph().AddNode(std::string(rule.op), inputs);
+    node_ = &model_.graph().AddNode("", inputs);
+    std::tie(node_->domain, node_->op) = SplitOpName(def.name);
     for (int count = 1 + Below(5) / 3; count > 0; --count)
       node_->AddOutput(absl::StrCat("y", count));
     for (const char* name : {"axis", "keepdims", "group", "blocksize", "to", "ceil_mode", "k",
@@ -209,12 +209,10 @@ class RandomNode {
 TEST(Shapes, MalformedNodesAreRefusedOrInferredConsistently) {
   std::mt19937 random(1);
   int accepted = 0;
-  for (const auto family : {ElementwiseRules(), ReshapingRules(), IndexingRules(), NetworkRules(),
-                            MediaRules(), ContainerRules()}) {
-    for (const Rule& rule : family) {
-      for (int trial = 0; trial < 150 && !HasFailure(); ++trial) {
-        accepted += RandomNode(rule, random).Check() ? 1 : 0;
-      }
+  const OpRegistry registry;
+  for (const OpDef* def : registry.all()) {
+    for (int trial = 0; def->infer && trial < 150 && !HasFailure(); ++trial) {
+      accepted += RandomNode(*def, random).Check() ? 1 : 0;
     }
   }
   EXPECT_GT(accepted, 5000);
@@ -246,10 +244,9 @@ TEST(Cost, CountsAConvolutionAtGuessedSizes) {
   const auto model = ModelFromGraph(R"(g (float[n,4,10,10] x, float[6,2,3,3] w) => (float[?] y) {
     [conv] y = Conv<group=2>(x, w)
   })");
-  const Work work =
-      EstimateWork(NodeNamed(*model, "conv"), Must(InferShapes(*model)), {.first_axis = 2});
-  EXPECT_EQ(work.flops, 2 * (2 * 6 * 8 * 8) * (2 * 3 * 3));
-  EXPECT_EQ(work.bytes, 4 * (2 * 4 * 10 * 10 + 6 * 2 * 3 * 3 + 2 * 6 * 8 * 8));
+  const Work work = EstimateWork(NodeNamed(*model, "conv"), Must(InferShapes(*model)));
+  EXPECT_EQ(work.flops, 2 * (6 * 8 * 8) * (2 * 3 * 3));
+  EXPECT_EQ(work.bytes, 4 * (4 * 10 * 10 + 6 * 2 * 3 * 3 + 6 * 8 * 8));
 }
 
 }  // namespace

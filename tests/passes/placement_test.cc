@@ -3,7 +3,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "ir/ops/traits.h"
+#include "onnxopt/op.h"
 #include "onnxopt/pass.h"
 #include "onnxopt/target.h"
 #include "passes/placement/min_cut.h"

@@ -4,8 +4,8 @@
 #include <set>
 
 #include "absl/strings/str_cat.h"
-#include "ir/ops/traits.h"
 #include "onnxopt/io.h"
+#include "onnxopt/op.h"
 #include "onnxopt/pass.h"
 #include "passes/planning/binding.h"
 #include "passes/verify/plan_verifier.h"

@@ -7,10 +7,9 @@
 
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
-#include "ir/ops/traits.h"
 #include "ir/support/files.h"
+#include "onnxopt/op.h"
 #include "passes/targets/target_table.h"
-#include "runtime/cpu/cpu_kernels.h"
 #include "runtime/hip/gpu.h"
 #include "tests/runtime/gpu_support.h"
 
@@ -107,20 +106,23 @@ TEST(GpuTargetTest, ListsExactlyTheOperatorsWithKernelsAndSamples) {
   if (compiler == nullptr) GTEST_SKIP() << "no GPU toolkit was found";
   std::set<std::string> sampled;
   for (const Sample& sample : Samples()) {
-    ForEachNode(sample.Parse()->graph(), [&](const Node& node) { sampled.insert(node.op); });
+    ForEachNode(sample.Parse()->graph(), [&](const Node& node) { sampled.insert(OpName(node)); });
   }
   const TargetTable table = Must(LoadTargetTable(compiler->info().target));
-  std::vector<std::string> ops = CpuOperators();
-  for (const auto& [op, rules] : table.ops) ops.push_back(op);
+  std::set<std::string> ops;
+  const OpRegistry registry;
+  for (const OpDef* def : registry.all()) ops.insert(def->name);
+  for (const auto& [op, rules] : table.ops) ops.insert(op);
+  ops.erase(kAnyExpression);
   for (const std::string& op : ops) {
-    if (op.starts_with("onnxopt::")) continue;  // Fused calls come after placement.
     const auto model = ModelFromGraph("g (float[1] x) => (y) { y = Neg(x) }");
     Node& node = *model->graph().nodes().begin();
-    node.op = op;
-    if (IsView(node) || IsShapeOnlySlot(node, 0)) continue;
+    std::tie(node.domain, node.op) = SplitOpName(op);
+    // Copies and fused calls come after placement.
+    if (node.domain == kPlanDomain || IsView(node) || IsShapeOnlySlot(node, 0)) continue;
     const absl::Status status = compiler->CreateKernel(node, Shapes()).status();
     const bool has_kernel = !status.message().starts_with("there is no GPU kernel");
-    EXPECT_EQ(has_kernel, table.ops.contains(op)) << op;
+    EXPECT_EQ(has_kernel, table.Find(node) != nullptr) << op;
     EXPECT_TRUE(!has_kernel || sampled.contains(op)) << op << " has no sample";
   }
 }

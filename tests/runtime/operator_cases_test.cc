@@ -3,9 +3,9 @@
 #include <cstdlib>
 #include <iostream>
 
-#include "ir/ops/traits.h"
 #include "ir/support/text.h"
 #include "onnxopt/io.h"
+#include "onnxopt/op.h"
 #include "tests/runtime/gpu_support.h"
 
 namespace onnxopt {

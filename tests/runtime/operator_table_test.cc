@@ -7,7 +7,7 @@
 
 #include "absl/strings/str_join.h"
 #include "ir/onnx/schemas.h"
-#include "ir/ops/traits.h"
+#include "onnxopt/op.h"
 #include "passes/targets/target_table.h"
 #include "runtime/cpu/cpu_kernels.h"
 #include "runtime/execute/program.h"
@@ -64,9 +64,10 @@ std::string MakeTable() {
                       : RuntimeExecutes(schema, Side::kHost)    ? "runtime"
                       : schema.has_function_body                ? "function"
                                                                 : "none";
-    const std::vector<KernelRule>* rules = hip.Find(schema.domain, schema.op);
+    const auto listed =
+        hip.ops.find(schema.domain.empty() ? schema.op : schema.domain + ":" + schema.op);
     const std::string gpu = RuntimeExecutes(schema, Side::kGpu) ? "runtime"
-                            : rules != nullptr                  ? DescribeTypes(hip, *rules)
+                            : listed != hip.ops.end()           ? DescribeTypes(hip, listed->second)
                                                                 : "";
     rows[{schema.domain, schema.op}] = absl::StrCat("| ", name, " | ", cpu, " | ", gpu, " |\n");
   }

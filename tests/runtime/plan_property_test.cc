@@ -7,8 +7,8 @@
 #include <map>
 #include <random>
 
-#include "ir/ops/traits.h"
 #include "onnxopt/io.h"
+#include "onnxopt/op.h"
 #include "onnxopt/pass.h"
 #include "onnxopt/session.h"
 #include "onnxopt/status.h"

@@ -4,7 +4,7 @@
 #include <map>
 #include <vector>
 
-#include "ir/ops/traits.h"
+#include "onnxopt/op.h"
 
 namespace onnxopt {
 namespace {

@@ -8,8 +8,12 @@
 namespace onnxopt {
 
 std::unique_ptr<Model> ModelFromGraph(std::string_view graph, int opset) {
-  return Must(
+  auto model = Must(
       ParseModel(absl::StrCat("<ir_version: 10, opset_import: [\"\" : ", opset, "]>\n", graph)));
+  ForEachNode(model->graph(), [&](const Node& node) {
+    if (node.opset() == 0) model->SetOpset(node.domain, 1);
+  });
+  return model;
 }
 
 Node& NodeNamed(const Model& model, std::string_view name) {

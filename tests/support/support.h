@@ -37,7 +37,7 @@ T Must(absl::StatusOr<T> result) {
   return *std::move(result);
 }
 
-// A model from a graph in ONNX's text syntax, with no model header.
+// A model from a graph in ONNX's text syntax, with no model header. Other domains are at version 1.
 std::unique_ptr<Model> ModelFromGraph(std::string_view graph, int opset = 18);
 
 // The node, or the value, of that name at any depth.

@@ -13,7 +13,7 @@ void Command::AddFlags(Flags& flags) {
   flags.Add("MODEL", "FILE", "A binary, ONNX text or textproto model", StoreText(input));
   flags.Add("-o,--output", "FILE", "Write the result here", StoreText(output));
   flags.Add("--emit", "lowered|plain|ort",
-            "plain: the cured model with no lowering; ort: with its placement for ONNX Runtime",
+            "plain: the rewritten model with no lowering; ort: with its placement for ONNX Runtime",
             [this](const std::string& text) {
               emit = text;
               return text == "lowered" || text == "plain" || text == "ort"
@@ -40,6 +40,9 @@ void Command::AddFlags(Flags& flags) {
   flags.Group("Passes");
   flags.Add("--passes", "'a,b{key=value}'", "Run these instead of the default pipeline",
             StoreText(passes));
+  AddExtensionFlag(flags, extensions);
+  flags.Add("--explain-rule", "GLOB", "Say at each node why these rules did or did not apply",
+            AppendText(explained_rules));
   add_switch("--print", print, "Print the resulting IR instead of the summary");
   flags.Add("--print-after", "PASS|all", "Print the IR after a pass",
             [this](const std::string& text) {
@@ -60,6 +63,7 @@ RunPaths Command::Paths() const {
   RunPaths paths;
   paths.ReadsModel(input);
   paths.ReadsTargets(options);
+  for (const std::string& library : extensions) paths.Reads(library);
   paths.WritesModel("-o", output, /*in_place=*/true);
   paths.WritesModel("--reproducer", reproducer, /*in_place=*/false);
   for (const std::string& report : reports) paths.Writes("--report", report);

@@ -27,6 +27,8 @@ struct Command {
   bool no_cpu_fallback = false;
 
   std::optional<std::string> passes;
+  std::vector<std::string> extensions;
+  std::vector<std::string> explained_rules;
   bool print = false;
   std::vector<std::string> print_after;
   bool time_passes = false;

@@ -7,12 +7,14 @@
 #include <ostream>
 
 #include "absl/strings/str_format.h"
+#include "ir/support/text.h"
 #include "onnxopt/status.h"
 #include "onnxopt/target.h"
 #include "passes/manager/lower.h"
 #include "passes/manager/pipeline_text.h"
 #include "passes/targets/target_table.h"
 #include "tools/driver/command.h"
+#include "tools/driver/lowering_flags.h"
 #include "tools/driver/results.h"
 #include "tools/driver/watcher.h"
 
@@ -77,7 +79,7 @@ class Job {
 
   absl::Status Run() {
     for (const std::string& name : command_.print_after) {
-      if (name != "all") RETURN_IF_ERROR(driver_.passes.Create(name).status());
+      if (name != "all") RETURN_IF_ERROR(driver_.AllPasses().Create(name).status());
     }
     RETURN_IF_ERROR(command_.Paths().Check());
     watcher_.Begin("load");
@@ -90,9 +92,9 @@ class Job {
     for (std::string& name : command_.options.targets) {
       if (!std::ranges::count(driver_.targets, name, &Target::name)) name = OwnTargetName(name);
     }
-    context_.emplace(command_.options);
+    context_.emplace(command_.options, driver_);
     context_->set_evaluator(driver_.evaluator);
-    for (const auto& target : driver_.targets) context_->AddTarget(target);
+    for (const std::string& glob : command_.explained_rules) context_->ExplainRules(glob);
     for (std::string& note : notes) context_->Note(std::move(note));
 
     absl::Status status = Transform(**model);
@@ -118,14 +120,8 @@ class Job {
   }
 
   absl::StatusOr<Pipeline> ChoosePipeline(const Model& model) const {
-    if (command_.passes) return Pipeline::Parse(*command_.passes, driver_.passes);
-    ASSIGN_OR_RETURN(Pipeline pipeline, LoweringPipeline(model, command_.options, driver_.passes));
-    if (IsLoweredWith(model, command_.options)) return pipeline;
-    for (const auto& [name, before] : driver_.insert_before) {
-      ASSIGN_OR_RETURN(std::unique_ptr<Pass> pass, driver_.passes.Create(name));
-      RETURN_IF_ERROR(pipeline.InsertBefore(before, std::move(pass)));
-    }
-    return pipeline;
+    return command_.passes ? Pipeline::Parse(*command_.passes, driver_.AllPasses())
+                           : LoweringPipeline(model, *context_);
   }
 
   absl::Status Transform(Model& model) {
@@ -166,11 +162,31 @@ class Job {
     if (model.ok()) pipeline.Run(**model, *context_, {.before = save_and_stop}).IgnoreError();
     for (std::string& warning : warnings) context_->Warn(std::move(warning));
     if (!saved.ok()) return absl::StrCat("\nno reproducer was written: ", saved.message());
-    return absl::StrCat("\nto reproduce: onnx-opt ", *path, " --passes='",
+    std::string extensions;
+    for (const std::string& library : command_.extensions) extensions += " --extension=" + library;
+    return absl::StrCat("\nto reproduce: onnx-opt ", *path, extensions, " --passes='",
                         FormatPass(*pipeline.passes()[failed]), "' ", command_.options.ToString());
   }
 
+  void PrintExplanations() const {
+    for (const std::string& line : context_->explanations()) err_ << line << '\n';
+    const std::vector<std::string> run(context_->rules_run().begin(), context_->rules_run().end());
+    for (const std::string& glob : command_.explained_rules) {
+      const auto is_meant = [&](std::string_view rule) { return GlobMatches(glob, rule); };
+      const auto is_about = [&](std::string_view line) {
+        return is_meant(line.substr(0, line.find(" at ")));
+      };
+      if (std::ranges::any_of(context_->explanations(), is_about)) continue;
+      flags_.Tell(err_, "warning",
+                  absl::StrCat("--explain-rule ", Printable(glob), ": ",
+                               std::ranges::any_of(run, is_meant)
+                                   ? "no node has the operator at its root"
+                                   : "no such rule has run" + Suggest(glob, run)));
+    }
+  }
+
   void PrintMessages() const {
+    PrintExplanations();
     for (const std::string& warning : context_->warnings()) flags_.Tell(err_, "warning", warning);
     if (!command_.quiet) {
       for (const std::string& note : context_->notes()) flags_.Tell(err_, "note", note);
@@ -201,16 +217,18 @@ int Driver::Main(int argc, const char* const* argv, std::ostream& out, std::ostr
   command.AddFlags(flags);
   if (const std::optional<int> stop = flags.Parse(argc, argv, out, err)) return *stop;
 
-  absl::Status status;
+  Driver extended = *this;
+  absl::Status status = LoadExtensions(command.extensions, extended);
+  if (!status.ok()) return flags.Fail(err, status);
   if (command.list_passes) {
-    ListPasses(passes, out);
+    ListPasses(extended.AllPasses(), out);
   } else if (command.list_targets) {
-    status = ListTargets(targets, out);
+    status = ListTargets(extended.targets, out);
   } else if (command.input.empty()) {
     return flags.WrongUsage(err, "name a model");
   } else {
     try {
-      status = Job(*this, command, flags, out, err).Run();
+      status = Job(extended, command, flags, out, err).Run();
     } catch (const std::bad_alloc&) {
       status = absl::ResourceExhaustedError(command.input + ": out of memory");
     }

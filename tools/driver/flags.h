@@ -9,6 +9,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/statusor.h"
 
@@ -53,11 +54,18 @@ absl::StatusOr<int64_t> ParseInteger(std::string_view text, int64_t least, int64
 // "4096", "512M", "1.5GiB" or "2GB". Only KB, MB, GB and TB are powers of ten.
 absl::StatusOr<int64_t> ParseBytes(std::string_view text);
 
-// Handlers that keep the last value.
+// Handlers that keep the last value, but for AppendText.
 template <typename Text>
 Flags::Handler StoreText(Text& field) {
   return [&field](const std::string& text) {
     field = text;
+    return absl::OkStatus();
+  };
+}
+
+inline Flags::Handler AppendText(std::vector<std::string>& list) {
+  return [&list](const std::string& text) {
+    list.push_back(text);
     return absl::OkStatus();
   };
 }

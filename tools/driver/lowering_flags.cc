@@ -1,7 +1,11 @@
 #include "tools/driver/lowering_flags.h"
 
+#include <set>
+
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_split.h"
+#include "ir/support/file_identity.h"
+#include "onnxopt/plugin.h"
 #include "onnxopt/status.h"
 
 namespace onnxopt {
@@ -98,6 +102,21 @@ void AddLoweringFlags(Flags& flags, Options& options) {
             });
   flags.AddSwitch("--no-reuse", "Give every value bytes of its own",
                   [&options] { options.reuse = false; });
+}
+
+void AddExtensionFlag(Flags& flags, std::vector<std::string>& libraries) {
+  flags.Add("--extension", "FILE.so",
+            "Load operators, rules, passes, targets and kernels of your own",
+            AppendText(libraries));
+}
+
+absl::Status LoadExtensions(const std::vector<std::string>& libraries, Extensions& extensions) {
+  std::set<FileIdentity> seen;  // Else a pass would be inserted twice.
+  for (const std::string& path : libraries) {
+    if (seen.insert(FileIdentity::Of(path)).second)
+      RETURN_IF_ERROR(LoadExtension(path, extensions));
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace onnxopt

@@ -1,6 +1,7 @@
 #ifndef ONNXOPT_TOOLS_DRIVER_LOWERING_FLAGS_H_
 #define ONNXOPT_TOOLS_DRIVER_LOWERING_FLAGS_H_
 
+#include "onnxopt/extensions.h"
 #include "onnxopt/options.h"
 #include "tools/driver/flags.h"
 
@@ -8,6 +9,9 @@ namespace onnxopt {
 
 // The flags that onnx-opt and onnx-run share: one for each field of `options`.
 void AddLoweringFlags(Flags& flags, Options& options);
+
+void AddExtensionFlag(Flags& flags, std::vector<std::string>& libraries);
+absl::Status LoadExtensions(const std::vector<std::string>& libraries, Extensions& extensions);
 
 }  // namespace onnxopt
 

@@ -14,6 +14,7 @@
 #include "ir/support/files.h"
 #include "onnxopt/status.h"
 #include "tools/driver/flags.h"
+#include "tools/driver/lowering_flags.h"
 #include "tools/driver/run_paths.h"
 #include "tools/golden/script.h"
 
@@ -38,7 +39,9 @@ absl::StatusOr<std::string> RunShell(const std::string& command, int& status) {
 }
 
 struct Runner {
-  std::string search_path;
+  const fs::path programs = fs::read_symlink("/proc/self/exe").parent_path();
+  std::string search_path = programs.string() + ":";
+  std::vector<std::string> extensions;
   bool update = false;
 
   // Whether the test passed. Prints how it differs when it did not.
@@ -56,9 +59,11 @@ struct Runner {
       RETURN_IF_ERROR(WriteFileAtomically(folder / section.head, section.body));
     }
 
-    const std::string prefix = absl::StrCat(
-        "exec 2>&1 </dev/null; cd ", Quoted(folder), "; export LC_ALL=C PATH=", Quoted(search_path),
-        "\"$PATH\" TEST_DIR=", Quoted(fs::absolute(test).parent_path()), "; ");
+    RETURN_IF_ERROR(WriteWrappers(fs::path(root) / "bin"));
+    const std::string prefix =
+        absl::StrCat("exec 2>&1 </dev/null; cd ", Quoted(folder),
+                     "; export LC_ALL=C PATH=", Quoted(root + "/bin:" + search_path),
+                     "\"$PATH\" TEST_DIR=", Quoted(fs::absolute(test).parent_path()), "; ");
     bool same = true;
     for (Section& section : sections) {
       if (section.kind != Section::Kind::kCommand) continue;
@@ -78,6 +83,20 @@ struct Runner {
     RETURN_IF_ERROR(WriteFileAtomically(fs::canonical(test), FormatScript(sections)));
     std::cout << "updated " << test.string() << '\n';
     return true;
+  }
+
+  // Scripts that stand for onnx-opt and onnx-run, and give them the extensions.
+  absl::Status WriteWrappers(const fs::path& folder) const {
+    if (extensions.empty()) return absl::OkStatus();
+    fs::create_directory(folder);
+    for (const char* name : {"onnx-opt", "onnx-run"}) {
+      std::string script = "#!/bin/sh\nexec " + Quoted(programs / name);
+      for (const std::string& path : extensions)
+        script += " --extension=" + Quoted(fs::absolute(path));
+      RETURN_IF_ERROR(WriteFileAtomically(folder / name, script + " \"$@\"\n"));
+      fs::permissions(folder / name, fs::perms::owner_all);
+    }
+    return absl::OkStatus();
   }
 
   static absl::Status PrintDifference(const fs::path& test, const Section& command,
@@ -107,7 +126,6 @@ int Main(int argc, char** argv) {
   Flags flags("onnx-golden", "Runs golden tests: commands, with the output that they should give.",
               "Examples:\n  onnx-golden tests/golden\n  onnx-golden --update tests/golden/a.test");
   Runner runner;
-  runner.search_path = fs::read_symlink("/proc/self/exe").parent_path().string() + ":";
   std::vector<fs::path> tests;
   flags.Add("TESTS", "PATH...", "Test files, or folders to search for *.test",
             [&](const std::string& path) { return Collect(path, tests); });
@@ -116,8 +134,15 @@ int Main(int argc, char** argv) {
     runner.search_path += fs::absolute(folder).string() + ":";
     return absl::OkStatus();
   });
+  AddExtensionFlag(flags, runner.extensions);
   if (const std::optional<int> stop = flags.Parse(argc, argv, std::cout, std::cerr)) return *stop;
   if (tests.empty()) return flags.WrongUsage(std::cerr, "no *.test file was named or found");
+
+  // Else --update would write the same failure into every test.
+  Extensions loaded;
+  if (const absl::Status status = LoadExtensions(runner.extensions, loaded); !status.ok()) {
+    return flags.Fail(std::cerr, status);
+  }
 
   std::ranges::sort(tests);
   if (runner.update) {

@@ -8,10 +8,10 @@
 #include "absl/strings/str_join.h"
 #include "ir/onnx/datum.h"
 #include "ir/support/text.h"
+#include "onnxopt/analyses.h"
 #include "onnxopt/elements.h"
 #include "onnxopt/io.h"
 #include "onnxopt/status.h"
-#include "passes/manager/analyses.h"
 
 namespace onnxopt {
 namespace {

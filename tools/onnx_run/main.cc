@@ -10,6 +10,7 @@
 #include "onnxopt/io.h"
 #include "onnxopt/status.h"
 #include "runtime/session/inputs.h"
+#include "tools/driver/lowering_flags.h"
 #include "tools/driver/run_paths.h"
 #include "tools/onnx_run/calibrate.h"
 #include "tools/onnx_run/data.h"
@@ -46,6 +47,7 @@ RunPaths PathsOf(const Request& request, const Model* model, const std::vector<I
   RunPaths paths;
   paths.ReadsModel(request.model);
   paths.ReadsTargets(request.session.lowering);
+  for (const std::string& library : request.extensions) paths.Reads(library);
   paths.Writes("--trace", request.trace);
   paths.Writes("--calibrate", request.calibrate);
   if (model == nullptr) return paths;
@@ -141,7 +143,8 @@ int Main(int argc, char** argv) {
   if (request.check && request.data.empty()) {
     return flags.WrongUsage(std::cerr, "--check needs --data=DIR; --compare=cpu needs no data");
   }
-  const absl::Status status = Guarded([&] { return Serve(request, flags); });
+  absl::Status status = LoadExtensions(request.extensions, request.session);
+  if (status.ok()) status = Guarded([&] { return Serve(request, flags); });
   return status.ok() ? 0 : flags.Fail(std::cerr, status);
 }
 

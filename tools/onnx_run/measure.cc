@@ -9,9 +9,9 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "ir/ops/traits.h"
 #include "ir/support/files.h"
 #include "ir/support/text.h"
+#include "onnxopt/op.h"
 #include "onnxopt/status.h"
 #include "tools/onnx_run/data.h"
 

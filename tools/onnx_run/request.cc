@@ -23,6 +23,7 @@ void Request::AddFlags(Flags& flags) {
   flags.Add("MODEL", "FILE", "A plain or a lowered model", StoreText(model));
   flags.Add("--device", "auto|cpu|sim|gpu[:N]", "auto is a GPU if there is one, else the CPU",
             StoreDevice(session.device));
+  AddExtensionFlag(flags, extensions);
 
   flags.Group("Inputs and outputs");
   flags.Add("--input", "NAME=FILE|FILE.npz",

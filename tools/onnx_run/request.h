@@ -14,6 +14,7 @@ namespace onnxopt {
 struct Request {
   std::string model;
   SessionOptions session;
+  std::vector<std::string> extensions;
 
   std::vector<std::string> inputs;  // As given: only the model tells where a name ends.
   std::string data;

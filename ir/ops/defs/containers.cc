@@ -1,9 +1,9 @@
-// Rules for sequences and optionals.
+// Sequences, optionals and control flow. The walker itself infers what holds a graph.
 //
 // A sequence has one shape for all its items. A size there that depends on data may differ from one
 // item to the next, so it becomes a new unknown whenever an item is taken out.
-#include "ir/shapes/rule.h"
-#include "onnxopt/axes.h"
+#include "ir/ops/defs/family.h"
+#include "ir/ops/defs/tracking.h"
 
 namespace onnxopt {
 namespace {
@@ -138,22 +138,42 @@ absl::Status OptionalGetElement(Site& site) {
 
 absl::Status OptionalHasElement(Site& site) { return site.Set(0, DType::kBool, Shape()); }
 
-constexpr Rule kContainersRules[] = {
-    {"ConcatFromSequence", ConcatFromSequence, 1, 0, 0, true},
-    {"Optional", Optional, 0, 0, 0, true},
-    {"OptionalGetElement", OptionalGetElement, 1, 0, 0, true},
-    {"OptionalHasElement", OptionalHasElement, 0, 0, 0, true},
-    {"SequenceAt", SequenceAt, 2, 0, SlotsOf(1), true},
-    {"SequenceConstruct", SequenceConstruct, -1, kEverySlot},
-    {"SequenceEmpty", SequenceEmpty, 0},
-    {"SequenceErase", SequenceErase, 1, 0, SlotsOf(1), true},
-    {"SequenceInsert", SequenceInsert, 2, SlotsOf(0, 1), SlotsOf(2), true},
-    {"SequenceLength", SequenceLength, 1, 0, 0, true},
-    {"SplitToSequence", SplitToSequence, 1, 0, SlotsOf(1)},
-};
+Finding DisputeSplitToSequence(const Operands& in) {
+  if (!in.has(1) || in.node().GetInt("keepdims", 1) != 0) return std::nullopt;
+  return Dispute{Dispute::Over::kRank, "keepdims beside a split"};
+}
 
 }  // namespace
 
-absl::Span<const Rule> ContainerRules() { return kContainersRules; }
+void AddContainerOps(OpRegistry& ops) {
+  // clang-format off
+  const auto sequence = [&](OpDef def) {
+    def.since = 11;
+    def.traits |= kContainers;
+    ops.Add(std::move(def));
+  };
+  sequence({.name = "ConcatFromSequence", .infer = ConcatFromSequence});
+  sequence({.name = "SequenceAt", .inputs = WithSizes(2, k1), .infer = SequenceAt,
+            .traits = kGathers, .cost = {0}});
+  sequence({.name = "SequenceEmpty", .inputs = {0}, .infer = SequenceEmpty});
+  sequence({.name = "SequenceErase", .inputs = WithSizes(1, k1), .infer = SequenceErase});
+  sequence({.name = "SequenceInsert", .inputs = WithSizes(2, k2, k0 | k1), .infer = SequenceInsert});
+  sequence({.name = "SequenceLength", .infer = SequenceLength, .follow = tracking::SequenceLength});
+  ops.Add({.name = "SequenceConstruct", .since = 11, .inputs = {-1, kEverySlot},
+           .infer = SequenceConstruct});
+  ops.Add({.name = "SplitToSequence", .since = 11, .inputs = WithSizes(1, k1),
+           .infer = SplitToSequence, .dispute = DisputeSplitToSequence});
+  ops.Add({.name = "Optional", .since = 15, .inputs = {0}, .infer = Optional, .traits = kContainers});
+  ops.Add({.name = "OptionalGetElement", .since = 15, .infer = OptionalGetElement,
+           .traits = kContainers});
+  ops.Add({.name = "OptionalHasElement", .since = 15, .inputs = {0}, .infer = OptionalHasElement,
+           .traits = kContainers});
+
+  ops.Add({.name = "If", .inputs = {.host = k0}, .traits = kNoWork});
+  ops.Add({.name = "Loop", .inputs = {.host = k0 | k1}, .traits = kNoWork});
+  ops.Add({.name = "Scan", .since = 8, .traits = kNoWork});
+  ops.Add({.name = "SequenceMap", .since = 17});
+  // clang-format on
+}
 
 }  // namespace onnxopt

@@ -1,10 +1,9 @@
-// Rules for operators that index, search or reduce along axes.
+// Operators that select elements by indices or conditions.
 #include <algorithm>
-#include <climits>
+#include <cmath>
 
-#include "ir/ops/reduce.h"
-#include "ir/shapes/rule.h"
-#include "onnxopt/axes.h"
+#include "ir/ops/defs/family.h"
+#include "ir/ops/defs/tracking.h"
 
 namespace onnxopt {
 namespace {
@@ -40,7 +39,7 @@ absl::Status GatherElements(Site& site) {
 absl::Status ScatterElements(Site& site) {
   RETURN_IF_ERROR(CheckElementIndices(site));
   if (site.shape(1) != nullptr) RETURN_IF_ERROR(site.CheckShape(2, *site.shape(1)));
-  return InferSame(site);
+  return site.Set(site[0].shape);
 }
 
 // The shape of all the slices that the index tuples select.
@@ -68,7 +67,14 @@ absl::Status GatherNd(Site& site) {
 absl::Status ScatterNd(Site& site) {
   ASSIGN_OR_RETURN(const std::optional<Shape> shape, SelectedSlices(site));
   if (shape) RETURN_IF_ERROR(site.CheckShape(2, *shape));
-  return InferSame(site);
+  return site.Set(site[0].shape);
+}
+
+absl::Status AdaptScatter(Expansion& b, Node& copy, DType /*dtype*/) {
+  if (copy.op == "Scatter" && b.opset() >= 11) copy.op = "ScatterElements";
+  const std::string reduction(copy.GetString("reduction", ""));
+  if (reduction == "none") copy.RemoveAttribute("reduction");
+  return ModeIsMissing(b.opset() < 18 && (reduction == "max" || reduction == "min"));
 }
 
 absl::Status TensorScatter(Site& site) {
@@ -83,7 +89,7 @@ absl::Status TensorScatter(Site& site) {
   update[axis] = site.dim(1, axis);
   RETURN_IF_ERROR(site.CheckShape(1, update));
   RETURN_IF_ERROR(site.CheckShape(2, {update[0]}));
-  return InferSame(site);
+  return site.Set(site[0].shape);
 }
 
 absl::Status OneHot(Site& site) {
@@ -98,6 +104,37 @@ absl::Status OneHot(Site& site) {
   return site.Set(0, site.dtype(2), std::move(shape));
 }
 
+Value* ExpandOneHot(Expansion& b) {
+  const absl::StatusOr<double> classes = b.in().Real(1);
+  const std::optional<std::vector<double>> values = b.in().Reals(2);
+  const bool fits = classes.ok() && *classes >= 1 && *classes <= kMaxTableElements;
+  const bool exact = values && values->size() == 2 &&
+                     std::max(std::abs((*values)[0]), std::abs((*values)[1])) < 0x1p53;
+  if (!fits || !exact || b.rank() < 0) return nullptr;
+  if (b.dtype() != DType::kInt32 && b.dtype() != DType::kInt64) return nullptr;
+  const auto depth = static_cast<int64_t>(*classes);
+  const int64_t given = b.node().GetInt("axis", -1);
+  const int64_t axis = given < 0 ? given + b.rank() + 1 : given;
+  if (axis < 0 || axis > b.rank()) return nullptr;
+
+  Value* index = b.AlongAxes("Unsqueeze", b.input(0), {axis});
+  Dims dims(b.rank() + 1 - axis, 1);
+  dims[0] = depth;
+  const auto matches = [&](int64_t first) {
+    std::vector<double> positions(depth);
+    std::iota(positions.begin(), positions.end(), static_cast<double>(first));
+    return b.Op("Equal", index, b.Constant(b.dtype(), dims, positions));
+  };
+  Value* from_start = matches(0);
+  Value* hot = b.Op("Or", from_start, matches(-depth));
+  Value* on = b.Scalar(b.in()[2].dtype, (*values)[1]);
+  return b.Where(hot, on, b.Scalar(b.in()[2].dtype, (*values)[0]));
+}
+
+Finding DisputeOneHot(const Operands& in) {
+  return OverElements(in.opset() < 11, "a negative index before opset 11");
+}
+
 Dim UpTo(const Dim& most) { return most == 0 ? 0 : Dim::Unknown(true, 0, most.upper_bound()); }
 
 absl::Status NonZero(Site& site) {
@@ -107,6 +144,10 @@ absl::Status NonZero(Site& site) {
   return site.Set(0, DType::kInt64,
                   Shape{ranked ? std::ssize(*input) : Dim::Unknown(),
                         input != nullptr ? UpTo(Product(*input)) : Dim::Unknown()});
+}
+
+Finding DisputeNonZero(const Operands& in) {
+  return in[0].rank() == 0 ? OverSizes("a scalar's axes") : std::nullopt;
 }
 
 // The input with `count` entries along the axis, or flattened to them where no axis is given.
@@ -148,102 +189,38 @@ absl::Status ReverseSequence(Site& site) {
     return Invalid("batch_axis and time_axis must be 0 and 1, in either order");
   }
   RETURN_IF_ERROR(site.CheckShape(1, {site.dim(0, static_cast<int>(batch))}));
-  return InferSame(site);
+  return site.Set(site[0].shape);
 }
-
-absl::Status Reduce(Site& site) {
-  const bool positions = site.node().op.starts_with("Arg");
-  const DType dtype = positions ? DType::kInt64 : site.dtype(0);
-  const Shape* input = site.shape(0);
-  const bool keep = site.node().GetInt("keepdims", 1) != 0;
-  if (input == nullptr) {
-    const bool all = !positions && !keep && !site.Ints(1, "axes").given &&
-                     site.node().GetInt("noop_with_empty_axes", 0) == 0;
-    return site.Set(0, dtype, all ? std::optional(Shape()) : std::nullopt);
-  }
-  Shape shape;
-  if (site.has(1) && !site.Ints(1).constants()) {
-    for (const Dim& size : *input) shape.push_back(size == 1 ? size : Dim::Unknown());
-    return site.Set(0, dtype, keep ? std::optional(shape) : std::nullopt);
-  }
-  ASSIGN_OR_RETURN(const Reduction reduction, ReadReduction(site));
-  if (positions && std::ranges::count(*input, Dim(0)) == 1 && site[0].dims() &&
-      (*input)[reduction.axes[0]] == 0) {
-    return Invalid("axis ", reduction.axes[0], " of ", site[0].ToString(), " is empty");
-  }
-  for (int axis = 0; axis < std::ssize(*input); ++axis) {
-    if (!std::binary_search(reduction.axes.begin(), reduction.axes.end(), axis)) {
-      shape.push_back((*input)[axis]);
-    } else if (keep) {
-      shape.emplace_back(1);
-    }
-  }
-  return site.Set(0, dtype, std::move(shape));
-}
-
-absl::Status Softmax(Site& site) {
-  if (const Shape* input = site.shape(0)) {
-    RETURN_IF_ERROR(ReadSoftmaxAxes(site.node(), static_cast<int>(input->size())).status());
-  }
-  return InferSame(site);
-}
-
-absl::Status Cumulate(Site& site) {
-  ASSIGN_OR_RETURN(const Dim axis, site.Scalar(1));
-  if (axis.is_constant() && site.shape(0) != nullptr)
-    RETURN_IF_ERROR(ReadCumulation(site).status());
-  return InferSame(site);
-}
-
-absl::Status InferTopK(Site& site) {
-  ASSIGN_OR_RETURN(const Dim k, ReadTopKCount(site));
-  std::optional<Shape> shape = site[0].shape;
-  if (shape) {
-    ASSIGN_OR_RETURN(const int axis, ReadAxis(site.node(), std::ssize(*shape), -1));
-    (*shape)[axis] = k;
-  }
-  RETURN_IF_ERROR(site.Set(1, DType::kInt64, shape));
-  return site.Set(std::move(shape));
-}
-
-constexpr Slots kSecondSlot = SlotsOf(1);
-constexpr Rule Reducer(std::string_view op) { return {op, Reduce, 1, 0, kSecondSlot}; }
-
-constexpr Rule kIndexingRules[] = {
-    {"ArgMax", Reduce},
-    {"ArgMin", Reduce},
-    {"Compress", Compress, 2},
-    {"CumProd", Cumulate, 2, 0, kSecondSlot},
-    {"CumSum", Cumulate, 2, 0, kSecondSlot},
-    {"Gather", Gather, 2, 0, kSecondSlot},
-    {"GatherElements", GatherElements, 2, 0, kSecondSlot},
-    {"GatherND", GatherNd, 2, 0, kSecondSlot},
-    {"Hardmax", Softmax},
-    {"LogSoftmax", Softmax},
-    {"NonZero", NonZero},
-    {"OneHot", OneHot, 3},
-    Reducer("ReduceL1"),
-    Reducer("ReduceL2"),
-    Reducer("ReduceLogSum"),
-    Reducer("ReduceLogSumExp"),
-    Reducer("ReduceMax"),
-    Reducer("ReduceMean"),
-    Reducer("ReduceMin"),
-    Reducer("ReduceProd"),
-    Reducer("ReduceSum"),
-    Reducer("ReduceSumSquare"),
-    {"ReverseSequence", ReverseSequence, 2, 0, kSecondSlot},
-    {"Scatter", ScatterElements, 3, SlotsOf(0, 2), kSecondSlot},
-    {"ScatterElements", ScatterElements, 3, SlotsOf(0, 2), kSecondSlot},
-    {"ScatterND", ScatterNd, 3, SlotsOf(0, 2), kSecondSlot},
-    {"Softmax", Softmax},
-    {"TensorScatter", TensorScatter, 2, SlotsOf(0, 1), SlotsOf(2)},
-    {"TopK", InferTopK, 1, 0, kSecondSlot},
-    {"Unique", Unique},
-};
 
 }  // namespace
 
-absl::Span<const Rule> IndexingRules() { return kIndexingRules; }
+void AddIndexingOps(OpRegistry& ops) {
+  // clang-format off
+  constexpr OpInputs kByIndices = {.required = 2, .integers = k1};
+  constexpr OpInputs kUpdates = {.required = 3, .same_type = k0 | k2, .integers = k1};
+  ops.Add({.name = "Gather", .inputs = kByIndices, .infer = Gather, .traits = kMoves | kGathers,
+           .cost = {0}, .follow = tracking::Gather});
+  ops.Add({.name = "GatherElements", .since = 11, .inputs = kByIndices, .infer = GatherElements,
+           .traits = kMoves | kGathers, .cost = {0}});
+  ops.Add({.name = "GatherND", .since = 11, .inputs = kByIndices, .infer = GatherNd,
+           .traits = kMoves | kGathers, .cost = {0}});
+  ops.Add({.name = "Scatter", .since = 9, .inputs = kUpdates, .infer = ScatterElements,
+           .adapt = AdaptScatter});
+  ops.Add({.name = "ScatterElements", .since = 11, .inputs = kUpdates, .infer = ScatterElements,
+           .traits = kSelects, .follow = tracking::Scatter, .adapt = AdaptScatter});
+  ops.Add({.name = "ScatterND", .since = 11, .inputs = kUpdates, .infer = ScatterNd,
+           .traits = kSelects, .follow = tracking::Scatter, .adapt = AdaptScatter});
+  ops.Add({.name = "TensorScatter", .since = 24, .inputs = {2, k0 | k1, k2}, .infer = TensorScatter});
+  ops.Add({.name = "ReverseSequence", .since = 10, .inputs = kByIndices, .infer = ReverseSequence,
+           .traits = kMoves});
+  ops.Add({.name = "OneHot", .since = 9, .inputs = {.required = 3, .host = k1}, .infer = OneHot,
+           .expand = ExpandOneHot, .follow = tracking::OneHot, .dispute = DisputeOneHot});
+  ops.Add({.name = "Compress", .since = 9, .inputs = {.required = 2, .conditions = k1},
+           .infer = Compress, .traits = kMoves});
+  ops.Add({.name = "NonZero", .since = 9, .infer = NonZero, .traits = kMoves,
+           .dispute = DisputeNonZero});
+  ops.Add({.name = "Unique", .since = 11, .infer = Unique, .cost = {32}});
+  // clang-format on
+}
 
 }  // namespace onnxopt

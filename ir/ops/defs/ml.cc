@@ -1,7 +1,7 @@
-// Rules for the domain ai.onnx.ml. A vector there is one row of features.
+// The domain ai.onnx.ml. A vector there is one row of features.
 #include <algorithm>
 
-#include "ir/shapes/rule.h"
+#include "ir/ops/defs/family.h"
 
 namespace onnxopt {
 namespace {
@@ -108,30 +108,26 @@ absl::Status DictVectorizer(Site& site) {
                                ListSize<std::string>(site, "string_vocabulary")});
 }
 
-constexpr Rule kMlRules[] = {
-    {"ArrayFeatureExtractor", ArrayFeatureExtractor, 2, 0, SlotsOf(1)},
-    {"Binarizer", InferSame},
-    {.op = "CastMap", .infer = CastMap, .containers = true},
-    {"CategoryMapper", LabelEncoder},
-    {.op = "DictVectorizer", .infer = DictVectorizer, .containers = true},
-    {"FeatureVectorizer", FeatureVectorizer, -1},
-    {"Imputer", InferSame},
-    {"LabelEncoder", LabelEncoder},
-    {"LinearClassifier", Classifier},
-    {"LinearRegressor", Regressor},
-    {"Normalizer", ToFloats},
-    {"OneHotEncoder", OneHotEncoder},
-    {"SVMClassifier", Classifier},
-    {"SVMRegressor", Regressor},
-    {"Scaler", ToFloats},
-    {"TreeEnsemble", Regressor},
-    {"TreeEnsembleClassifier", Classifier},
-    {"TreeEnsembleRegressor", Regressor},
-    {"ZipMap", ZipMap},
-};
-
 }  // namespace
 
-absl::Span<const Rule> MlRules() { return kMlRules; }
+void AddMlOps(OpRegistry& ops) {
+  // clang-format off
+  const auto add = [&](std::initializer_list<const char*> names, const OpDef& def) {
+    for (const char* name : names) AddEach(ops, absl::StrCat("ai.onnx.ml:", name), def);
+  };
+  add({"ArrayFeatureExtractor"}, {.inputs = {2, 0, k1}, .infer = ArrayFeatureExtractor});
+  add({"Binarizer", "Imputer"}, {.infer = SameAs(0)});
+  add({"CastMap"}, {.infer = CastMap, .traits = kContainers});
+  add({"CategoryMapper", "LabelEncoder"}, {.infer = LabelEncoder});
+  add({"DictVectorizer"}, {.infer = DictVectorizer, .traits = kContainers});
+  add({"FeatureVectorizer"}, {.inputs = {-1}, .infer = FeatureVectorizer});
+  add({"LinearClassifier", "SVMClassifier", "TreeEnsembleClassifier"}, {.infer = Classifier});
+  add({"LinearRegressor", "SVMRegressor", "TreeEnsemble", "TreeEnsembleRegressor"},
+      {.infer = Regressor});
+  add({"Normalizer", "Scaler"}, {.infer = ToFloats});
+  add({"OneHotEncoder"}, {.infer = OneHotEncoder});
+  add({"ZipMap"}, {.infer = ZipMap});
+  // clang-format on
+}
 
 }  // namespace onnxopt

@@ -1,21 +1,15 @@
-// Rules for operators that make, rearrange, join or cut tensors.
+// Operators that make a tensor, measure it, or give it another shape.
 #include <algorithm>
+#include <array>
 #include <cmath>
-#include <vector>
 
+#include "ir/ops/defs/family.h"
+#include "ir/ops/defs/tracking.h"
 #include "ir/ops/slice.h"
-#include "ir/shapes/rule.h"
-#include "onnxopt/axes.h"
+#include "onnxopt/weights.h"
 
 namespace onnxopt {
 namespace {
-
-std::optional<Shape> UnknownSizes(std::optional<int64_t> rank) {
-  if (!rank || *rank < 0) return std::nullopt;
-  Shape shape;
-  for (int64_t i = 0; i < *rank; ++i) shape.push_back(Dim::Unknown());
-  return shape;
-}
 
 absl::Status Identity(Site& site) {
   if (Fact* fact = site.output(0)) {
@@ -28,30 +22,17 @@ absl::Status Identity(Site& site) {
   return absl::OkStatus();
 }
 
-template <typename T>
-std::optional<Tensor> ScalarOrList(const Node& node, std::string_view name, DType dtype) {
-  if (const T* one = node.Get<T>(name)) return Tensor::Of<T>(dtype, {}, {*one});
-  const auto* list = node.Get<std::vector<T>>(absl::StrCat(name, "s"));
-  if (list == nullptr) return std::nullopt;
-  return Tensor::Of<T>(dtype, {std::ssize(*list)}, *list);
-}
-
 absl::Status Constant(Site& site) {
-  const Node& node = site.node();
-  if (site.output(0) == nullptr) return absl::OkStatus();
-  if (const Tensor* tensor = node.Get<Tensor>("value")) {
-    *site.output(0) = FactOf(*tensor);
-    return absl::OkStatus();
+  for (const Attribute& attribute : site.node().attributes()) {
+    if (const auto* sparse = std::get_if<SparseTensor>(&attribute.data)) {
+      return site.Set(0, sparse->values.dtype(), ToShape(sparse->dims));
+    }
+    if (const std::optional<Tensor> tensor = DenseValue(attribute)) {
+      if (site.output(0) != nullptr) *site.output(0) = FactOf(*tensor);
+      return absl::OkStatus();
+    }
   }
-  if (const auto* sparse = node.Get<SparseTensor>("sparse_value")) {
-    return site.Set(0, sparse->values.dtype(), ToShape(sparse->dims));
-  }
-  std::optional<Tensor> tensor = ScalarOrList<int64_t>(node, "value_int", DType::kInt64);
-  if (!tensor) tensor = ScalarOrList<float>(node, "value_float", DType::kFloat32);
-  if (!tensor) tensor = ScalarOrList<std::string>(node, "value_string", DType::kString);
-  if (!tensor) return Invalid("it has no value");
-  *site.output(0) = FactOf(*tensor);
-  return absl::OkStatus();
+  return Invalid("it has no value");
 }
 
 absl::Status ConstantOfShape(Site& site) {
@@ -61,6 +42,13 @@ absl::Status ConstantOfShape(Site& site) {
     return Invalid("attribute 'value' must have one element");
   }
   return site.Set(0, value != nullptr ? value->dtype() : DType::kFloat32, site.Ints(0).values);
+}
+
+Value* ExpandConstantOfShape(Expansion& b) {
+  const Tensor* value = b.node().Get<Tensor>("value");
+  if (value != nullptr && value->size() != 1) return nullptr;
+  Value* scalar = value ? b.Constant(value->Reshaped({})) : b.Scalar(DType::kFloat32, 0);
+  return b.Op("Expand", scalar, b.input(0));
 }
 
 absl::Status ShapeOf(Site& site) {
@@ -90,6 +78,26 @@ absl::Status Range(Site& site) {
   const double count = std::ceil(distance / *real[2]);
   if (*real[2] == 0 || !(count < 0x1p62)) return Invalid("the range has no end");
   return site.Set(Shape{static_cast<int64_t>(std::max(count, 0.0))});
+}
+
+// Floats are added up in ONNX Runtime and multiplied in ONNX, which agree only where both are
+// exact.
+Finding DisputeRange(const Operands& in) {
+  const absl::StatusOr<double> start = in.Real(0);
+  const absl::StatusOr<double> limit = in.Real(1);
+  const absl::StatusOr<double> delta = in.Real(2);
+  if (!start.ok() || !limit.ok() || !delta.ok()) return std::nullopt;
+  bool exact = false;
+  if (IsFloat(in[0].dtype)) {
+    int exponent = 0;
+    std::frexp(std::abs(*start) + std::abs(*limit) + std::abs(*delta), &exponent);
+    const double unit = std::ldexp(1, exponent - (in[0].dtype == DType::kFloat64 ? 53 : 24));
+    exact = std::ranges::all_of(std::array{*start, *limit, *delta},
+                                [&](double value) { return std::fmod(value, unit) == 0; });
+  } else {
+    exact = std::abs(*limit - *start) < std::ldexp(1, std::min(BitWidth(in[0].dtype) - 1, 53));
+  }
+  return exact ? Finding() : OverSizes("a range whose steps round or overflow");
 }
 
 absl::Status Reshape(Site& site) {
@@ -184,174 +192,41 @@ absl::Status Unsqueeze(Site& site) {
   return site.Set(std::move(shape));
 }
 
-absl::Status Transpose(Site& site) {
-  const Shape* input = site.shape(0);
-  if (input == nullptr) {
-    const int64_t rank = std::ssize(site.node().GetInts("perm"));
-    return site.Set(rank > 0 ? UnknownSizes(rank) : std::nullopt);
-  }
-  ASSIGN_OR_RETURN(const Axes order, ReadPermutation(site.node(), static_cast<int>(input->size())));
-  Shape shape;
-  for (const int axis : order) shape.push_back((*input)[axis]);
-  return site.Set(std::move(shape));
-}
-
-// The size along `other` of `parts` that are joined along `axis`. The parts of some length agree in
-// it. One of no length may have any other sizes, as an empty cache often has, and the first part
-// decides only where all are such.
-absl::StatusOr<Dim> JoinedSize(absl::Span<const Shape> parts, int axis, int other) {
-  std::optional<Dim> size;
-  for (const Shape& part : parts) {
-    if (!Below(0, part[axis])) continue;
-    if (size && Differ(*size, part[other])) {
-      return Invalid("cannot join ", FormatShape(part), " to a tensor of size ", size->ToString(),
-                     " on axis ", other, " along axis ", axis);
-    }
-    // Later parts win ties: a cache comes first, and knows less than what is appended to it.
-    size = size ? Prefer(part[other], *size) : part[other];
-  }
-  if (size) return *size;
-  size = parts[0][other];
-  for (const Shape& part : parts.subspan(1)) {
-    if (part[axis] != 0 && part[other] != *size) {
-      size = *size + Min(part[axis], 1) * (part[other] - *size);
-    }
-  }
-  return *size;
-}
-
-absl::Status Concat(Site& site) {
-  if (site.node().Get<int64_t>("axis") == nullptr) return Invalid("attribute 'axis' is missing");
-  DType dtype = DType::kUndefined;
-  std::optional<int> rank;
-  for (int slot = 0; slot < site.size(); ++slot) {
-    dtype = std::max(dtype, site.dtype(slot));
-    if (!rank && site.shape(slot) != nullptr) rank = site.shape(slot)->size();
-  }
-  if (!rank) return site.Set(0, dtype, std::nullopt);
-  ASSIGN_OR_RETURN(const int axis, ReadAxis(site.node(), *rank, 0));
-  std::vector<Shape> parts;
-  Shape shape(*rank);
-  for (int slot = 0; slot < site.size(); ++slot) {
-    RETURN_IF_ERROR(site.CheckRank(slot, *rank));
-    Shape& part = parts.emplace_back();
-    for (int i = 0; i < *rank; ++i) part.push_back(site.dim(slot, i));
-    shape[axis] = shape[axis] + part[axis];
-  }
-  for (int other = 0; other < *rank; ++other) {
-    if (other == axis) continue;
-    ASSIGN_OR_RETURN(shape[other], JoinedSize(parts, axis, other));
-  }
-  return site.Set(0, dtype, std::move(shape));
-}
-
-absl::Status Split(Site& site) {
-  std::optional<Shape> shape = site[0].shape;
-  int axis = 0;
-  Shape sizes;
-  if (shape) {
-    ASSIGN_OR_RETURN(axis, ReadAxis(site.node(), std::ssize(*shape), 0));
-    ASSIGN_OR_RETURN(sizes, SplitOutputSizes(site, axis));
-  }
-  for (int slot = 0; slot < site.num_outputs(); ++slot) {
-    if (shape) (*shape)[axis] = sizes[slot];
-    RETURN_IF_ERROR(site.Set(slot, site.dtype(0), shape));
-  }
-  return absl::OkStatus();
-}
-
-template <absl::StatusOr<Shape> (*kRead)(const Operands&)>
-absl::Status ByReader(Site& site) {
-  if (site.shape(0) == nullptr) return site.Set(std::nullopt);
-  ASSIGN_OR_RETURN(Shape shape, kRead(site));
-  return site.Set(std::move(shape));
-}
-
-absl::Status Expand(Site& site) {
-  RETURN_IF_ERROR(site.CheckRank(1, 0, 1));
-  std::optional<Shape> wanted = site.Ints(1).values;
-  if (!wanted || site.shape(0) == nullptr) return site.Set(std::nullopt);
-  for (Dim& size : *wanted) {
-    if (Below(size, 0)) return Invalid("a size is negative in ", FormatShape(*wanted));
-    size = size.AtLeast(0);
-  }
-  Shape shape = *site.shape(0);
-  RETURN_IF_ERROR(BroadcastWith(shape, *wanted));
-  return site.Set(std::move(shape));
-}
-
-absl::Status Tile(Site& site) {
-  std::optional<Shape> shape = site.Ints(1).values;
-  if (!shape) return site.Set(site.shape(0) ? UnknownSizes(site.shape(0)->size()) : std::nullopt);
-  RETURN_IF_ERROR(site.CheckRank(0, static_cast<int>(shape->size())));
-  for (int axis = 0; axis < std::ssize(*shape); ++axis) {
-    if (Below((*shape)[axis], 0)) return Invalid("a number of repeats is negative");
-    (*shape)[axis] = (*shape)[axis].AtLeast(0) * site.dim(0, axis);
-  }
-  return site.Set(std::move(shape));
-}
-
-absl::Status MoveBlocks(Site& site) {
-  RETURN_IF_ERROR(site.CheckRank(0, 4));
-  const Dim block = site.node().GetInt("blocksize", 0);
-  if (Below(block, 1)) return Invalid("blocksize must be positive");
-  Shape shape = {site.dim(0, 0), site.dim(0, 1), site.dim(0, 2), site.dim(0, 3)};
-  for (int axis = 1; axis < 4; ++axis) {
-    const Dim factor = axis == 1 ? block * block : block;
-    if ((axis == 1) != (site.node().op == "DepthToSpace")) {
-      shape[axis] = shape[axis] * factor;
-    } else if (Differ(FloorMod(shape[axis], factor), 0) || factor.overflowed()) {
-      return Invalid("blocksize ", block.ToString(), " does not divide ", site[0].ToString());
-    } else {
-      shape[axis] = FloorDiv(shape[axis], factor);
-    }
-  }
-  return site.Set(std::move(shape));
-}
-
-absl::Status CenterCropPad(Site& site) {
-  std::optional<Shape> shape = site[0].shape;
-  const std::optional<Shape> wanted = site.Ints(1).values;
-  if (!shape || !wanted) return site.Set(shape ? UnknownSizes(shape->size()) : std::nullopt);
-  ASSIGN_OR_RETURN(const Axes axes, NormalizeAxes(site.node().GetInts("axes"), std::ssize(*shape)));
-  RETURN_IF_ERROR(site.CheckShape(1, {axes.empty() ? std::ssize(*shape) : std::ssize(axes)}));
-  for (size_t i = 0; i < wanted->size(); ++i) (*shape)[axes.empty() ? i : axes[i]] = (*wanted)[i];
-  return site.Set(std::move(shape));
-}
-
-absl::Status Trilu(Site& site) {
-  RETURN_IF_ERROR(site.CheckRank(0, 2, INT_MAX));
-  if (site.has(1)) RETURN_IF_ERROR(site.Scalar(1).status());
-  return InferSame(site);
-}
-
-constexpr Slots kSecond = SlotsOf(1);
-constexpr Rule kReshapingRules[] = {
-    {"CenterCropPad", CenterCropPad, 2, 0, kSecond},
-    {"Concat", Concat, -1, kEverySlot},
-    {"Constant", Constant, 0},
-    {"ConstantOfShape", ConstantOfShape, 1, 0, SlotsOf(0)},
-    {"DepthToSpace", MoveBlocks},
-    {"Expand", Expand, 2, 0, kSecond},
-    {"Flatten", Flatten},
-    {.op = "Identity", .infer = Identity, .containers = true},
-    {"Pad", ByReader<PadOutputShape>, 1, SlotsOf(0, 2), SlotsOf(1, 3)},
-    {"Range", Range, 3, kEverySlot},
-    {"Reshape", Reshape, 1, 0, kSecond},
-    {"Shape", ShapeOf},
-    {"Size", Size},
-    {"Slice", ByReader<SliceOutputShape>, 1, 0, SlotsOf(1, 2, 3, 4)},
-    {"SpaceToDepth", MoveBlocks},
-    {"Split", Split, 1, 0, kSecond},
-    {"Squeeze", Squeeze, 1, 0, kSecond},
-    {"Tile", Tile, 2, 0, kSecond},
-    {"Transpose", Transpose},
-    {"Trilu", Trilu, 1, 0, kSecond},
-    {"Unsqueeze", Unsqueeze, 1, 0, kSecond},
-};
-
 }  // namespace
 
-absl::Span<const Rule> ReshapingRules() { return kReshapingRules; }
+void AddReshapingOps(OpRegistry& ops) {
+  // clang-format off
+  ops.Add({.name = "Constant", .inputs = {0}, .infer = Constant, .traits = kNoWork,
+           .follow = tracking::Constant});
+  ops.Add({.name = "ConstantOfShape", .since = 9, .inputs = WithSizes(1, k0),
+           .infer = ConstantOfShape, .traits = kOnlyMoves, .cost = {0},
+           .expand = ExpandConstantOfShape, .follow = tracking::ConstantOfShape});
+  ops.Add({.name = "Range", .since = 11,
+           .inputs = {.required = 3, .same_type = kEverySlot, .host = k0 | k1 | k2}, .infer = Range,
+           .traits = kTypeBound, .follow = tracking::Range, .dispute = DisputeRange});
+  ops.Add({.name = "Shape", .inputs = {.shape_only = k0}, .infer = ShapeOf,
+           .traits = kNoWork | kOnlyMoves, .follow = tracking::ShapeOf});
+  ops.Add({.name = "Size", .inputs = {.shape_only = k0}, .infer = Size,
+           .traits = kNoWork | kOnlyMoves, .follow = tracking::Size});
+
+  ops.Add({.name = "Identity", .infer = Identity,
+           .traits = kView | kContainers | kOnlyMoves | kTimeless, .follow = tracking::Copy});
+  ops.Add({.name = "Flatten", .infer = Flatten, .traits = kView | kMoves, .follow = tracking::Copy});
+  ops.Add({.name = "Reshape", .inputs = WithSizes(1, k1), .infer = Reshape, .traits = kView | kMoves,
+           .follow = tracking::Copy});
+  ops.Add({.name = "Squeeze", .inputs = WithSizes(1, k1), .infer = Squeeze, .traits = kView | kMoves,
+           .follow = tracking::Copy, .moved = {{"axes", 13, 1}}});
+  ops.Add({.name = "Unsqueeze", .inputs = WithSizes(1, k1), .infer = Unsqueeze,
+           .traits = kView | kMoves, .follow = tracking::Copy, .moved = {{"axes", 13, 1}}});
+
+  // What lowering adds. To any other runtime, each is an Identity.
+  AddEach(ops, "onnxopt:MemcpyFromHost onnxopt:MemcpyToHost",
+          {.infer = Identity, .traits = kContainers, .follow = tracking::Copy});
+  ops.Add({.name = "onnxopt:Relayout", .infer = Identity, .traits = kContainers,
+           .layout = LayoutRule::kAny, .follow = tracking::Copy});
+  ops.Add({.name = "onnxopt:HostWait", .inputs = {.shape_only = kEverySlot}, .infer = Identity,
+           .traits = kContainers | kNoWork});
+  // clang-format on
+}
 
 }  // namespace onnxopt

@@ -4,11 +4,19 @@
 #include <functional>
 #include <limits>
 
+#include "ir/ops/defs/tracking.h"
 #include "ir/shapes/expression.h"
-#include "ir/shapes/tracking.h"
 #include "onnxopt/elements.h"
 
 namespace onnxopt::tracking {
+
+// One scalar operation on integers and booleans, and on floats. Either may be null.
+struct Operation {
+  Dim (*integer)(const Dim& a, const Dim& b);
+  double (*real)(double a, double b);
+  bool may_wrap = false;
+};
+
 namespace {
 
 // A size, and a product of different sizes, is taken to be no more than this. So `past + length`
@@ -112,38 +120,6 @@ Dim Converted(const Dim& value, DType from, DType to) {
   return Narrowed(to, integer) == integer ? integer : Unknowable();
 }
 
-void Cast(Site& site) {
-  if (!site[0].elements) return;
-  Shape& elements = Result(site).elements.emplace(*site[0].elements);
-  for (Dim& element : elements) element = Converted(element, site.dtype(0), Result(site).dtype);
-}
-
-void Where(Site& site) {
-  if (!AllTracked(site)) return;
-  const Shape conditions = Stretched(site, 0);
-  const Shape otherwise = Stretched(site, 2);
-  Shape& elements = Result(site).elements.emplace(Stretched(site, 1));
-  for (size_t i = 0; i < elements.size(); ++i) {
-    Dim& element = elements[i];
-    const Dim& condition = conditions[i];
-    if (condition == 0) {
-      element = otherwise[i];
-    } else if (condition != 1 && element != otherwise[i]) {
-      element = IsReal(Result(site).dtype)
-                    ? Unknowable(condition, Unknowable(element, otherwise[i]))
-                    : (otherwise[i] + condition * (element - otherwise[i]))
-                          .AtLeast(std::min(element.lower_bound(), otherwise[i].lower_bound()));
-    }
-  }
-}
-
-// One scalar operation on integers and booleans, and on floats. Either may be null.
-struct Operation {
-  Dim (*integer)(const Dim& a, const Dim& b);
-  double (*real)(double a, double b);
-  bool may_wrap = false;
-};
-
 Dim Apply(const Operation& operation, DType from, DType to, const Dim& a, const Dim& b) {
   if (!IsReal(from)) {
     if (operation.integer == nullptr) return Unknowable();
@@ -161,26 +137,24 @@ Dim Apply(const Operation& operation, DType from, DType to, const Dim& a, const 
 }
 
 // With one input, an operation is given it twice.
-template <const Operation& kOperation>
-void Map(Site& site) {
+void Map(const Operation& operation, Site& site) {
   if (!AllTracked(site)) return;
   Shape& elements = Result(site).elements.emplace(Stretched(site, 0));
   for (int slot = std::min(1, site.size() - 1); slot < site.size(); ++slot) {
     const Shape others = Stretched(site, slot);
     for (size_t i = 0; i < elements.size(); ++i) {
-      elements[i] = Apply(kOperation, site.dtype(0), Result(site).dtype, elements[i], others[i]);
+      elements[i] = Apply(operation, site.dtype(0), Result(site).dtype, elements[i], others[i]);
     }
   }
 }
 
 // Only where all of the input becomes one element.
-template <const Operation& kOperation>
-void Reduce(Site& site) {
+void Reduce(const Operation& operation, Site& site) {
   if (!site[0].elements || site[0].elements->empty() || CountOf(Result(site)) != 1) return;
   const Shape& source = *site[0].elements;
   Dim result = source[0];
   for (size_t i = 1; i < source.size(); ++i) {
-    result = Apply(kOperation, site.dtype(0), site.dtype(0), result, source[i]);
+    result = Apply(operation, site.dtype(0), site.dtype(0), result, source[i]);
   }
   Result(site).elements = Shape{result};
 }
@@ -215,6 +189,9 @@ Dim Remainder(const Dim& a, const Dim& b) {
 }
 
 using D = const Dim&;
+
+}  // namespace
+
 constexpr Operation kAdd = {Wrapping<std::plus<>>, [](double a, double b) { return a + b; }, true};
 constexpr Operation kSub = {Wrapping<std::minus<>>, [](double a, double b) { return a - b; }, true};
 constexpr Operation kMul = {Wrapping<std::multiplies<>>, [](double a, double b) { return a * b; },
@@ -245,15 +222,47 @@ constexpr Operation kRound = {nullptr, [](double a, double) { return std::nearby
 constexpr Operation kSqrt = {nullptr, [](double a, double) { return std::sqrt(a); }};
 constexpr Operation kReciprocal = {nullptr, [](double a, double) { return 1 / a; }};
 
-void Mod(Site& site) { site.node().GetInt("fmod", 0) != 0 ? Map<kFmod>(site) : Map<kMod>(site); }
+void Mod(Site& site) { Map(site.node().GetInt("fmod", 0) != 0 ? kFmod : kMod, site); }
 
 void Pow(Site& site) {
-  if (IsReal(site.dtype(0)) == IsReal(site.dtype(1))) Map<kPow>(site);
+  if (IsReal(site.dtype(0)) == IsReal(site.dtype(1))) Map(kPow, site);
 }
 
-template <const Operation& kOperation>
-void Fold(Site& site) {
-  site.size() == 1 ? Copy(site) : Map<kOperation>(site);
+std::function<void(Site&)> Each(const Operation& operation) {
+  return std::bind_front(Map, operation);
+}
+
+std::function<void(Site&)> Variadic(const Operation& operation) {
+  return [operation](Site& site) { site.size() == 1 ? Copy(site) : Map(operation, site); };
+}
+
+std::function<void(Site&)> Reducing(const Operation& operation) {
+  return std::bind_front(Reduce, operation);
+}
+
+void Cast(Site& site) {
+  if (!site[0].elements) return;
+  Shape& elements = Result(site).elements.emplace(*site[0].elements);
+  for (Dim& element : elements) element = Converted(element, site.dtype(0), Result(site).dtype);
+}
+
+void Where(Site& site) {
+  if (!AllTracked(site)) return;
+  const Shape conditions = Stretched(site, 0);
+  const Shape otherwise = Stretched(site, 2);
+  Shape& elements = Result(site).elements.emplace(Stretched(site, 1));
+  for (size_t i = 0; i < elements.size(); ++i) {
+    Dim& element = elements[i];
+    const Dim& condition = conditions[i];
+    if (condition == 0) {
+      element = otherwise[i];
+    } else if (condition != 1 && element != otherwise[i]) {
+      element = IsReal(Result(site).dtype)
+                    ? Unknowable(condition, Unknowable(element, otherwise[i]))
+                    : (otherwise[i] + condition * (element - otherwise[i]))
+                          .AtLeast(std::min(element.lower_bound(), otherwise[i].lower_bound()));
+    }
+  }
 }
 
 void Clip(Site& site) {
@@ -272,45 +281,5 @@ void Clip(Site& site) {
   }
   Result(site).elements = std::move(elements);
 }
-
-constexpr NamedEvaluator kArithmeticEvaluators[] = {
-    {"Abs", Map<kAbs>},
-    {"Add", Map<kAdd>},
-    {"And", Map<kMin>},
-    {"Cast", Cast},
-    {"CastLike", Cast},
-    {"Ceil", Map<kCeil>},
-    {"Clip", Clip},
-    {"Div", Map<kDiv>},
-    {"Equal", Map<kEqual>},
-    {"Floor", Map<kFloor>},
-    {"Greater", Map<kGreater>},
-    {"GreaterOrEqual", Map<kGreaterOrEqual>},
-    {"Less", Map<kLess>},
-    {"LessOrEqual", Map<kLessOrEqual>},
-    {"Max", Fold<kMax>},
-    {"Min", Fold<kMin>},
-    {"Mod", Mod},
-    {"Mul", Map<kMul>},
-    {"Neg", Map<kNeg>},
-    {"Not", Map<kNot>},
-    {"Or", Map<kMax>},
-    {"Pow", Pow},
-    {"Reciprocal", Map<kReciprocal>},
-    {"ReduceMax", Reduce<kMax>},
-    {"ReduceMin", Reduce<kMin>},
-    {"ReduceProd", Reduce<kMul>},
-    {"ReduceSum", Reduce<kAdd>},
-    {"Round", Map<kRound>},
-    {"Sqrt", Map<kSqrt>},
-    {"Sub", Map<kSub>},
-    {"Sum", Fold<kAdd>},
-    {"Where", Where},
-    {"Xor", Map<kXor>},
-};
-
-}  // namespace
-
-absl::Span<const NamedEvaluator> ArithmeticEvaluators() { return kArithmeticEvaluators; }
 
 }  // namespace onnxopt::tracking

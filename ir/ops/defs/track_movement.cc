@@ -1,10 +1,19 @@
 // Follows elements through the operators that make, select or rearrange them.
+#include "ir/ops/defs/tracking.h"
 #include "ir/ops/slice.h"
-#include "ir/shapes/tracking.h"
 #include "onnxopt/axes.h"
 
 namespace onnxopt::tracking {
 namespace {
+
+// Counts a negative index from the end. Empty when it is not known, or out of range.
+std::optional<int64_t> Position(const Dim& index, int64_t size) {
+  const int64_t given = index.constant().value_or(size);
+  if (given < -size || given >= size) return std::nullopt;
+  return given < 0 ? given + size : given;
+}
+
+}  // namespace
 
 void Constant(Site& site) { ElementsFromConstant(Result(site)); }
 void ShapeOf(Site& site) {
@@ -107,13 +116,6 @@ void Concat(Site& site) {
   }
 }
 
-// Counts a negative index from the end. Empty when it is not known, or out of range.
-std::optional<int64_t> Position(const Dim& index, int64_t size) {
-  const int64_t given = index.constant().value_or(size);
-  if (given < -size || given >= size) return std::nullopt;
-  return given < 0 ? given + size : given;
-}
-
 void Gather(Site& site) {
   if (!AllTracked(site) || CountOf(Result(site)) == 0) return;
   const Dims dims = DimsOf(site[0]);
@@ -161,33 +163,5 @@ void OneHot(Site& site) {
   }
   Result(site).elements = std::move(elements);
 }
-
-constexpr NamedEvaluator kMovementEvaluators[] = {
-    {"Concat", Concat},
-    {"Constant", Constant},
-    {"ConstantOfShape", ConstantOfShape},
-    {"Expand", Expand},
-    {"Flatten", Copy},
-    {"Gather", Gather},
-    {"Identity", Copy},
-    {"OneHot", OneHot},
-    {"Range", Range},
-    {"Reshape", Copy},
-    {"ScatterElements", Scatter},
-    {"ScatterND", Scatter},
-    {"SequenceLength", SequenceLength},
-    {"Shape", ShapeOf},
-    {"Size", Size},
-    {"Slice", Slice},
-    {"Split", Split},
-    {"Squeeze", Copy},
-    {"Tile", Tile},
-    {"Transpose", Transpose},
-    {"Unsqueeze", Copy},
-};
-
-}  // namespace
-
-absl::Span<const NamedEvaluator> MovementEvaluators() { return kMovementEvaluators; }
 
 }  // namespace onnxopt::tracking

@@ -2,6 +2,7 @@
 // and reads each operand by strides, which express broadcasts, transposes and layouts alike.
 #include "runtime/hip/kernels/elementwise.hip"
 
+#include "passes/targets/target_table.h"
 #include "runtime/hip/kernels/expression.h"
 #include "runtime/hip/kernels/families.h"
 #include "runtime/hip/kernels/nest.h"
@@ -97,8 +98,9 @@ class ElementwiseKernel final : public Kernel {
 
 KernelOr CreateElementwise(const KernelRequest& request) {
   const Node& node = request.node;
-  if (node.GetInt("training_mode", 0) != 0 || node.GetInt("spatial", 1) == 0 ||
-      node.output(1) != nullptr) {
+  if (node.Is("BatchNormalization") &&
+      (node.GetInt("training_mode", 0) != 0 || node.GetInt("spatial", 1) == 0 ||
+       node.output(1) != nullptr)) {
     return Unsupported("the GPU normalises batches only for inference, by channel");
   }
   ASSIGN_OR_RETURN(Expression expression, GenerateExpression(request));
@@ -111,7 +113,7 @@ KernelOr CreateElementwise(const KernelRequest& request) {
 }  // namespace
 
 void AddElementwiseKernels(Registry& registry) {
-  for (const std::string& op : ExpressionOperators()) registry[op] = CreateElementwise;
+  registry[kAnyExpression] = CreateElementwise;
   registry["onnxopt::FusedElementwise"] = CreateElementwise;
 }
 

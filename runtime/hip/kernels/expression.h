@@ -22,8 +22,6 @@ struct Expression {
 };
 
 absl::StatusOr<Expression> GenerateExpression(const KernelRequest& request);
-// The operators that it takes.
-std::vector<std::string> ExpressionOperators();
 
 }  // namespace onnxopt::hip
 

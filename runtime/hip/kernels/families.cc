@@ -1,5 +1,8 @@
 #include "runtime/hip/kernels/families.h"
 
+#include "onnxopt/op.h"
+#include "passes/targets/target_table.h"
+
 namespace onnxopt::hip {
 namespace {
 
@@ -34,7 +37,8 @@ KernelOr CreateGpuKernel(const KernelRequest& request) {
   std::string key = node.op;
   if (node.domain == kPlanDomain) key = key.substr(0, key.find('_'));
   if (!node.domain.empty()) key = absl::StrCat(node.domain, "::", key);
-  const auto entry = kRegistry.find(key);
+  const OpDef* def = FindOp(node);
+  const auto entry = kRegistry.find(def != nullptr && def->expression ? kAnyExpression : key);
   if (entry == kRegistry.end()) return Unsupported("there is no GPU kernel for ", key);
   return entry->second(request);
 }

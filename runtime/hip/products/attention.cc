@@ -65,9 +65,9 @@ class FusedAttentionKernel final : public Kernel {
     }
     auto kernel = std::make_unique<FusedAttentionKernel>(request.node);
     ASSIGN_OR_RETURN(kernel->match_, ReadAttentionCall(kernel->call_, request.shapes));
-    const MatchScope scope(kernel->call_, request.shapes);
     const auto last_size = [&](const AttentionMatch::Operand& operand) {
-      return scope.fact(*operand.value).shape.value_or(Shape(4))[operand.axes.back()];
+      return request.shapes[*kernel->call_.Operand(*operand.value)].shape.value_or(
+          Shape(4))[operand.axes.back()];
     };
     ASSIGN_OR_RETURN(kernel->launcher_,
                      AttentionLauncher::Create(

@@ -1,0 +1,147 @@
+// Saying one node with others.
+#include <algorithm>
+
+#include "onnxopt/elements.h"
+#include "onnxopt/op.h"
+#include "onnxopt/status.h"
+
+namespace onnxopt {
+namespace {
+
+bool Covers(Expands expands, DType dtype) {
+  if (expands == Expands::kAll || dtype == DType::kFloat32 || dtype == DType::kFloat64) return true;
+  if (expands == Expands::kAllButHalf) return !IsHalf(dtype);
+  return expands == Expands::kNumbers ? IsNumeric(dtype)
+                                      : expands == Expands::kFloats && IsHalf(dtype);
+}
+
+}  // namespace
+
+Expansion::Expansion(const Node& node, const Shapes& shapes, int opset)
+    : Builder(nullptr), shapes_(shapes), in_(node, shapes), results_(node.num_outputs()) {
+  body_.model = std::make_unique<Model>();
+  body_.model->ops = node.graph().model().ops;
+  graph_ = &body_.model->graph();
+  if (!node.domain.empty()) model().SetOpset(node.domain, node.opset());
+  UseOpset(opset);
+  for (int slot = 0; slot < in_.size(); ++slot) {
+    Value* operand = nullptr;
+    if (in_.has(slot))
+      operand = &graph_->AddInput(ValueName(""), TypeOf(*node.input(slot), shapes));
+    const std::optional<Tensor>& constant = in_[slot].constant;
+    body_.operands.push_back(constant && constant->has_data() ? Constant(*constant) : operand);
+  }
+}
+
+std::string Expansion::ValueName(std::string_view /*wanted*/) {
+  return absl::StrCat("v", model().value_id_limit());
+}
+
+int64_t Expansion::SizeOf(int64_t axis) const {
+  return axis >= 0 && axis < rank() ? (*in_[0].shape)[axis].constant().value_or(-1) : -1;
+}
+
+Value* Expansion::Parameter(std::string_view attribute) {
+  const Attribute::Data data = AttributeOrDefault(node(), attribute);
+  if (const auto* integer = std::get_if<int64_t>(&data))
+    return Number(static_cast<double>(*integer));
+  return std::holds_alternative<float>(data) ? Number(std::get<float>(data)) : nullptr;
+}
+
+void Expansion::SetResult(int slot, Value* value) {
+  if (slot < std::ssize(results_)) results_[slot] = value;
+}
+
+absl::StatusOr<Body> Expansion::Finish() && {
+  for (int slot = 0; slot < std::ssize(results_); ++slot) {
+    if (node().output(slot) == nullptr) continue;
+    Value* value = results_[slot];
+    if (value == nullptr) return Unsupported("its expansion does not apply here");
+    if (&value->graph() != graph_) return Invalid("its expansion returns a value of the model");
+    // Each result needs a writer of its own, to take over a name.
+    const bool own = value->producer() != nullptr && !value->is_output();
+    graph_->AddOutput(own ? *value : *Add("Identity", {value}));
+  }
+  const auto is_unread = [](const Value* value) { return !value || value->uses().empty(); };
+  for (Node* next = graph_->return_node().previous(); !next->is_return();) {
+    Node& member = *std::exchange(next, next->previous());
+    for (const Value* input : member.inputs()) {
+      if (input == nullptr || &input->graph() == graph_) continue;
+      return Invalid("its expansion reads a value of the model; build on Expansion::input");
+    }
+    if (std::ranges::all_of(member.outputs(), is_unread)) graph_->EraseNode(member);
+  }
+  return std::move(body_);
+}
+
+absl::StatusOr<Body> Expand(const Node& node, const Shapes& shapes, int opset) {
+  const OpDef* def = FindOp(node);
+  if (def == nullptr || !def->expand) return Unsupported("it has no expansion");
+  const Operands in(node, shapes);
+  for (int slot = 0; slot < std::max(def->inputs.required, in.size()); ++slot) {
+    if (in.has(slot) ? in[slot].dtype != DType::kUndefined : slot >= def->inputs.required) continue;
+    return Unsupported("its expansion needs the type of input ", slot);
+  }
+  if (!Covers(def->expands, in[0].dtype)) {
+    return Unsupported("its expansion does not hold for ", DTypeName(in[0].dtype));
+  }
+  if (const std::optional<Dispute> dispute = FindDispute(in)) {
+    return Unsupported("runtimes disagree on ", dispute->subject);
+  }
+  Expansion expansion(node, shapes, opset);
+  expansion.SetResult(0, def->expand(expansion));
+  return std::move(expansion).Finish();
+}
+
+absl::StatusOr<Shapes> CheckBody(const Body& body, const Node& node, const Shapes& shapes) {
+  ASSIGN_OR_RETURN(Shapes inner, InferShapes(*body.model));
+  const Graph& graph = body.model->graph();
+  for (const Node& member : graph.nodes()) RETURN_IF_ERROR(CheckNode(member, inner));
+  const auto* result = graph.outputs().begin();
+  for (const Value* output : node.outputs()) {
+    if (output == nullptr) continue;
+    // The two models have symbols of their own, so only constant sizes can be compared.
+    Fact made = inner[**result++];
+    for (int axis = 0; axis < made.rank(); ++axis) {
+      if (!(*made.shape)[axis].is_constant()) (*made.shape)[axis] = Dim::Unknown();
+    }
+    if (!Conflict(made, shapes[*output])) continue;
+    return Unsupported("a result would be ", made.ToString(), ", not ", shapes[*output].ToString());
+  }
+  return inner;
+}
+
+std::vector<Node*> ReplaceWithBody(Node& node, const Body& body, Namer& namer) {
+  std::vector<Value*> results;
+  std::ranges::copy_if(node.outputs(), std::back_inserter(results), [](Value* v) { return v; });
+  const std::string stem = node.name.empty() && !results.empty() ? results[0]->name : node.name;
+  const Graph& graph = body.model->graph();
+
+  ValueMapping mapping;
+  for (int slot = 0; slot < node.num_inputs(); ++slot)
+    mapping[body.operands[slot]] = node.input(slot);
+  for (const Value* weight : graph.initializers()) {
+    if (weight->uses().empty() || mapping.contains(weight)) continue;
+    mapping[weight] =
+        &node.graph().AddInitializer(namer.ValueName(stem + "/constant"), *weight->initializer());
+  }
+  std::vector<Node*> added;
+  bool name_is_free = true;
+  for (const Node& member : graph.nodes()) {
+    Node& copy = *added.emplace_back(&CloneNode(member, node.graph(), &node, mapping));
+    if (copy.opset() == 0) copy.graph().model().SetOpset(copy.domain, member.opset());
+    const std::string name = absl::StrCat(stem, "/", copy.op);
+    const bool heir = (copy.op == node.op || graph.num_nodes() == 1) && name_is_free;
+    name_is_free &= !heir;
+    copy.name = heir ? node.name : namer.NodeName(name);
+    copy.annotations = node.annotations;
+    for (Value* output : copy.outputs()) {
+      if (output != nullptr) output->name = namer.ValueName(name + "_output");
+    }
+  }
+  for (size_t i = 0; i < results.size(); ++i) TakeOver(*results[i], *mapping[graph.outputs()[i]]);
+  node.graph().EraseNode(node);
+  return added;
+}
+
+}  // namespace onnxopt

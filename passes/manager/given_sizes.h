@@ -1,0 +1,21 @@
+// The sizes that --dim and --shape give.
+#ifndef ONNXOPT_PASSES_MANAGER_GIVEN_SIZES_H_
+#define ONNXOPT_PASSES_MANAGER_GIVEN_SIZES_H_
+
+#include <string>
+
+#include "onnxopt/analyses.h"
+
+namespace onnxopt {
+
+// Fails when Options::dims names an axis, or a part of one, that no input has. Under a memory limit
+// any value may have it. A pipeline checks this as it starts, since passes take names out.
+absl::Status CheckAxisNames(const Model& model, const Options& options);
+
+// The flag that gives a size to an open axis of `input`, such as "--dim batch=N". `fact` is the
+// input's at the sizes of `options`.
+std::string SizingFlag(const Value& input, const Fact& fact, const Options& options);
+
+}  // namespace onnxopt
+
+#endif  // ONNXOPT_PASSES_MANAGER_GIVEN_SIZES_H_
