@@ -37,6 +37,9 @@ if(TARGET runtime_tests)
 endif()
 
 onnxopt_add_golden_tests(golden PATHS golden)
+if(TARGET onnx-run)
+  onnxopt_add_golden_tests(extensions PATHS extensions EXTENSIONS sample_extension)
+endif()
 
 # These compare with onnx.checker and ONNX Runtime.
 find_package(Python COMPONENTS Interpreter)
@@ -66,3 +69,7 @@ set_tests_properties(${tests} PROPERTIES ENVIRONMENT "${environment}")
 add_executable(print-shapes programs/print_shapes.cc)
 onnxopt_target(print-shapes PCH_FROM test_support)
 target_link_libraries(print-shapes PRIVATE test_support)
+
+add_library(sample_extension MODULE programs/sample_extension.cc)
+onnxopt_target(sample_extension)
+target_link_libraries(sample_extension PRIVATE onnxopt::passes)

@@ -158,8 +158,8 @@ class Pipeline {
   const std::vector<std::unique_ptr<Pass>>& passes() const { return passes_; }
   std::string ToString() const;
 
-  // Verifies the IR after each pass, and after one that is not built in also element types, shapes
-  // and attributes. An error names its pass and leaves the model part way.
+  // Verifies the IR after each pass that edits it, and after one that is not built in also element
+  // types, shapes and attributes. An error names its pass and leaves the model part way.
   absl::Status Run(Model& model, PassContext& context, const Hooks& hooks = {}) const;
 
  private:

@@ -36,6 +36,8 @@ class Pattern {
   // `holds` is asked once the rest has matched. `what` completes "'x' is not ...".
   Pattern If(std::string what, Condition holds) const;
   Pattern As(const Capture& capture) const;
+  // Of an Op: this output of the node, in place of the first.
+  Pattern Output(int slot) const;
 
   // False if the operator of `node` alone rules out a match.
   bool MayStartAt(const Node& node) const;

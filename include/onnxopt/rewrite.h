@@ -68,7 +68,7 @@ class Rewriter : public Builder, private EditListener {
   // Infers the whole model anew. The facts are true without it, but may then be more precise.
   absl::Status Refresh();
 
-  // Where new nodes go, outside a rule.
+  // Where new nodes go. A rule starts with its root, and otherwise they go to the end of the model.
   void InsertBefore(Node& node);
 
   // With each of the rest, you promise that the values that remain mean what they did.

@@ -71,6 +71,7 @@ struct SessionStats {
   int64_t pinned_arena_bytes = 0;
   int64_t host_arena_bytes = 0;
   int64_t gpu_dynamic_bytes = 0;  // Held for sizes that depend on data, and for results.
+  int64_t replayed_segments = 0;  // Captured graphs launched. One for each replay is the best.
 };
 
 // A run whose GPU work may be unfinished. Destroying it waits.

@@ -46,7 +46,7 @@ const OpDef* OpRegistry::Find(std::string_view domain, std::string_view op) cons
   const auto found = table_->by_op.find(op);
   if (found == table_->by_op.end()) return nullptr;
   for (const Table::Entry& entry : found->second) {
-    if (entry.domain == domain) return entry.def.get();
+    if (domain.empty() ? entry.domain.empty() : entry.domain == domain) return entry.def.get();
   }
   return nullptr;
 }

@@ -67,8 +67,10 @@ absl::Status Pipeline::Run(Model& model, PassContext& context, const Hooks& hook
     const bool checked = context.checks_rules_ = IsChecked(*pass);
     if (hooks.before) RETURN_IF_ERROR(hooks.before(*pass, model));
     if (checked) check.Before(model);
+    const auto state = [&] { return std::pair(model.revision(), model.plan.stage); };
+    const auto before = state();
     RETURN_IF_ERROR(Within(info.name, Guarded([&] { return pass->Run(model, context); })));
-    absl::Status valid = VerifyModel(model);
+    absl::Status valid = checked || state() != before ? VerifyModel(model) : absl::OkStatus();
     if (valid.ok() && checked) valid = check.After(model);
     if (!valid.ok()) return Internal(info.name, " left the model malformed: ", valid.message());
     if (hooks.after) RETURN_IF_ERROR(hooks.after(*pass, model));

@@ -15,11 +15,17 @@ constexpr int64_t kRewritesForEachNode = 64;
 constexpr int64_t kRewritesAnyway = 10'000;
 constexpr int kMaxSweeps = 100;
 
-void ListNodes(const Graph& graph, std::vector<Node*>& nodes) {
+// Lists the nodes at which one of the rules may start, and returns the number of all.
+int64_t ListRoots(const Graph& graph, absl::Span<const Rule> rules,
+                  std::vector<std::pair<Node*, int>>& roots) {
+  int64_t count = graph.num_nodes();
   for (Node& node : graph.nodes()) {
-    for (const Graph* subgraph : node.subgraphs()) ListNodes(*subgraph, nodes);
-    nodes.push_back(&node);
+    for (const Graph* subgraph : node.subgraphs()) count += ListRoots(*subgraph, rules, roots);
+    if (std::ranges::any_of(rules, [&](const Rule& rule) { return rule.match.MayStartAt(node); })) {
+      roots.emplace_back(&node, node.id());
+    }
   }
+  return count;
 }
 
 }  // namespace
@@ -29,9 +35,8 @@ class Rewriter::Worklist {
  public:
   using Entry = std::pair<Node*, int>;
 
-  void Push(Node& node) {
-    if (std::exchange(FlagsOf(node.id()).queued, true)) return;
-    queue_.emplace_back(&node, node.id());
+  void Push(const Entry& entry) {
+    if (!std::exchange(FlagsOf(entry.second).queued, true)) queue_.push_back(entry);
   }
 
   Node* Pop() {
@@ -39,6 +44,7 @@ class Rewriter::Worklist {
       const auto [node, id] = queue_.back();
       queue_.pop_back();
       FlagsOf(id).queued = false;
+      Prefetch();
       if (!IsErased(id)) return node;
     }
     return nullptr;
@@ -71,6 +77,14 @@ class Rewriter::Worklist {
     bool queued = false;
     bool erased = false;
   };
+
+  // A large model's nodes have left the cache since they were listed.
+  void Prefetch() const {
+    constexpr size_t kAhead = 4, kLineBytes = 64;
+    if (queue_.size() < kAhead) return;
+    const auto* bytes = reinterpret_cast<const char*>(queue_[queue_.size() - kAhead].first);
+    for (size_t at = 0; at < sizeof(Node); at += kLineBytes) __builtin_prefetch(bytes + at);
+  }
 
   Flags& FlagsOf(int id) {
     if (id >= std::ssize(flags_)) flags_.resize(2 * id + 1);
@@ -177,11 +191,11 @@ absl::Status Rewriter::Drive(absl::Span<const Rule> rules, Order order, bool to_
   int64_t rewrites = 0;
   int64_t limit = 0;
   for (int sweep = 0; status().ok(); ++sweep) {
-    std::vector<Node*> nodes;
-    ListNodes(model_.graph(), nodes);
-    if (order == Order::kForwards) std::ranges::reverse(nodes);
-    for (Node* node : nodes) worklist.Push(*node);
-    if (sweep == 0) limit = kRewritesAnyway + kRewritesForEachNode * std::ssize(nodes);
+    std::vector<Worklist::Entry> roots;
+    const int64_t nodes = ListRoots(model_.graph(), rules, roots);
+    if (order == Order::kForwards) std::ranges::reverse(roots);
+    for (const Worklist::Entry& root : roots) worklist.Push(root);
+    if (sweep == 0) limit = kRewritesAnyway + kRewritesForEachNode * nodes;
     const int64_t before = rewrites;
     for (Node* node = nullptr; error_.ok() && rewrites <= limit && (node = worklist.Pop());) {
       const int id = node->id();
@@ -194,9 +208,7 @@ absl::Status Rewriter::Drive(absl::Span<const Rule> rules, Order order, bool to_
         if (!to_rest || model_.revision() == revision) continue;
         last_rewrite[index] = rewrites++;
         std::vector<Worklist::Entry> edited = std::exchange(worklist.edited, {});
-        for (auto entry = edited.rbegin(); entry != edited.rend(); ++entry) {
-          if (!worklist.IsErased(entry->second)) worklist.Push(*entry->first);
-        }
+        for (auto entry = edited.rbegin(); entry != edited.rend(); ++entry) worklist.Push(*entry);
         std::erase_if(edited, [&](const auto& entry) { return entry.second < first_new_node_; });
         worklist.EraseUnread(edited);
         break;

@@ -15,7 +15,7 @@
 namespace onnxopt {
 
 struct Pattern::Form {
-  enum class Kind : uint8_t { kAny, kCapture, kOp, kAnyOf, kOptional, kRest, kIf, kAs };
+  enum class Kind : uint8_t { kAny, kCapture, kOp, kAnyOf, kOptional, kRest, kIf, kAs, kOutput };
 
   Kind kind = Kind::kAny;
   std::vector<Pattern> parts = {};  // Operands, choices, or what is qualified and then its capture.
@@ -24,9 +24,11 @@ struct Pattern::Form {
   Condition holds = nullptr;
   bool asked_first = false;  // The condition needs no capture.
 
+  // Every rule asks this of every node, and the first letter spares most calls of memcmp.
   bool Names(const Node& node) const {
     return operators.empty() || std::ranges::any_of(operators, [&](const auto& name) {
-             return node.op == name.second && node.domain == name.first;
+             return node.op[0] == name.second[0] && node.op == name.second &&
+                    node.domain == name.first;
            });
   }
 };
@@ -90,6 +92,7 @@ class Attempt {
   bool TryValue(const Form& form, Value& value, Node* writer, Next next) {
     if (form.kind == Form::Kind::kAny) return next();
     if (form.kind == Form::Kind::kCapture) return Bind(form, value, next);
+    if (form.kind == Form::Kind::kOutput) writer = value.producer();
     const auto holds = [&] {
       return form.holds(value, match_) ||
              Fail([&] { return absl::StrCat(Quoted(value), " is not ", form.what); }, 1);
@@ -157,7 +160,12 @@ class Attempt {
 };
 
 Pattern Pattern::With(std::string attribute, Attribute::Data data) const {
-  std::string what = absl::StrCat("written with the wanted '", attribute, "'");
+  const auto spell = []<typename T>(const T& held) -> std::string {
+    if constexpr (std::is_constructible_v<absl::AlphaNum, T> && !std::is_pointer_v<T>)
+      return absl::StrCat(held);
+    return "...";
+  };
+  std::string what = absl::StrCat("written with ", attribute, "=", std::visit(spell, data));
   return If(std::move(what), [attribute,
                               wanted = EncodePlainAttribute({attribute, std::move(data)})](
                                  const Value& value, const Match& /*match*/) {
@@ -173,6 +181,13 @@ Pattern Pattern::If(std::string what, Condition holds) const {
 
 Pattern Pattern::As(const Capture& capture) const {
   return Make({Form::Kind::kAs, {*this, capture}});
+}
+
+Pattern Pattern::Output(int slot) const {
+  const auto holds = [slot](const Value& value, const Match& /*match*/) {
+    return value.output_index() == slot;
+  };
+  return Make({Form::Kind::kOutput, {*this}, {}, absl::StrCat("output ", slot), holds});
 }
 
 bool Pattern::MayStartAt(const Node& node) const {
@@ -204,7 +219,12 @@ Pattern OneUse(const Pattern& pattern) {
   const auto holds = [](const Value& value, const Match& /*match*/) {
     return value.uses().size() == 1 && &value.uses()[0].node->graph() == &value.graph();
   };
-  return Make({Form::Kind::kIf, {pattern}, {}, "read only there", holds, /*asked_first=*/true});
+  return Make({Form::Kind::kIf,
+               {pattern},
+               {},
+               "read just once, in its own graph",
+               holds,
+               /*asked_first=*/true});
 }
 
 Pattern Constant() {

@@ -92,7 +92,16 @@ bool Rewriter::IdentityTakes(const Value& value) const {
 absl::Status Rewriter::CheckReplacement(const Value& old, const Value* value) const {
   const auto name = [&] { return absl::StrCat("'", Printable(old.name), "'"); };
   if (value == nullptr) return Invalid(name(), " is read, and has no replacement");
-  if (value->producer() == old.producer()) return Invalid(name(), " would replace itself");
+  // A new node that read the old value would come to read its own result.
+  absl::InlinedVector<const Value*, 4> sources = {value};
+  for (size_t next = 0; next < sources.size(); ++next) {
+    const Node* writer = sources[next]->producer();
+    if (writer == old.producer()) return Invalid(name(), " cannot be computed from itself");
+    if (writer == nullptr || sources[next]->id() < first_new_value_) continue;
+    for (const Value* input : writer->inputs()) {
+      if (input != nullptr && std::ranges::count(sources, input) == 0) sources.push_back(input);
+    }
+  }
   if (!context_.checks_rules_ || !Conflict(fact(old), fact(*value))) return absl::OkStatus();
   return Invalid(name(), " is ", Printable(fact(old).ToString()), ", but its replacement is ",
                  Printable(fact(*value).ToString()));
@@ -140,6 +149,7 @@ bool Rewriter::Replace(Node& node, absl::Span<Value* const> values) {
     }
     node.graph().EraseNode(node);
   });
+  if (worklist_ == nullptr) first_new_value_ = model_.value_id_limit();
   return true;
 }
 

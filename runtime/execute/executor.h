@@ -42,7 +42,7 @@ class Executor {
   // On `stream`, or at once if both are host memory and `stream` is the host's.
   absl::Status CopyBytes(const Slot& from, int64_t from_offset, Slot& to, int64_t to_offset,
                          int64_t bytes, int stream, const Node& node);
-  bool replayed() const { return replayed_; }
+  int replayed() const { return replayed_; }
 
  private:
   class Context;
@@ -132,7 +132,7 @@ class Executor {
   std::array<SavedSlots, 2> to_keep_;                   // By Lifetime.
 
   bool forked_ = false;
-  bool replayed_ = false;
+  int replayed_ = 0;  // Segments.
   // While capturing: the events that have been recorded in the segment. Its start follows all else.
   std::optional<std::vector<bool>> captured_events_;
 };

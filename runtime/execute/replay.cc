@@ -74,7 +74,7 @@ absl::Status Executor::Launch(const Replay& replay) {
   RETURN_IF_ERROR(lane_.streams().device().Replay(replay.graph.get(), lane_.handle(0)));
   for (const int event : replay.events) RETURN_IF_ERROR(lane_.streams().Record(event, 0));
   for (const auto& [value, slot] : replay.results) lane_.Set(*value, slot);
-  replayed_ = true;
+  ++replayed_;
   return absl::OkStatus();
 }
 

@@ -112,10 +112,11 @@ void Engine::ReturnLane(Lane* lane) {
   idle_lanes_.push_back(lane);
 }
 
-void Engine::CountRun(bool replayed) {
+void Engine::CountRun(int replayed_segments) {
   const std::lock_guard lock(mutex_);
   ++stats_.runs;
-  stats_.replays += replayed ? 1 : 0;
+  stats_.replays += replayed_segments > 0 ? 1 : 0;
+  stats_.replayed_segments += replayed_segments;
 }
 
 SessionStats Engine::stats() const {

@@ -31,7 +31,7 @@ class Engine {
       const std::shared_ptr<const Schedule>& schedule);
   void ReturnLane(Lane* lane);
 
-  void CountRun(bool replayed);
+  void CountRun(int replayed_segments);
   SessionStats stats() const;
 
  private:

@@ -76,7 +76,11 @@ absl::Status WriteTrace(Session& session, const Inputs& inputs, const std::strin
 
 absl::StatusOr<std::string> CompareDevices(Session& session, const Inputs& inputs,
                                            const Request& request) {
-  SessionOptions options = request.session;
+  // The user's rules and passes are among what is checked, and have run on `session` already.
+  SessionOptions unchanged = request.session;
+  unchanged.rules = {};
+  unchanged.insert_before.clear();
+  SessionOptions options = unchanged;
   options.device = request.compare;
   options.lowering.optimize = false;
   ASSIGN_OR_RETURN(const auto reference, Session::Load(request.model, options));
@@ -109,7 +113,7 @@ absl::StatusOr<std::string> CompareDevices(Session& session, const Inputs& input
     found->second.pop_front();
   };
   // A fresh session, since this one no longer runs the nodes that follow from sizes alone.
-  ASSIGN_OR_RETURN(const auto fresh, Session::Create(session.model().Clone(), request.session));
+  ASSIGN_OR_RETURN(const auto fresh, Session::Create(session.model().Clone(), unchanged));
   ASSIGN_OR_RETURN(const auto outputs, RunOnHostData(*fresh, inputs, {.observe = check}));
   for (size_t index = 0; index < outputs.size(); ++index) {
     compare(outputs[index], wanted[index], *fresh->model().graph().outputs()[index]);
