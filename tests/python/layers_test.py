@@ -23,7 +23,10 @@ class LayersTest(unittest.TestCase):
 
     def test_each_kind_is_found(self):
         for files, message in [
-            ({"ir/a/a.h": "ir/b/b.h", "ir/b/b.h": "ir/c/c.h", "ir/c/c.h": "ir/a/a.h"}, "each other"),
+            (
+                {"ir/a/a.h": "ir/b/b.h", "ir/b/b.h": "ir/c/c.h", "ir/c/c.h": "ir/a/a.h"},
+                "each other",
+            ),
             ({"ir/a/x/x.h": "ir/a/y/y.h", "ir/a/y/y.h": "ir/a/x/x.h"}, "each other"),
             ({"ir/a/a.h": "passes/b/b.h", "passes/b/b.h": "vector"}, "is built on it"),
             ({"passes/fusion/f.cc": "ir/a/a.h", "ir/a/a.h": "vector"}, "is not public"),
