@@ -17,7 +17,8 @@
 namespace onnxopt {
 
 // What a Rewriter and an Expansion share. An operator is named "domain:Op", or "Op" in ONNX's own
-// domain, and its domain is imported if need be. An omitted input is null.
+// domain, and its domain is imported if need be. An omitted input is null. A request that cannot
+// be met gives a stand-in, and fails the rule or the expansion.
 class Builder {
  public:
   Builder(const Builder&) = delete;
@@ -33,7 +34,8 @@ class Builder {
              std::vector<Attribute> attributes = {});
   Node& AddNode(std::string_view op, absl::Span<Value* const> inputs, int num_outputs,
                 std::vector<Attribute> attributes = {});
-  // A node with the operator, the attributes and the output slots of `node`, which holds no graph.
+  // A node with the operator, the attributes and the output slots of `node`, and copies of its
+  // graphs.
   Node& AddLike(const Node& node, absl::Span<Value* const> inputs);
   // Folds the cast of a small constant.
   Value* Cast(Value* value, DType dtype);
@@ -43,6 +45,7 @@ class Builder {
 
   // `name` is made unique.
   Value* Constant(Tensor tensor, std::string_view name = "");
+  // `elements` has one number for each element, or one for all.
   Value* Constant(DType dtype, absl::Span<const int64_t> dims, absl::Span<const double> elements);
   Value* Scalar(DType dtype, double value) { return Constant(dtype, {}, {value}); }
   Value* Ints(absl::Span<const int64_t> values, std::string_view name = "");
@@ -51,11 +54,15 @@ class Builder {
   explicit Builder(Graph* graph) : graph_(graph) {}
   // Gives `node` the operator called `op`.
   static void SetOp(Node& node, std::string_view op);
+  // Keeps the first error, and returns false.
+  bool Fail(const absl::Status& error);
+  bool HoldNoGraph(absl::Span<const Attribute> attributes);  // Or else it fails.
   virtual std::string NodeName(std::string_view op) = 0;
   virtual std::string ValueName(std::string_view wanted) = 0;  // Which may be empty.
 
   Graph* graph_;
   Node* before_ = nullptr;  // Null stands for the graph's end.
+  absl::Status error_;
 };
 
 // Nodes that could stand for one node. They are the main graph of a model of their own, so they can

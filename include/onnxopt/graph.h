@@ -161,6 +161,8 @@ class Node {
   // An empty graph as the attribute `key`, or as one more element of it when `in_list`.
   Graph& AddSubgraph(std::string key, bool in_list = false);
   absl::Span<Graph* const> subgraphs() const { return subgraphs_; }
+  // Of a node that has had a graph: expires when the node is erased.
+  std::weak_ptr<const void> lifetime() const { return lifetime_; }
   // The values from outside this node that its graphs read, at any depth, in order of first read.
   std::vector<Value*> Captures() const;
 
@@ -189,6 +191,7 @@ class Node {
   absl::InlinedVector<Value*, 1> outputs_;
   std::vector<Attribute> attributes_;
   std::vector<Graph*> subgraphs_;
+  std::shared_ptr<const void> lifetime_;
 };
 
 // The nodes of a graph in order. The current node may be erased or moved; nodes inserted directly
@@ -356,12 +359,18 @@ class Model {
   std::unique_ptr<Graph> graph_;
 };
 
-// Calls `visit` on every node of `graph` and of the graphs in it: a node, then its graphs. `visit`
-// must not erase the node that it is given.
+// Calls `visit` on every node of `graph` and of the graphs in it: a node, then the graphs that it
+// had. `visit` may erase the node that it is given, and those before it.
 template <typename Visit>
 void ForEachNode(const Graph& graph, const Visit& visit) {
   for (Node& node : graph.nodes()) {
+    if (node.subgraphs().empty()) {
+      visit(node);
+      continue;
+    }
+    const std::weak_ptr<const void> alive = node.lifetime();
     visit(node);
+    if (alive.expired()) continue;
     for (Graph* subgraph : node.subgraphs()) ForEachNode(*subgraph, visit);
   }
 }

@@ -76,8 +76,12 @@ class Site : public Operands {
   Site(const Node& node, absl::Span<const Fact* const> inputs, absl::Span<Fact* const> outputs)
       : Operands(node, inputs, static_cast<int>(outputs.size())), outputs_(outputs) {}
 
-  // An unknown where the rank is. Check the rank first.
-  Dim dim(int slot, int axis) const { return shape(slot) ? (*shape(slot))[axis] : Dim::Unknown(); }
+  // An unknown where the rank is, or has no such axis. A negative axis counts from the end.
+  Dim dim(int slot, int axis) const {
+    const int rank = (*this)[slot].rank();
+    if (axis < 0) axis += rank;
+    return axis >= 0 && axis < rank ? (*shape(slot))[axis] : Dim::Unknown();
+  }
   // The element type that an attribute names.
   DType TypeAttribute(std::string_view name, DType fallback) const;
 

@@ -21,6 +21,7 @@
 namespace onnxopt {
 
 class Pass;
+class PassCheck;
 class Target;
 struct Extensions;
 
@@ -74,6 +75,7 @@ class PassContext {
   absl::Span<const std::unique_ptr<Pass>> later_passes() const { return later_passes_; }
 
  private:
+  friend class PassCheck;
   friend class Pipeline;
   friend class Rewriter;
 
@@ -84,6 +86,7 @@ class PassContext {
   std::string running_pass_;
   absl::Span<const std::unique_ptr<Pass>> later_passes_;
   bool checks_rules_ = true;
+  PassCheck* check_ = nullptr;  // Of the running pipeline.
   std::map<std::string, int64_t> statistics_;
   std::vector<std::string> notes_;
   std::vector<std::string> warnings_;

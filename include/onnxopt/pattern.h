@@ -105,7 +105,7 @@ class Match {
 
   const Shapes& shapes() const { return *shapes_; }
   const Fact& fact(const Value& value) const { return (*shapes_)[value]; }
-  const Fact& fact(const Capture& capture) const { return fact(*(*this)[capture]); }
+  const Fact& fact(const Capture& capture) const;  // Empty if it is not bound.
 
  private:
   friend class Attempt;

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -34,7 +35,8 @@ struct Rule {
 };
 
 // Edits a model, and keeps its facts true. It hears of edits made on nodes directly too, but not of
-// an assignment to Node::op, nor of edits inside a function. After an error it runs no more rules.
+// an assignment to Node::op or to an input's type, nor of edits inside a function. After an error
+// it runs no more rules.
 class Rewriter : public Builder, private EditListener {
  public:
   Rewriter(Model& model, PassContext& context);
@@ -65,7 +67,7 @@ class Rewriter : public Builder, private EditListener {
   // Null for an omitted slot, for what is no tensor and where the rank is unknown.
   const Shape* shape(const Value* value) const;
   bool SameShape(const Value* a, const Value* b) const;  // For every input.
-  // Infers the whole model anew. The facts are true without it, but may then be more precise.
+  // Infers the whole model anew: after an edit that it cannot hear of, or for more precise facts.
   absl::Status Refresh();
 
   // Where new nodes go. A rule starts with its root, and otherwise they go to the end of the model.
@@ -81,12 +83,12 @@ class Rewriter : public Builder, private EditListener {
   bool ReplaceWithConstants(Node& node, std::vector<Tensor> tensors);
   // By the nodes of its expansion, which are returned.
   std::vector<Node*> ReplaceWithBody(Node& node, const Body& body);
-  // Gives a node another operator, inputs and attributes. Returns true.
+  // Gives a node another operator, inputs and attributes. Outside a rule, its results may change.
   bool Become(Node& node, std::string_view op, absl::Span<Value* const> inputs,
               std::vector<Attribute> attributes = {});
-  // Copies `nodes` into a new local function called `op`, and replaces `results` with the outputs
-  // of a call, which is returned. That stands where new nodes go. Erases those of the nodes that
-  // are then unread.
+  // Copies `nodes` into the local function `op`, and replaces `results` with the outputs of a call,
+  // which is returned. That stands where new nodes go, which must be before their readers. Erases
+  // those of the nodes that are then unread. Equal bodies share a function; others get "op_N".
   Node& Outline(absl::Span<Node* const> nodes, absl::Span<Value* const> results,
                 std::string_view op);
   // Any other such edits. This spares inferring again all that follows them.
@@ -105,8 +107,7 @@ class Rewriter : public Builder, private EditListener {
 
   absl::Status Drive(absl::Span<const Rule> rules, Order order, bool to_rest);
   bool Try(const Rule& rule, Node& node, bool explain);
-  absl::Status CheckNewNodes();
-  bool Fail(const absl::Status& error);
+  absl::Status CheckEdits(int root, bool shapes_agreed);
   absl::Status CheckReplacement(const Value& old, const Value* value) const;
   bool IdentityTakes(const Value& value) const;
 
@@ -121,7 +122,8 @@ class Rewriter : public Builder, private EditListener {
   int first_new_node_ = 0;
   bool explaining_ = false;
   std::string why_not_;
-  absl::Status error_;
+  std::vector<std::pair<int, std::vector<Fact>>> promised_;  // By Become: a node's id and results.
+  std::map<std::string, std::string> outlined_;  // The name that each wanted name and body got.
 };
 
 // Brings a model into the form that rules expect, and changes nothing in one that has it. The

@@ -202,6 +202,7 @@ void Node::RemoveAttribute(std::string_view key) {
 }
 
 Graph& Node::AddSubgraph(std::string key, bool in_list) {
+  if (lifetime_ == nullptr) lifetime_ = std::make_shared<char>();
   auto* subgraph = new Graph(graph_->model(), graph_->function());
   subgraph->parent_ = this;
   subgraphs_.push_back(subgraph);

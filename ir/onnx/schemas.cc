@@ -226,6 +226,15 @@ absl::Status CheckWithOnnx(const Node& node, absl::Span<const Type> input_types,
   return Catch([&] { call.schema->CheckInputOutputType(context); });
 }
 
+absl::Status CheckAttributeNames(const Node& node) {
+  const onnx::OpSchema* schema = FindSchema(node.domain, node.op, node.opset());
+  for (const Attribute& attribute : node.attributes()) {
+    if (schema == nullptr || schema->attributes().contains(attribute.name)) continue;
+    return Invalid(node.op, " has no attribute '", Printable(attribute.name), "'");
+  }
+  return absl::OkStatus();
+}
+
 Attribute::Data OnnxDefault(const Node& node, std::string_view attribute) {
   const onnx::OpSchema* schema = FindSchema(node.domain, node.op, node.opset());
   if (schema == nullptr) return {};

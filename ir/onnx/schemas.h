@@ -34,6 +34,8 @@ absl::StatusOr<std::unique_ptr<Model>> ExpandFunctionOp(const Node& node,
 // An undefined type passes.
 absl::Status CheckWithOnnx(const Node& node, absl::Span<const Type> input_types,
                            absl::Span<const DType> output_types);
+// Fails on an attribute that the schema, if there is one, does not have.
+absl::Status CheckAttributeNames(const Node& node);
 // std::monostate where ONNX gives the attribute no default.
 Attribute::Data OnnxDefault(const Node& node, std::string_view attribute);
 

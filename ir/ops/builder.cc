@@ -17,6 +17,20 @@ void Builder::SetOp(Node& node, std::string_view op) {
   node.graph().model().SetOpset(domain, def != nullptr ? def->since : 1);
 }
 
+bool Builder::Fail(const absl::Status& error) {
+  error_.Update(error);
+  return false;
+}
+
+bool Builder::HoldNoGraph(absl::Span<const Attribute> attributes) {
+  const auto is_graph = [](const Attribute& attribute) {
+    return std::holds_alternative<Graph*>(attribute.data) ||
+           std::holds_alternative<std::vector<Graph*>>(attribute.data);
+  };
+  return std::ranges::none_of(attributes, is_graph) ||
+         Fail(Invalid("a graph belongs to its node; use AddLike or Node::AddSubgraph"));
+}
+
 Node& Builder::AddNode(std::string_view op, absl::Span<Value* const> inputs, int num_outputs,
                        std::vector<Attribute> attributes) {
   // Some of ONNX Runtime's kernels crash on an omitted last input.
@@ -24,6 +38,7 @@ Node& Builder::AddNode(std::string_view op, absl::Span<Value* const> inputs, int
   Node& node = graph_->AddNode("", inputs, {}, before_);
   SetOp(node, op);
   node.name = NodeName(node.op);
+  if (!HoldNoGraph(attributes)) attributes.clear();
   for (Attribute& attribute : attributes) node.SetAttribute(std::move(attribute));
   while (node.num_outputs() < num_outputs) node.AddOutput(ValueName(node.name + "_out"));
   return node;
@@ -35,6 +50,19 @@ Value* Builder::Add(std::string_view op, absl::Span<Value* const> inputs,
 }
 
 Node& Builder::AddLike(const Node& node, absl::Span<Value* const> inputs) {
+  if (!node.subgraphs().empty() && &node.graph().model() == &model()) {
+    ValueMapping mapping;
+    Node& copy = CloneNode(node, *graph_, before_, mapping);
+    while (copy.num_inputs() > 0) copy.RemoveInput(copy.num_inputs() - 1);
+    for (Value* input : inputs) copy.AddInput(input);
+    copy.name = NodeName(copy.op);
+    for (Value* output : copy.outputs()) {
+      if (output == nullptr) continue;
+      output->name = ValueName(copy.name + "_out");
+      output->type = {};
+    }
+    return copy;
+  }
   Node& copy =
       AddNode(OpName(node), inputs, 0, {node.attributes().begin(), node.attributes().end()});
   copy.overload = node.overload;
@@ -84,11 +112,17 @@ Value* Builder::Constant(Tensor tensor, std::string_view name) {
 
 Value* Builder::Constant(DType dtype, absl::Span<const int64_t> dims,
                          absl::Span<const double> elements) {
-  if (!IsNumeric(dtype)) return nullptr;  // The node that lacks it fails its check.
+  const int64_t count = ElementCount(dims).value_or(-1);
+  if (!IsNumeric(dtype) || count < 0 || (count != std::ssize(elements) && elements.size() != 1)) {
+    Fail(dtype == DType::kUndefined
+             ? Invalid("a constant needs an element type; decline a node whose type is unknown")
+             : Invalid(elements.size(), " numbers make no ", FormatTensorType(dtype, dims)));
+    return Scalar(DType::kFloat32, 0);
+  }
   // No numeric type is wider than the words that hold it here.
-  auto words = std::make_shared<std::vector<uint64_t>>(elements.size());
-  for (int64_t i = 0; i < std::ssize(elements); ++i) {
-    StoreDouble(dtype, words->data(), i, elements[i]);
+  auto words = std::make_shared<std::vector<uint64_t>>(count);
+  for (int64_t i = 0; i < count; ++i) {
+    StoreDouble(dtype, words->data(), i, elements[elements.size() == 1 ? 0 : i]);
   }
   return Constant(Tensor(dtype, dims, words->data(), Space::kHost, words));
 }

@@ -1,5 +1,3 @@
-#include <algorithm>
-
 #include "ir/onnx/schemas.h"
 #include "ir/support/text.h"
 #include "onnxopt/op.h"
@@ -8,14 +6,7 @@
 namespace onnxopt {
 namespace {
 
-absl::Status CheckWithDefinition(const Node& node, const OpDef& def, const Shapes& shapes) {
-  std::vector<std::string> known;
-  for (const Attribute& listed : def.attributes) known.push_back(listed.name);
-  for (const Attribute& attribute : node.attributes()) {
-    if (std::ranges::count(known, attribute.name) > 0) continue;
-    return Invalid("the definition of ", def.name, " lists no attribute '",
-                   Printable(attribute.name), "'", Suggest(attribute.name, known));
-  }
+absl::Status CheckWithDefinition(const Node& node, const Shapes& shapes) {
   // Types alone, since a graph that never runs may be ill-shaped.
   std::vector<Fact> types(node.num_inputs());
   std::vector<const Fact*> inputs(types.size());
@@ -31,9 +22,8 @@ absl::Status CheckWithDefinition(const Node& node, const OpDef& def, const Shape
 absl::Status CheckNode(const Node& node, const Shapes& shapes) {
   const Model& model = node.graph().model();
   // Inference checks graphs and calls. A model that is built in memory may import no opset at all.
-  if (!node.subgraphs().empty() || model.opset() == 0 || node.domain == kPlanDomain) {
-    return absl::OkStatus();
-  }
+  if (model.opset() == 0 || node.domain == kPlanDomain) return absl::OkStatus();
+  if (!node.subgraphs().empty()) return CheckAttributeNames(node);
   if (node.opset() == 0) {
     return Invalid("the model does not import the domain '", Printable(node.domain), "'");
   }
@@ -41,7 +31,7 @@ absl::Status CheckNode(const Node& node, const Shapes& shapes) {
   const OpDef* def = FindOp(node);
   const bool is_onnx = node.domain.empty() || node.domain.starts_with("ai.onnx.");
   if (!is_onnx || (def != nullptr && OpRegistry().Find(node.domain, node.op) == nullptr)) {
-    return def != nullptr ? CheckWithDefinition(node, *def, shapes) : absl::OkStatus();
+    return def != nullptr ? CheckWithDefinition(node, shapes) : absl::OkStatus();
   }
   std::vector<Type> inputs;
   for (const Value* input : node.inputs())

@@ -45,7 +45,9 @@ Value* Expansion::Parameter(std::string_view attribute) {
   const Attribute::Data data = AttributeOrDefault(node(), attribute);
   if (const auto* integer = std::get_if<int64_t>(&data))
     return Number(static_cast<double>(*integer));
-  return std::holds_alternative<float>(data) ? Number(std::get<float>(data)) : nullptr;
+  if (const auto* real = std::get_if<float>(&data)) return Number(*real);
+  Fail(Invalid("it has no numeric attribute '", attribute, "'"));
+  return Number(0);
 }
 
 void Expansion::SetResult(int slot, Value* value) {
@@ -53,6 +55,7 @@ void Expansion::SetResult(int slot, Value* value) {
 }
 
 absl::StatusOr<Body> Expansion::Finish() && {
+  RETURN_IF_ERROR(Within("its expansion", error_));
   for (int slot = 0; slot < std::ssize(results_); ++slot) {
     if (node().output(slot) == nullptr) continue;
     Value* value = results_[slot];

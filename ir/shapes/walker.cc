@@ -5,6 +5,7 @@
 
 #include "ir/onnx/schemas.h"
 #include "ir/shapes/tracking.h"
+#include "ir/support/text.h"
 #include "onnxopt/op.h"
 
 namespace onnxopt {
@@ -15,6 +16,13 @@ constexpr int kMaxCallDepth = 128;
 constexpr int64_t kMaxCalledNodes = 20'000'000;
 
 absl::Status CheckAttributes(const OpDef& def, const Node& node) {
+  // Built-in definitions list only some.
+  for (const Attribute& given : node.attributes()) {
+    if (std::ranges::count(def.attributes, given.name, &Attribute::name) > 0) continue;
+    if (IsBuiltinOp(node.domain, node.op)) break;
+    return Invalid("the definition of ", def.name, " lists no attribute '", Printable(given.name),
+                   "'");
+  }
   for (const Attribute& listed : def.attributes) {
     const Attribute* given = node.FindAttribute(listed.name);
     if (std::holds_alternative<std::monostate>(listed.data)) {

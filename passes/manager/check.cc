@@ -5,12 +5,19 @@
 
 #include "ir/support/text.h"
 #include "onnxopt/extensions.h"
+#include "onnxopt/rewrite.h"
 #include "onnxopt/status.h"
 #include "onnxopt/target.h"
 #include "passes/manager/builtin.h"
 
 namespace onnxopt {
 namespace {
+
+constexpr char kInference[] = "inference";
+
+std::string KindOf(const Node& node, const absl::Status& fault) {
+  return absl::StrCat(node.op, ": ", fault.message());
+}
 
 std::string Signature(const Node& node, const Shapes& shapes) {
   std::string key = absl::StrCat(OpName(node), " ", node.opset(), " ", node.num_inputs());
@@ -48,69 +55,93 @@ bool IsChecked(const Pass& pass) {
   });
 }
 
-absl::Status CheckEditedNode(const Node& node, const Shapes& shapes, const PassContext& context) {
-  absl::Status status = CheckNode(node, shapes);
+absl::Status PassCheck::Verdict(const Node& node, const Shapes& shapes) {
+  if (node.domain == kPlanDomain) return absl::OkStatus();
+  const auto [verdict, is_new] = verdicts_.try_emplace(Signature(node, shapes));
+  // A definition's shape rule sees more than the signature has.
+  if (!is_new && node.domain.empty()) return verdict->second;
+  absl::Status& status = verdict->second = CheckNode(node, shapes);
   if (!absl::IsUnimplemented(status)) return status;
-  const absl::StatusOr<TargetSet> targets = TargetSet::Resolve(context);
+  const absl::StatusOr<TargetSet> targets = TargetSet::Resolve(context_);
   // Of an operator that ONNX has at another opset, a target's entry says nothing.
-  const bool listed = FindOp(node) == nullptr && targets.ok() && targets->Lists(node);
-  const bool known = listed || HasTrait(node, kPredatesOnnx) ||
-                     context.extensions().FindKernel(node, Side::kHost) != nullptr ||
-                     context.extensions().FindKernel(node, Side::kGpu) != nullptr;
-  return known ? absl::OkStatus() : status;
+  if ((FindOp(node) == nullptr && targets.ok() && targets->Lists(node)) ||
+      HasTrait(node, kPredatesOnnx) || context_.extensions().FindKernel(node, Side::kHost) ||
+      context_.extensions().FindKernel(node, Side::kGpu)) {
+    status = absl::OkStatus();
+  }
+  return status;
 }
 
-void PassCheck::FindFaults(const Model& model, Report report) {
-  const auto shapes = context_.analyses().Symbolic(model);
-  if (!shapes.ok()) return report("inference", std::string(shapes.status().message()), nullptr);
+absl::Status PassCheck::CheckEdited(const Node& node, const Shapes& shapes, PassContext& context) {
+  PassCheck own(context);
+  PassCheck& check = context.check_ != nullptr ? *context.check_ : own;
+  const absl::Status status = check.Verdict(node, shapes);
+  return check.known_.contains(KindOf(node, status)) ? absl::OkStatus() : status;
+}
+
+std::vector<PassCheck::Fault> PassCheck::FindFaults(Model& model) {
+  context_.analyses().Clear();  // No revision counts an assignment to an operator or a type.
+  const absl::StatusOr<Shapes> shapes = InferShapes(model);
+  if (!shapes.ok()) return {{kInference, std::string(shapes.status().message())}};
+  std::vector<Fault> faults;
   ForEachNode(model.graph(), [&](const Node& node) {
-    if (node.domain == kPlanDomain) return;
-    const auto [verdict, is_new] = verdicts_.try_emplace(Signature(node, **shapes));
-    // A definition's shape rule sees more than the signature has.
-    if (is_new || !node.domain.empty()) verdict->second = CheckEditedNode(node, **shapes, context_);
-    if (!verdict->second.ok() && !unchecked_ops_.contains(node.op)) {
-      const std::string_view why = verdict->second.message();
-      report(absl::StrCat(node.op, ": ", why), absl::StrCat(node.Describe(), ": ", why), nullptr);
-    }
-    for (Value* output : node.outputs()) {
-      if (output == nullptr || !Conflict(Declared(output->type), (**shapes)[*output])) continue;
-      report(
-          absl::StrCat("declared ", output->name),
-          absl::StrCat(node.Describe(), ": it writes ", Printable((**shapes)[*output].ToString()),
-                       ", but '", Printable(output->name), "' is declared as ",
-                       Printable(output->type.ToString())),
-          output);
-    }
+    const absl::Status status = Verdict(node, *shapes);
+    if (status.ok() || (node.id() >= first_new_node_ && ops_in_functions_.contains(node.op)))
+      return;
+    faults.push_back({KindOf(node, status), absl::StrCat(node.Describe(), ": ", status.message())});
   });
+  bool is_too_old = model.ir_version < 8 && !model.functions().empty();
+  ForEachGraph(model.graph(), [&](const Graph& graph) {
+    ForEachValue(graph, [&](Value& value) {
+      is_too_old |= model.ir_version < 4 && value.is_weight() && !value.is_input();
+      const Fact fact = value.initializer() ? FactOf(*value.initializer()) : (*shapes)[value];
+      const bool is_interface = value.is_input() || value.is_output();
+      const auto name = [&] { return absl::StrCat("'", Printable(value.name), "'"); };
+      if (value.type.kind == TypeKind::kUnknown && is_interface && graph.parent() == nullptr) {
+        faults.push_back({"untyped " + value.name, name() + " needs a declared type"});
+        if (fact.dtype != DType::kUndefined)
+          faults.back().mend = [&value, type = TypeOf(fact)] { value.type = type; };
+      } else if (value.sparse_initializer() == nullptr && Conflict(Declared(value.type), fact)) {
+        const std::string subject =
+            value.producer() ? value.producer()->Describe() + ": it writes " : "a value is ";
+        faults.push_back({"declared " + value.name,
+                          absl::StrCat(subject, Printable(fact.ToString()), ", but ", name(),
+                                       " is declared as ", Printable(value.type.ToString()))});
+        // What a file declares of an inner value is only a hint, but a wrong one makes it invalid.
+        if (!is_interface) faults.back().mend = [&value] { value.type = {}; };
+      }
+    });
+  });
+  if (is_too_old) {
+    faults.push_back({"IR version", "", [this, &model] {
+                        if (model.ir_version < 4) Normalize(model, context_).IgnoreError();
+                        if (!model.functions().empty())
+                          model.ir_version = std::max<int64_t>(model.ir_version, 8);
+                      }});
+  }
+  return faults;
 }
 
-void PassCheck::Before(const Model& model) {
+void PassCheck::Before(Model& model) {
   known_.clear();
-  unchecked_ops_.clear();
-  FindFaults(model, [&](const std::string& kind, std::string, Value*) { known_.insert(kind); });
+  ops_in_functions_.clear();
+  first_new_node_ = model.node_id_limit();
+  for (Fault& fault : FindFaults(model)) known_.insert(std::move(fault.kind));
   for (const std::unique_ptr<Function>& function : model.functions()) {
-    if (function->domain == kPlanDomain && model.plan.stage == Stage::kPlain) continue;
     ForEachNode(function->body, [&](const Node& node) {
-      const absl::Status status = CheckNode(node, Shapes());
-      if (!status.ok() || function->domain != kPlanDomain) unchecked_ops_.insert(node.op);
+      if (function->domain != kPlanDomain || !CheckNode(node, Shapes()).ok())
+        ops_in_functions_.insert(node.op);
     });
   }
 }
 
 absl::Status PassCheck::After(Model& model) {
-  context_.analyses().Clear();  // No revision counts an assignment to a node's operator.
-  if (known_.contains("inference")) return absl::OkStatus();
-  absl::Status first;
-  FindFaults(model, [&](const std::string& kind, std::string message, Value* declared) {
-    if (known_.contains(kind)) return;
-    // What a file declares of an inner value is only a hint, but a wrong one makes it invalid.
-    if (declared != nullptr && !declared->is_output()) {
-      declared->type = {};
-    } else {
-      first.Update(Invalid(message));
-    }
-  });
-  return first;
+  for (const Fault& fault : FindFaults(model)) {
+    if (known_.contains(fault.kind) || known_.contains(kInference)) continue;
+    if (fault.mend == nullptr) return Invalid(fault.message);
+    fault.mend();
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace onnxopt

@@ -2,6 +2,7 @@
 #ifndef ONNXOPT_PASSES_MANAGER_CHECK_H_
 #define ONNXOPT_PASSES_MANAGER_CHECK_H_
 
+#include <functional>
 #include <string>
 
 #include "absl/container/flat_hash_map.h"
@@ -13,28 +14,35 @@ namespace onnxopt {
 // True for a user's pass, and for all where the environment has ONNXOPT_CHECK_PASSES=1.
 bool IsChecked(const Pass& pass);
 
-// CheckNode, but it admits an operator that only a kernel or a target of the run knows.
-absl::Status CheckEditedNode(const Node& node, const Shapes& shapes, const PassContext& context);
-
 // Exporters write files that ONNX's checker refuses and runtimes take, so a pass answers only for
 // the kinds of fault that the model did not have before it.
 class PassCheck {
  public:
   explicit PassCheck(PassContext& context) : context_(context) {}
 
-  void Before(const Model& model);
+  void Before(Model& model);
+  // Mends what only one thing can have been meant by, such as a stale declaration.
   absl::Status After(Model& model);
 
+  // For a rule's nodes, by the check of the running pass if there is one.
+  static absl::Status CheckEdited(const Node& node, const Shapes& shapes, PassContext& context);
+
  private:
-  // Calls `report` with the kind and the message of each fault. `value` is set where that is a
-  // declared type.
-  using Report =
-      absl::FunctionRef<void(const std::string& kind, std::string message, Value* value)>;
-  void FindFaults(const Model& model, Report report);
+  struct Fault {
+    std::string kind;
+    std::string message;
+    std::function<void()> mend = nullptr;
+  };
+
+  // CheckNode, but it admits an operator that only a kernel or a target of the run knows.
+  absl::Status Verdict(const Node& node, const Shapes& shapes);
+  std::vector<Fault> FindFaults(Model& model);
 
   PassContext& context_;
   absl::flat_hash_set<std::string> known_;
-  absl::flat_hash_set<std::string> unchecked_ops_;  // In functions, which a pass may inline.
+  // A new node of one of these may come from a function's body, which is not checked.
+  absl::flat_hash_set<std::string> ops_in_functions_;
+  int first_new_node_ = 0;
   // ONNX's verdict, by all that it depends on. Most nodes are like an earlier one.
   absl::flat_hash_map<std::string, absl::Status> verdicts_;
 };

@@ -4,6 +4,7 @@
 
 #include "ir/support/text.h"
 #include "onnxopt/extensions.h"
+#include "onnxopt/rewrite.h"
 #include "onnxopt/status.h"
 #include "passes/manager/builtin.h"
 
@@ -28,6 +29,10 @@ std::vector<Step> DefaultSteps(const Options& options) {
 
 absl::StatusOr<std::vector<Step>> ExtendedSteps(const PassContext& context) {
   std::vector<Step> steps = DefaultSteps(context.options());
+  for (const auto& rule : context.extensions().rules.all()) {
+    if (context.extensions().passes.Create(rule->name).ok())
+      return Invalid("a rule and a pass are both called '", rule->name, "'");
+  }
   // Not all of simplify follows the rules, since it might undo them.
   const bool has_rules = !context.extensions().rules.all().empty();
   steps.insert(
@@ -63,10 +68,14 @@ absl::StatusOr<Pipeline> Pipeline::Extended(const PassContext& context) {
   return Assemble(steps, context.extensions().AllPasses());
 }
 
-absl::StatusOr<Pipeline> LoweringPipeline(const Model& model, const PassContext& context) {
+absl::StatusOr<Pipeline> LoweringPipeline(const Model& model, PassContext& context) {
   const Extensions& extensions = context.extensions();
   if (model.plan.stage == Stage::kPlanned && model.plan.options == context.options().ToString() &&
       extensions.rules.all().empty()) {
+    // Unlike a rule, a pass that has run on the model already might change it again.
+    if (!extensions.insert_before.empty()) {
+      context.Note("the model is lowered with these options already, so no inserted pass runs");
+    }
     return Pipeline::Parse("check-vendors,verify-plan", extensions.passes);
   }
   ASSIGN_OR_RETURN(std::vector<Step> steps, ExtendedSteps(context));

@@ -7,7 +7,7 @@
 namespace onnxopt {
 
 // The pipeline that Lower runs on `model`.
-absl::StatusOr<Pipeline> LoweringPipeline(const Model& model, const PassContext& context);
+absl::StatusOr<Pipeline> LoweringPipeline(const Model& model, PassContext& context);
 
 // What prepares a plain model to run on the CPU with no plan: of the passes before placement, the
 // user's and those that serve no target.

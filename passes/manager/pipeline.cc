@@ -53,12 +53,14 @@ absl::Status Pipeline::Run(Model& model, PassContext& context, const Hooks& hook
     RETURN_IF_ERROR(CheckAxisNames(model, context.options()));
   }
   // A pass may run a pipeline of its own.
-  const absl::Cleanup restore = [&context, later = context.later_passes_,
-                                 checks = context.checks_rules_] {
-    context.later_passes_ = later;
-    context.checks_rules_ = checks;
-  };
-  PassCheck check(context);
+  auto running =
+      std::tie(context.running_pass_, context.later_passes_, context.checks_rules_, context.check_);
+  const absl::Cleanup restore =
+      [&, outer = std::apply([](auto... each) { return std::tuple(each...); }, running)] {
+        running = outer;
+      };
+  const auto owner = std::make_unique<PassCheck>(context);
+  PassCheck& check = *(context.check_ = owner.get());
   for (const std::unique_ptr<Pass>& pass : passes_) {
     const Pass::Info info = pass->info();
     RETURN_IF_ERROR(CheckStage(info, model.plan.stage));

@@ -62,6 +62,10 @@ std::string FallbackRemedy(const PlanView& view, const Node& node) {
   }
   if (target.Find(node) == nullptr) {
     if (view.model->FindFunction(node) != nullptr) return "drop -O0, so that simplify inlines it";
+    if (const OpDef* def = FindOp(node);
+        def != nullptr && def->expand && !IsBuiltinOp(node.domain, node.op)) {
+      return "--explain-rule=legalize says why its expansion is not used";
+    }
     return absl::StrCat("export it as other operators; if you have a kernel for it, list it in a ",
                         "target file that extends ", target.name);
   }

@@ -123,12 +123,23 @@ void Rewriter::Erased(Node& node) {
   if (outer_listener_ != nullptr) outer_listener_->Erased(node);
 }
 
-absl::Status Rewriter::CheckNewNodes() {
+// Nodes that only got a replacement as an input are left to the check after the pass.
+absl::Status Rewriter::CheckEdits(int root, bool shapes_agreed) {
   for (const auto& [node, id] : worklist_->edited) {
-    if (id < first_new_node_ || worklist_->IsErased(id)) continue;
-    absl::Status status = facts_->Check(*node);
-    if (status.ok()) status = CheckEditedNode(*node, shapes(), context_);
-    RETURN_IF_ERROR(Within("the new " + node->Describe(), status));
+    const auto promise =
+        std::ranges::find(promised_, id, [](const auto& entry) { return entry.first; });
+    const bool became = promise != promised_.end();
+    if ((id < first_new_node_ && id != root && !became) || worklist_->IsErased(id)) continue;
+    absl::Status status = shapes_agreed ? facts_->Check(*node) : absl::OkStatus();
+    if (status.ok()) status = PassCheck::CheckEdited(*node, shapes(), context_);
+    for (int slot = 0; became && status.ok() && slot < std::ssize(promise->second); ++slot) {
+      const Fact& old = promise->second[slot];
+      if (node->output(slot) == nullptr || !Conflict(old, fact(*node->output(slot)))) continue;
+      status = Invalid("it wrote ", Printable(old.ToString()), ", and now writes ",
+                       Printable(fact(*node->output(slot)).ToString()));
+    }
+    RETURN_IF_ERROR(
+        Within((id < first_new_node_ ? "the edited " : "the new ") + node->Describe(), status));
   }
   return absl::OkStatus();
 }
@@ -147,6 +158,11 @@ bool Rewriter::Try(const Rule& rule, Node& node, bool explain) {
     first_new_node_ = model_.node_id_limit();
     worklist_->edited.clear();
     worklist_->unread.clear();
+    promised_.clear();
+    const int root = node.id();
+    // A nested graph may be ill-shaped as long as it never runs.
+    const bool shapes_agreed =
+        context_.checks_rules_ && (node.graph().parent() == nullptr || facts_->Check(node).ok());
     if (explain) why_not_ = "it matches, and the rule declines";
     applied = rule.apply != nullptr && rule.apply(match, *this);
     // What it built in vain goes.
@@ -156,10 +172,10 @@ bool Rewriter::Try(const Rule& rule, Node& node, bool explain) {
       worklist_->unread.clear();
       worklist_->EraseUnread(worklist_->edited);
     }
-    // A new node that is wrong in itself explains more than the result that it gives.
-    if (absl::Status fault = context_.checks_rules_ ? CheckNewNodes() : absl::OkStatus();
-        !fault.ok()) {
-      error_ = std::move(fault);
+    // A node that is wrong in itself explains more than the result that it gives.
+    if (context_.checks_rules_ && !absl::IsInvalidArgument(error_)) {
+      absl::Status fault = CheckEdits(root, shapes_agreed);
+      if (!fault.ok()) error_ = std::move(fault);
     }
     if (!error_.ok()) error_ = Within(absl::StrCat("rule '", rule.name, "' at ", place), error_);
   }

@@ -112,19 +112,47 @@ void Rewriter::Facts::Adopt(const Value& value, Fact fact) {
   }
 }
 
+bool Rewriter::Facts::KeepsItsFacts(const Node& node) {
+  if (node.is_return() || !node.subgraphs().empty()) return false;
+  std::vector<std::pair<const Value*, Fact>> before;
+  for (const Value* output : node.outputs()) {
+    if (output == nullptr) continue;
+    if (!IsKnown(*output)) return false;
+    before.emplace_back(output, Mutable(*output));
+  }
+  for (const auto& [output, old] : before) StateOf(*output) = State::kNew;
+  const auto parts = [](const Fact& f) {
+    const void* bytes = f.constant ? f.constant->data() : nullptr;
+    return std::tuple(f.kind, f.dtype, f.shape, f.source, f.elements, f.length, f.item_kind,
+                      f.elements ? nullptr : bytes);
+  };
+  return std::ranges::all_of(
+      before, [&](const auto& old) { return parts((*this)[*old.first]) == parts(old.second); });
+}
+
 void Rewriter::Facts::MarkStale() {
+  const auto edits = std::exchange(edited_, {});
+  const auto is_stale = [&](const Value* v) { return v && StateOf(*v) == State::kStale; };
+  // No fact rests on such a value but through an edit that is looked at here.
+  const auto is_unseen = [&](const Value* v) {
+    return !v || (StateOf(*v) == State::kNew && std::ranges::all_of(v->uses(), [&](const Use& use) {
+                    const auto reader = edits.find(use.node->id());
+                    return reader != edits.end() && reader->second.second;
+                  }));
+  };
   std::vector<const Node*> pending;
-  const auto is_stale = [&](const Value* v) {
-    return v != nullptr && StateOf(*v) == State::kStale;
-  };
-  const auto is_new = [&](const Value* v) {
-    return v == nullptr || (StateOf(*v) == State::kNew && v->uses().empty());
-  };
-  for (const auto& [id, edit] : std::exchange(edited_, {})) {
+  std::vector<const Node*> doubtful;
+  for (const auto& [id, edit] : edits) {
     const auto [node, changed] = edit;
-    const bool untouched = !node->is_return() && std::ranges::all_of(node->outputs(), is_new);
-    if ((changed && !untouched) || std::ranges::any_of(node->inputs(), is_stale))
+    if (std::ranges::any_of(node->inputs(), is_stale)) {
       pending.push_back(node);
+    } else if (changed && (node->is_return() || !std::ranges::all_of(node->outputs(), is_unseen))) {
+      doubtful.push_back(node);
+    }
+  }
+  std::ranges::sort(doubtful, {}, &Node::id);  // A hash table's order differs from run to run.
+  for (const Node* node : doubtful) {
+    if (!KeepsItsFacts(*node)) pending.push_back(node);
   }
   absl::flat_hash_set<const Node*> seen;
   while (!pending.empty()) {

@@ -1,8 +1,9 @@
 // Facts that follow a model's edits.
 //
-// They start as one inference of the whole model. An edit makes all that follows it stale, and a
-// stale or new value is inferred when someone asks for it. So a sweep that edits and asks at every
-// node takes linear time.
+// They start as one inference of the whole model. An edit that changes a fact makes all that
+// follows it stale, and a stale or new value is inferred when someone asks for it. So a sweep that
+// edits and asks at every node takes linear time. The exception is a change that reaches the
+// results of a nested graph: its node is inferred again as a whole, since a loop feeds back.
 #ifndef ONNXOPT_PASSES_REWRITE_FACTS_H_
 #define ONNXOPT_PASSES_REWRITE_FACTS_H_
 
@@ -43,6 +44,7 @@ class Rewriter::Facts final : public Shapes {
 
   State& StateOf(const Value& value);
   bool IsKnown(const Value& value);
+  bool KeepsItsFacts(const Node& node);
   void MarkStale();
   void Infer(const Value& wanted);
 

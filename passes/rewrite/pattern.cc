@@ -15,13 +15,25 @@
 namespace onnxopt {
 
 struct Pattern::Form {
-  enum class Kind : uint8_t { kAny, kCapture, kOp, kAnyOf, kOptional, kRest, kIf, kAs, kOutput };
+  enum class Kind : uint8_t {
+    kAny,
+    kCapture,
+    kOp,
+    kAnyOf,
+    kOptional,
+    kRest,
+    kIf,
+    kAs,
+    kOutput,
+    kWith
+  };
 
   Kind kind = Kind::kAny;
   std::vector<Pattern> parts = {};  // Operands, choices, or what is qualified and then its capture.
   std::vector<std::pair<std::string, std::string>> operators = {};  // None stands for any.
   std::string what = {};
   Condition holds = nullptr;
+  std::function<bool(const Node&)> writer_holds = nullptr;
   bool asked_first = false;  // The condition needs no capture.
 
   // Every rule asks this of every node, and the first letter spares most calls of memcmp.
@@ -60,6 +72,15 @@ class Attempt {
       case Form::Kind::kAnyOf:
         return std::ranges::any_of(form.parts, [&](const Pattern& choice) {
           return Try(choice.form(), value, writer, next);
+        });
+      case Form::Kind::kWith:
+        return Try(form.parts[0].form(), value, writer, [&] {
+          const Node* node = value != nullptr ? value->producer() : writer;
+          if (node != nullptr && form.writer_holds(*node)) return next();
+          const auto why = [&] {
+            return (node ? node->Describe() : "a value") + " has no " + form.what;
+          };
+          return Fail(why, 1);
         });
       case Form::Kind::kOp:
         if (value != nullptr || writer != nullptr) return TryOp(form, value, writer, next);
@@ -165,14 +186,13 @@ Pattern Pattern::With(std::string attribute, Attribute::Data data) const {
       return absl::StrCat(held);
     return "...";
   };
-  std::string what = absl::StrCat("written with ", attribute, "=", std::visit(spell, data));
-  return If(std::move(what), [attribute,
-                              wanted = EncodePlainAttribute({attribute, std::move(data)})](
-                                 const Value& value, const Match& /*match*/) {
-    return value.producer() != nullptr && !wanted.empty() &&
-           EncodePlainAttribute({attribute, AttributeOrDefault(*value.producer(), attribute)}) ==
-               wanted;
-  });
+  std::string what = absl::StrCat(attribute, "=", std::visit(spell, data));
+  const auto holds =
+      [attribute, wanted = EncodePlainAttribute({attribute, std::move(data)})](const Node& node) {
+        return !wanted.empty() &&
+               EncodePlainAttribute({attribute, AttributeOrDefault(node, attribute)}) == wanted;
+      };
+  return Make({Form::Kind::kWith, {*this}, {}, std::move(what), nullptr, holds});
 }
 
 Pattern Pattern::If(std::string what, Condition holds) const {
@@ -224,6 +244,7 @@ Pattern OneUse(const Pattern& pattern) {
                {},
                "read just once, in its own graph",
                holds,
+               nullptr,
                /*asked_first=*/true});
 }
 
@@ -262,7 +283,13 @@ std::optional<double> ScalarOf(const Fact& fact) {
 
 bool Match::Start(const Pattern& pattern, Node& root, std::string* why_not) {
   root_ = &root;
-  return Attempt(*this, why_not).Try(pattern.form(), root.output(), &root, [] { return true; });
+  Attempt attempt(*this, why_not);
+  const auto done = [] { return true; };
+  if (attempt.Try(pattern.form(), root.output(), &root, done)) return true;
+  for (int slot = 1; slot < root.num_outputs(); ++slot) {
+    if (root.output(slot) != nullptr && attempt.Try(pattern, root.output(slot), done)) return true;
+  }
+  return false;
 }
 
 bool Match::Take(const Pattern& pattern, Value& value) {
@@ -294,6 +321,12 @@ Value* Match::operator[](const Capture& capture) const {
     if (binding->first == &capture.form()) return binding->second;
   }
   return nullptr;
+}
+
+const Fact& Match::fact(const Capture& capture) const {
+  static const Fact* const kNothing = new Fact;
+  const Value* value = (*this)[capture];
+  return value != nullptr ? fact(*value) : *kNothing;
 }
 
 bool Match::Encloses(const Value& value) const {

@@ -31,11 +31,6 @@ std::string Rewriter::ValueName(std::string_view wanted) {
 
 const absl::Status& Rewriter::status() const { return error_.ok() ? facts_->status() : error_; }
 
-bool Rewriter::Fail(const absl::Status& error) {
-  error_.Update(error);
-  return false;
-}
-
 void Rewriter::Exclude(const Node& node) {
   if (node.id() >= std::ssize(excluded_)) excluded_.resize(model_.node_id_limit());
   excluded_[node.id()] = true;
@@ -55,7 +50,10 @@ bool Rewriter::SameShape(const Value* a, const Value* b) const {
   return first != nullptr && second != nullptr && *first == *second;
 }
 
-absl::Status Rewriter::Refresh() { return facts_->Load(); }
+absl::Status Rewriter::Refresh() {
+  context_.analyses().Clear();
+  return facts_->Load();
+}
 
 void Rewriter::InsertBefore(Node& node) {
   graph_ = &node.graph();
@@ -70,14 +68,17 @@ void Rewriter::Keeping(absl::FunctionRef<void()> edits) {
 
 bool Rewriter::Become(Node& node, std::string_view op, absl::Span<Value* const> inputs,
                       std::vector<Attribute> attributes) {
+  if (!HoldNoGraph(attributes)) return false;
+  if (context_.checks_rules_ && worklist_ != nullptr && node.id() < first_new_node_) {
+    std::vector<Fact>& results = promised_.emplace_back(node.id(), std::vector<Fact>()).second;
+    for (const Value* output : node.outputs()) results.push_back(output ? fact(*output) : Fact());
+  }
   const std::vector<Value*> copy(inputs.begin(), inputs.end());  // They may be the node's own.
-  Keeping([&] {
-    SetOp(node, std::string(op));
-    while (node.num_inputs() > 0) node.RemoveInput(node.num_inputs() - 1);
-    while (!node.attributes().empty()) node.RemoveAttribute(std::string(node.attributes()[0].name));
-    for (Value* input : copy) node.AddInput(input);
-    for (Attribute& attribute : attributes) node.SetAttribute(std::move(attribute));
-  });
+  SetOp(node, std::string(op));
+  while (node.num_inputs() > 0) node.RemoveInput(node.num_inputs() - 1);
+  while (!node.attributes().empty()) node.RemoveAttribute(std::string(node.attributes()[0].name));
+  for (Value* input : copy) node.AddInput(input);
+  for (Attribute& attribute : attributes) node.SetAttribute(std::move(attribute));
   model_.Touch();
   return true;
 }
@@ -103,8 +104,9 @@ absl::Status Rewriter::CheckReplacement(const Value& old, const Value* value) co
     }
   }
   if (!context_.checks_rules_ || !Conflict(fact(old), fact(*value))) return absl::OkStatus();
-  return Invalid(name(), " is ", Printable(fact(old).ToString()), ", but its replacement is ",
-                 Printable(fact(*value).ToString()));
+  return absl::FailedPreconditionError(absl::StrCat(name(), " is ", Printable(fact(old).ToString()),
+                                                    ", but its replacement is ",
+                                                    Printable(fact(*value).ToString())));
 }
 
 bool Rewriter::Replace(Node& node, absl::Span<Value* const> values) {

@@ -12,6 +12,13 @@
 namespace onnxopt {
 namespace {
 
+absl::StatusOr<Tensor> InFloat(const Tensor& tensor) {
+  if (!IsHalf(tensor.dtype())) return tensor;
+  ASSIGN_OR_RETURN(Tensor wide, Tensor::Allocate(DType::kFloat32, tensor.dims()));
+  cpu::Convert(tensor, wide);
+  return wide;
+}
+
 class BodyKernel final : public Kernel {
  public:
   // A body that is `widened` takes and gives float where its node has half precision.
@@ -24,10 +31,8 @@ class BodyKernel final : public Kernel {
     for (int slot = 0; slot < node.num_inputs() + captures_; ++slot) {
       if (slot < node.num_inputs() && !context.has_input(slot)) continue;
       Tensor& input = inputs.emplace_back(context.datum(slot)).tensor;
-      if (!widened_ || !IsHalf(input.dtype())) continue;
-      ASSIGN_OR_RETURN(Tensor wide, Tensor::Allocate(DType::kFloat32, input.dims()));
-      cpu::Convert(input, wide);
-      input = std::move(wide);
+      if (!widened_) continue;
+      ASSIGN_OR_RETURN(input, InFloat(input));
     }
     ASSIGN_OR_RETURN(std::vector<Datum> outputs, body_->Run(std::move(inputs), context.state()));
     // An output may be written over an input, of which a later output may be a view.
@@ -137,8 +142,14 @@ absl::StatusOr<std::unique_ptr<Kernel>> CreateHostKernel(const Node& node, const
   if (const OpDef* def = FindOp(node); def == nullptr || !def->expand) return kernel;
   if (!widened) return CreateExpansionKernel(node, shapes, custom, false);
   const std::unique_ptr<Model> wide = Isolate(node, types);
-  ASSIGN_OR_RETURN(const Shapes wide_shapes, InferShapes(*wide));
-  return CreateExpansionKernel(*wide->graph().return_node().next(), wide_shapes, custom, true);
+  ASSIGN_OR_RETURN(Shapes wide_shapes, InferShapes(*wide));
+  const Node& copy = *wide->graph().return_node().next();
+  for (int slot = 0; slot < node.num_inputs(); ++slot) {
+    if (node.input(slot) == nullptr || !shapes[*node.input(slot)].constant) continue;
+    ASSIGN_OR_RETURN(const Tensor constant, shapes[*node.input(slot)].constant->Clone());
+    ASSIGN_OR_RETURN(wide_shapes.Mutable(*copy.input(slot)).constant, InFloat(constant));
+  }
+  return CreateExpansionKernel(copy, wide_shapes, custom, true);
 }
 
 }  // namespace onnxopt

@@ -80,6 +80,34 @@ TEST(PassCheckTest, AnInnerDeclarationThatNoLongerHoldsGoes) {
   EXPECT_FALSE(ValueNamed(*model, "a").type.shape.has_value());
 }
 
+TEST(PassCheckTest, TheInterfaceAndTheIrVersionFollowAPass) {
+  const auto model =
+      ModelFromGraph("g (float[4] x) => (float[4] y) { a = Neg(x) [n] y = Add(a, a) }", 8);
+  model->ir_version = 3;
+  EXPECT_OK(RunEdit(*model, [](Model& m, PassContext& context) {
+    NodeNamed(m, "n").SetInput(1, Rewriter(m, context).Constant(DType::kFloat32, {4}, {2}));
+    m.graph().AddOutput(ValueNamed(m, "a"));
+  }));
+  EXPECT_EQ(model->ir_version, 4);
+  EXPECT_EQ(ValueNamed(*model, "a").type.ToString(), "float[4]");
+  EXPECT_EQ(NodeNamed(*model, "n").input(1)->constant()->data<float>()[3], 2);
+  EXPECT_ERROR(RunEdit(*model, [](Model& m, PassContext&) { m.graph().AddInput("z"); }),
+               "'z' needs a declared type");
+}
+
+TEST(PassCheckTest, NeitherAFunctionNorAGraphHidesAWrongAttribute) {
+  for (const char* name : {"relu", "if"}) {
+    const auto model =
+        ModelFromGraph(R"(g (float[4] x, bool c) => (y) { [relu] a = Relu(x) b = my.F(a)
+      [if] y = If(c) <then_branch = t () => (p) { p = Abs(b) }, else_branch = e () => (q) { q = Sin(b) }> }
+      <domain: "my", opset_import: ["" : 18]> F (v) => (w) { w = Relu(v) })");
+    EXPECT_ERROR(
+        RunEdit(*model,
+                [&](Model& m, PassContext&) { NodeNamed(m, name).SetAttribute({"odd", 1.0F}); }),
+        "odd");
+  }
+}
+
 TEST(PassCheckTest, ADefinitionChecksItsNodes) {
   Extensions extensions;
   extensions.ops.Add({.name = "my:Scale", .attributes = {{"by", 1.0F}}, .traits = kElementwise});

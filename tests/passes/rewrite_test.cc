@@ -71,6 +71,8 @@ TEST(PatternTest, AttributesConstantsUsesAndOutputs) {
   constexpr char kSecond[] = "p, q = Split<num_outputs = 2>(a) y = Neg(q)";
   EXPECT_EQ(WhyNot(Op("Neg", Op("Split", x).Output(1)), kSecond), "");
   EXPECT_NE(WhyNot(Op("Neg", Op("Split", x)), kSecond), "");
+  EXPECT_EQ(WhyNot(Op("Split", x).Output(1), "p, y = Split<num_outputs = 2>(a)"), "");
+  EXPECT_EQ(WhyNot(Op("Split").With("num_outputs", 2), "\"\", y = Split<num_outputs = 2>(a)"), "");
 }
 
 TEST(RewriterTest, RulesBuildOnEachOtherAtAnyDepthAndLeaveNothingUnread) {
@@ -144,6 +146,15 @@ TEST(RewriterTest, AWrongRuleIsNamedWithItsNode) {
       "beta");
   EXPECT_ERROR(fault([](Rewriter& r, Node& n) { return r.Add("Sigmod", n.inputs()); }),
                "does not define Sigmod");
+  EXPECT_ERROR(fault([](Rewriter& r, Node& n) {
+                 return r.Add("Clip", {n.input(0), r.Scalar(DType::kUndefined, 0)});
+               }),
+               "a constant needs an element type");
+  EXPECT_ERROR(fault([](Rewriter& r, Node&) { return r.Constant(DType::kFloat32, {4}, {1, 2}); }),
+               "2 numbers make no float[4]");
+  EXPECT_ERROR(
+      fault([](Rewriter& r, Node& n) { return r.Outline({&n}, n.outputs(), "Block").output(); }),
+      "needs a domain");
   EXPECT_ERROR(fault([](Rewriter&, Node&) { return nullptr; }), "has no replacement");
   EXPECT_ERROR(fault([](Rewriter&, Node& n) { return n.output(); }), "from itself");
   EXPECT_ERROR(fault([](Rewriter& r, Node& n) { return r.Add("Abs", n.outputs()); }),
@@ -152,17 +163,70 @@ TEST(RewriterTest, AWrongRuleIsNamedWithItsNode) {
 
 TEST(RewriterTest, OutliningKeepsWhatOthersReadAndTellsBodiesApart) {
   const auto model = ModelFromGraph(R"(g (float[n] x) => (a, z) {
-    a = Sin(x) y = Neg(a) b = Cos(y) z = Neg(b) })");
+    a = Sin(x) y = Neg(a) b = Cos(y) c = Neg(b) d = Sin(c) z = Neg(d) })");
   const Action outline = [](Match& m, Rewriter& r) {
     const Node& call = r.Outline(m.nodes(), m.root().outputs(), "my:Pair");
     EXPECT_EQ(r.fact(*call.output()).ToString(), "float[n]");
     return true;
   };
   ASSERT_OK(ApplyRules(*model, {{"pair", Op("Neg", Op("Sin Cos")), outline}}));
-  EXPECT_EQ(OpsOf(*model), "Sin Pair Pair");
+  EXPECT_EQ(OpsOf(*model), "Sin Pair Pair_1 Pair");
+  EXPECT_EQ(model->functions().size(), 2);
   PassContext context;
   ASSERT_OK(Must(Pipeline::Parse("inline-functions")).Run(*model, context));
-  EXPECT_EQ(OpsOf(*model), "Sin Sin Neg Cos Neg");
+  EXPECT_EQ(OpsOf(*model), "Sin Sin Neg Cos Neg Sin Neg");
+}
+
+TEST(RewriterTest, ANodeThatBecomesAnotherKeepsItsResultsInARuleAndMayChangeOutside) {
+  constexpr char kGraph[] = "g (float[4] x) => (y) { [n] a = Relu(x) y = Neg(a) }";
+  const Action to_shape = [](Match& m, Rewriter& r) {
+    return r.Become(m.root(), "Shape", m.root().inputs());
+  };
+  EXPECT_ERROR(ApplyRules(*ModelFromGraph(kGraph), {{"wrong", Op("Relu"), to_shape}}),
+               "rule 'wrong' at node 'n' (Relu): the edited node 'n' (Shape): it wrote float[4]");
+  const auto model = ModelFromGraph(kGraph);
+  PassContext context;
+  Rewriter r(*model, context);
+  const Value& y = ValueNamed(*model, "y");
+  EXPECT_EQ(r.fact(y).ToString(), "float[4]");
+  r.Become(NodeNamed(*model, "n"), "Shape", model->graph().inputs());
+  EXPECT_EQ(r.fact(y).ToString(), "int64[1]");
+  model->graph().inputs()[0]->type.shape->emplace_back();
+  ASSERT_OK(r.Refresh());
+  EXPECT_EQ(r.fact(y).ToString(), "int64[2]");
+}
+
+TEST(RewriterTest, EveryNodeMayBeReplacedByItsLikeWhileItIsVisited) {
+  const auto model = ModelFromGraph(R"(g (float[4] x, bool c) => (y) { a = Neg(x)
+    y = If(c) <then_branch = t () => (p) { p = Abs(a) }, else_branch = e () => (q) { q = Sin(x) }> })");
+  PassContext context;
+  Rewriter r(*model, context);
+  ForEachNode(model->graph(), [&](Node& node) {
+    r.InsertBefore(node);
+    EXPECT_TRUE(r.Replace(node, r.AddLike(node, node.inputs()).outputs()));
+  });
+  EXPECT_OK(VerifyModel(*model));
+  EXPECT_EQ(OpsOf(*model), "Neg If Abs Sin");
+}
+
+TEST(RewriterTest, AnEditThatKeepsItsFactsInfersNothingElse) {
+  int inferences = 0;
+  OpRegistry ops;
+  ops.Add(
+      {.name = "my:Counted", .infer = [&](Site& site) { return ++inferences, SameAs(0)(site); }});
+  const auto model = ModelFromGraph(R"(g (float[4] x, int64 n, bool c) => (y) {
+    y = Loop(n, c, x) <body = l (int64 i, bool go, v) => (bool on, w) {
+      on = Identity(go) [first] u = Neg(v) w = my.Counted(u) }> })");
+  model->ops = std::make_shared<OpRegistry>(ops);
+  PassContext context;
+  Rewriter r(*model, context);
+  ASSERT_OK(r.Refresh());
+  inferences = 0;
+  Node& first = NodeNamed(*model, "first");
+  r.InsertBefore(first);
+  first.SetInput(0, r.Add("Abs", first.inputs()));
+  EXPECT_EQ(r.fact(ValueNamed(*model, "y")).ToString(), "float[4]");
+  EXPECT_EQ(inferences, 0);
 }
 
 // Random edits, direct and through the rewriter, against inference from scratch.
@@ -174,7 +238,7 @@ TEST(RewriterTest, FactsFollowEveryEdit) {
     f = Loop(trips, c, e) <body = l (int64 i, bool go, v) => (bool on, w) {
       on = Identity(go) u = Neg(v) w = Abs(u) }>
     h = Neg(f) y = Abs(h) })";
-  for (int seed = 0; seed < 200; ++seed) {
+  for (int seed = 0; seed < 500; ++seed) {
     std::mt19937 random(seed);
     const auto model = ModelFromGraph(kGraph);
     PassContext context;

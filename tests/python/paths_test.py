@@ -178,7 +178,7 @@ class PathsTest(unittest.TestCase):
         code = "".join(re.findall(r"```\w*\n(.*?)```", pages, re.DOTALL))
         writers = set()
         for line in re.findall(pattern, code, re.MULTILINE):
-            typed = line.replace("$TEST_DIR", ".").replace(" ...", "")
+            typed = line.replace("$TEST_DIR", ".").replace(" ...", "").partition(" | ")[0]
             program, *arguments = shlex.split(typed, comments=True)
             flags = "-o|--report|--reproducer|--trace|--calibrate|--output-dir|--update"
             told = re.findall(rf" (?:{flags})[= ](\S+)", line)

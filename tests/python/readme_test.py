@@ -20,7 +20,8 @@ class ReadmeTest(unittest.TestCase):
 
     def test_links_name_files_that_exist(self):
         for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
-            for link in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
+            prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+            for link in re.findall(r"\]\((?!https?:)([^)#]+)", prose):
                 self.assertTrue((page.parent / link).exists(), f"{page.name}: {link}")
 
 

@@ -126,6 +126,17 @@ TEST(ExtendedSession, WhatOnlyAGpuCanRunGoesThereWhateverItCosts) {
   EXPECT_EQ(NodeNamed(*model, "n").plan.side, Side::kGpu);
 }
 
+TEST(ExtendedSession, AnExpansionInFloatSeesTheConstantsOfAHalfNode) {
+  SessionOptions options = Reference();
+  options.ops.Add(
+      {.name = "my:Times", .inputs = {2}, .infer = SameAs(0), .expand = [](Expansion& b) {
+         return b.Scale(b.input(0), b.in().Real(1).value_or(1));
+       }});
+  constexpr char kGraph[] =
+      "g (float16[16] x) => (y) <float16 three = {16896}> { y = my.Times(x, three) }";
+  EXPECT_EQ(FirstResult(*Must(Session::Create(ModelFromGraph(kGraph), options))), 6);
+}
+
 TEST(ExtendedSession, AWrongExpansionIsAnError) {
   const auto load = [](Value* (*expand)(Expansion&)) {
     SessionOptions options = GpuFirst("sim");

@@ -119,7 +119,7 @@ class Job {
     return targets;
   }
 
-  absl::StatusOr<Pipeline> ChoosePipeline(const Model& model) const {
+  absl::StatusOr<Pipeline> ChoosePipeline(const Model& model) {
     return command_.passes ? Pipeline::Parse(*command_.passes, driver_.AllPasses())
                            : LoweringPipeline(model, *context_);
   }
