@@ -2,9 +2,9 @@
 #include "onnxopt/graph.h"
 
 #include <algorithm>
-#include <map>
 #include <tuple>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "onnxopt/edit.h"
 
@@ -120,11 +120,15 @@ int Graph::EraseUnusedInitializers() {
 }
 
 struct Model::FunctionTable {
-  // Name first, since it tells most keys apart at once.
-  using Key = std::tuple<std::string, std::string, std::string>;
+  using Key = std::tuple<std::string, std::string, std::string>;  // Name, domain and overload.
+  using KeyView = std::tuple<std::string_view, std::string_view, std::string_view>;
+  struct Hash {
+    using is_transparent = void;
+    size_t operator()(const KeyView& key) const { return absl::HashOf(key); }
+  };
 
   std::vector<std::unique_ptr<Function>> list;
-  std::map<Key, Function*, std::less<>> index;
+  absl::flat_hash_map<Key, Function*, Hash, std::equal_to<>> index;
 };
 
 Model::Model()
@@ -160,13 +164,16 @@ Function& Model::AddFunction(std::string in_domain, std::string name, std::strin
   function.name = name;
   function.overload = overload;
   if (in_domain == "ai.onnx") in_domain.clear();
-  functions_->index[{std::move(name), std::move(in_domain), std::move(overload)}] = &function;
+  functions_
+      ->index[FunctionTable::Key(std::move(name), std::move(in_domain), std::move(overload))] =
+      &function;
   Touch();
   return function;
 }
 
 Function* Model::FindFunction(std::string_view in_domain, std::string_view name,
                               std::string_view overload) const {
+  if (functions_->index.empty()) return nullptr;
   const auto found = functions_->index.find(std::tuple(name, in_domain, overload));
   return found != functions_->index.end() ? found->second : nullptr;
 }
@@ -177,7 +184,7 @@ Function* Model::FindFunction(const Node& node) const {
 
 void Model::EraseFunctions(absl::Span<Function* const> doomed) {
   const absl::flat_hash_set<const Function*> set(doomed.begin(), doomed.end());
-  std::erase_if(functions_->index, [&](const auto& entry) { return set.contains(entry.second); });
+  absl::erase_if(functions_->index, [&](const auto& entry) { return set.contains(entry.second); });
   std::erase_if(functions_->list, [&](const auto& entry) { return set.contains(entry.get()); });
   if (!set.empty()) Touch();
 }
