@@ -18,7 +18,8 @@ if(ONNXOPT_SANITIZE)
   # With these, GCC cannot compare a function's address in a constant expression, as Abseil does.
   add_compile_options(
     "$<$<CXX_COMPILER_ID:GNU>:-fno-sanitize=null,nonnull-attribute,returns-nonnull-attribute>")
-  # Keeps Abseil's containers laid out as in its uninstrumented libraries.
+  # Keeps Abseil's containers laid out as in its uninstrumented libraries. Those cannot unpoison a
+  # slot, so a small table that is cleared and filled again gives a false use-after-poison.
   add_compile_definitions(NDEBUG_SANITIZER)
   add_link_options(-fsanitize=${ONNXOPT_SANITIZE})
 endif()

@@ -3,8 +3,8 @@
 
 #include <algorithm>
 #include <tuple>
+#include <unordered_map>
 
-#include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "onnxopt/edit.h"
 
@@ -128,7 +128,7 @@ struct Model::FunctionTable {
   };
 
   std::vector<std::unique_ptr<Function>> list;
-  absl::flat_hash_map<Key, Function*, Hash, std::equal_to<>> index;
+  std::unordered_map<Key, Function*, Hash, std::equal_to<>> index;
 };
 
 Model::Model()
@@ -184,7 +184,7 @@ Function* Model::FindFunction(const Node& node) const {
 
 void Model::EraseFunctions(absl::Span<Function* const> doomed) {
   const absl::flat_hash_set<const Function*> set(doomed.begin(), doomed.end());
-  absl::erase_if(functions_->index, [&](const auto& entry) { return set.contains(entry.second); });
+  std::erase_if(functions_->index, [&](const auto& entry) { return set.contains(entry.second); });
   std::erase_if(functions_->list, [&](const auto& entry) { return set.contains(entry.get()); });
   if (!set.empty()) Touch();
 }

@@ -3,10 +3,10 @@
 #define ONNXOPT_PASSES_MANAGER_CHECK_H_
 
 #include <functional>
+#include <set>
 #include <string>
 
 #include "absl/container/flat_hash_map.h"
-#include "absl/container/flat_hash_set.h"
 #include "onnxopt/pass.h"
 
 namespace onnxopt {
@@ -39,9 +39,9 @@ class PassCheck {
   std::vector<Fault> FindFaults(Model& model);
 
   PassContext& context_;
-  absl::flat_hash_set<std::string> known_;
+  std::set<std::string> known_;
   // A new node of one of these may come from a function's body, which is not checked.
-  absl::flat_hash_set<std::string> ops_in_functions_;
+  std::set<std::string> ops_in_functions_;
   int first_new_node_ = 0;
   // ONNX's verdict, by all that it depends on. Most nodes are like an earlier one.
   absl::flat_hash_map<std::string, absl::Status> verdicts_;

@@ -150,7 +150,6 @@ void Rewriter::Facts::MarkStale() {
       doubtful.push_back(node);
     }
   }
-  std::ranges::sort(doubtful, {}, &Node::id);  // A hash table's order differs from run to run.
   for (const Node* node : doubtful) {
     if (!KeepsItsFacts(*node)) pending.push_back(node);
   }

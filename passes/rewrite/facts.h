@@ -7,10 +7,10 @@
 #ifndef ONNXOPT_PASSES_REWRITE_FACTS_H_
 #define ONNXOPT_PASSES_REWRITE_FACTS_H_
 
+#include <map>
 #include <memory>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
 #include "ir/shapes/walker.h"
 #include "onnxopt/rewrite.h"
 
@@ -58,7 +58,7 @@ class Rewriter::Facts final : public Shapes {
   bool any_stale_ = false;
   bool inferring_ = false;
   // Since the last question, by id. True where the edit may have changed the node's results.
-  absl::flat_hash_map<int, std::pair<const Node*, bool>> edited_;
+  std::map<int, std::pair<const Node*, bool>> edited_;
 };
 
 }  // namespace onnxopt

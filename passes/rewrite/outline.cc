@@ -1,6 +1,7 @@
 // Moving nodes into a local function.
 #include <algorithm>
 
+#include "absl/container/flat_hash_map.h"
 #include "onnxopt/weights.h"
 #include "passes/rewrite/facts.h"
 
