@@ -55,6 +55,15 @@ void Expansion::SetResult(int slot, Value* value) {
 }
 
 absl::StatusOr<Body> Expansion::Finish() && {
+  // Such a read must go first, or the value would list it after the body is gone.
+  ForEachNode(*graph_, [&](Node& member) {
+    for (int slot = 0; slot < member.num_inputs(); ++slot) {
+      if (member.input(slot) == nullptr || &member.input(slot)->graph().model() == &model())
+        continue;
+      member.SetInput(slot, nullptr);
+      Fail(Invalid("it reads a value of the model; build on Expansion::input"));
+    }
+  });
   RETURN_IF_ERROR(Within("its expansion", error_));
   for (int slot = 0; slot < std::ssize(results_); ++slot) {
     if (node().output(slot) == nullptr) continue;
@@ -68,10 +77,6 @@ absl::StatusOr<Body> Expansion::Finish() && {
   const auto is_unread = [](const Value* value) { return !value || value->uses().empty(); };
   for (Node* next = graph_->return_node().previous(); !next->is_return();) {
     Node& member = *std::exchange(next, next->previous());
-    for (const Value* input : member.inputs()) {
-      if (input == nullptr || &input->graph() == graph_) continue;
-      return Invalid("its expansion reads a value of the model; build on Expansion::input");
-    }
     if (std::ranges::all_of(member.outputs(), is_unread)) graph_->EraseNode(member);
   }
   return std::move(body_);
