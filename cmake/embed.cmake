@@ -2,7 +2,8 @@
 #
 # Builds text files into `target`. Declare the function as
 #   absl::Span<const EmbeddedFile> function_name();
-# in namespace onnxopt, with EmbeddedFile from ir/embedded.h. Files are known by their base names.
+# in namespace onnxopt, with EmbeddedFile from ir/support/embedded.h. Files are known by their base
+# names.
 
 if(CMAKE_SCRIPT_MODE_FILE)
   set(code "#include \"ir/support/embedded.h\"\nnamespace onnxopt {\n")

@@ -50,6 +50,11 @@ Node* AncestorIn(const Graph& graph, Node& node);
 // Whether `node` may read `value`, given that the value's writer comes before it.
 bool InScope(const Value& value, const Node& node);
 
+// The values that must exist for `node` to run: its graphs' captures, then its inputs.
+std::vector<Value*> ValuesReadBy(const Node& node);
+// Whether nothing reads any output of `node`.
+bool IsUnread(const Node& node);
+
 // Gives `to` the name, declared type, annotations and uses of `from`.
 void TakeOver(Value& from, Value& to);
 

@@ -33,6 +33,9 @@ struct CustomKernel {
   KernelFactory create;
 };
 
+const CustomKernel* FindCustomKernel(absl::Span<const CustomKernel> kernels, const Node& node,
+                                     Side side);
+
 struct Extensions {
   OpRegistry ops = {};
   // The pass `apply-rules` runs them together, after `simplify`. Each is also a pass by its name.
@@ -45,7 +48,8 @@ struct Extensions {
 
   // `passes`, with those that run the rules.
   PassRegistry AllPasses() const;
-  const CustomKernel* FindKernel(const Node& node, Side side) const;
+  // The operator has a host kernel among these, or an expansion.
+  bool RunsOnHost(std::string_view domain, std::string_view op) const;
 };
 
 }  // namespace onnxopt

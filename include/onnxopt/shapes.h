@@ -87,6 +87,8 @@ Fact FactOf(const Tensor& tensor);
 Fact FactOf(const Datum& datum);
 // The kind and the element type alone.
 Fact FactOf(const Type& type);
+// With a tensor's shape too, in which each dynamic axis is an unknown.
+Fact DeclaredFact(const Type& type);
 
 // With a dynamic axis for each size that is no constant.
 Type TypeOf(const Fact& fact);

@@ -1,5 +1,7 @@
 #include "onnxopt/edit.h"
 
+#include <algorithm>
+
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
 
@@ -123,6 +125,20 @@ bool InScope(const Value& value, const Node& node) {
     if (&at->graph() == &value.graph()) return true;
   }
   return false;
+}
+
+std::vector<Value*> ValuesReadBy(const Node& node) {
+  std::vector<Value*> values = node.Captures();
+  for (Value* input : node.inputs()) {
+    if (input != nullptr) values.push_back(input);
+  }
+  return values;
+}
+
+bool IsUnread(const Node& node) {
+  return std::ranges::all_of(node.outputs(), [](const Value* output) {
+    return output == nullptr || output->uses().empty();
+  });
 }
 
 void TakeOver(Value& from, Value& to) {

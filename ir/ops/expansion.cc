@@ -74,10 +74,9 @@ absl::StatusOr<Body> Expansion::Finish() && {
     const bool own = value->producer() != nullptr && !value->is_output();
     graph_->AddOutput(own ? *value : *Add("Identity", {value}));
   }
-  const auto is_unread = [](const Value* value) { return !value || value->uses().empty(); };
   for (Node* next = graph_->return_node().previous(); !next->is_return();) {
     Node& member = *std::exchange(next, next->previous());
-    if (std::ranges::all_of(member.outputs(), is_unread)) graph_->EraseNode(member);
+    if (IsUnread(member)) graph_->EraseNode(member);
   }
   return std::move(body_);
 }

@@ -75,6 +75,16 @@ Fact FactOf(const Type& type) {
   return fact;
 }
 
+Fact DeclaredFact(const Type& type) {
+  Fact fact = FactOf(type);
+  if (!fact.is_tensor() || !type.shape) return fact;
+  fact.shape.emplace();
+  for (const Axis& axis : *type.shape) {
+    fact.shape->push_back(axis.is_static() ? *axis.size : Dim::Unknown());
+  }
+  return fact;
+}
+
 Fact FactOf(const Tensor& tensor) {
   Fact fact;
   fact.kind = TypeKind::kTensor;

@@ -90,15 +90,7 @@ void InferByOnnx(Site& site) {
   }
   const absl::StatusOr<std::vector<Type>> types = InferWithOnnx(site.node(), inputs);
   for (int slot = 0; types.ok() && slot < std::ssize(*types); ++slot) {
-    const Type& type = (*types)[slot];
-    Fact* fact = site.output(slot);
-    if (fact == nullptr) continue;
-    *fact = FactOf(type);
-    if (!fact->is_tensor() || !type.shape) continue;
-    fact->shape.emplace();
-    for (const Axis& axis : *type.shape) {
-      fact->shape->push_back(axis.is_static() ? *axis.size : Dim::Unknown());
-    }
+    if (Fact* fact = site.output(slot)) *fact = DeclaredFact((*types)[slot]);
   }
 }
 

@@ -211,8 +211,9 @@ struct FuseForCpu : Pass {
     if (!convolves || has_calls) return absl::OkStatus();
 
     Rewriter r(model, context);
-    Groups groups(
-        r, [&](const Node& node) { return !context.extensions().FindKernel(node, Side::kHost); });
+    Groups groups(r, [&](const Node& node) {
+      return !FindCustomKernel(context.extensions().kernels, node, Side::kHost);
+    });
     const Pattern large =
         ProductCore().If("a large convolution with constant weights", IsLargeConvolution);
     RETURN_IF_ERROR(

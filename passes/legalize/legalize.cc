@@ -116,7 +116,8 @@ absl::Status CureFallbacks(Model& model, const TargetSet& targets, PassContext& 
     if (targets.PinOf(node) != nullptr) return stays("it is pinned");
     if (IsAmidHostWork(node, on_host)) return stays("the CPU computes all its operands");
     if (model.FindFunction(node) != nullptr) return stays("it calls a function");
-    if (IsBuiltinOp(node.domain, node.op) && context.extensions().FindKernel(node, Side::kHost)) {
+    if (IsBuiltinOp(node.domain, node.op) &&
+        FindCustomKernel(context.extensions().kernels, node, Side::kHost)) {
       return stays("the user has replaced its kernel");
     }
     absl::StatusOr<Cure> cure = FindCure(node, r.shapes(), has_kernel);

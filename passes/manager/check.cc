@@ -33,16 +33,6 @@ std::string Signature(const Node& node, const Shapes& shapes) {
   return key;
 }
 
-Fact Declared(const Type& type) {
-  Fact fact = FactOf(type);
-  if (!fact.is_tensor() || !type.shape) return fact;
-  fact.shape.emplace();
-  for (const Axis& axis : *type.shape) {
-    fact.shape->push_back(axis.is_static() ? *axis.size : Dim::Unknown());
-  }
-  return fact;
-}
-
 }  // namespace
 
 bool IsChecked(const Pass& pass) {
@@ -65,8 +55,9 @@ absl::Status PassCheck::Verdict(const Node& node, const Shapes& shapes) {
   const absl::StatusOr<TargetSet> targets = TargetSet::Resolve(context_);
   // Of an operator that ONNX has at another opset, a target's entry says nothing.
   if ((FindOp(node) == nullptr && targets.ok() && targets->Lists(node)) ||
-      HasTrait(node, kPredatesOnnx) || context_.extensions().FindKernel(node, Side::kHost) ||
-      context_.extensions().FindKernel(node, Side::kGpu)) {
+      HasTrait(node, kPredatesOnnx) ||
+      FindCustomKernel(context_.extensions().kernels, node, Side::kHost) ||
+      FindCustomKernel(context_.extensions().kernels, node, Side::kGpu)) {
     status = absl::OkStatus();
   }
   return status;
@@ -101,7 +92,8 @@ std::vector<PassCheck::Fault> PassCheck::FindFaults(Model& model) {
         faults.push_back({"untyped " + value.name, name() + " needs a declared type"});
         if (fact.dtype != DType::kUndefined)
           faults.back().mend = [&value, type = TypeOf(fact)] { value.type = type; };
-      } else if (value.sparse_initializer() == nullptr && Conflict(Declared(value.type), fact)) {
+      } else if (value.sparse_initializer() == nullptr &&
+                 Conflict(DeclaredFact(value.type), fact)) {
         const std::string subject =
             value.producer() ? value.producer()->Describe() + ": it writes " : "a value is ";
         faults.push_back({"declared " + value.name,

@@ -49,7 +49,16 @@ PassRegistry Extensions::AllPasses() const {
   return all;
 }
 
-const CustomKernel* Extensions::FindKernel(const Node& node, Side side) const {
+bool Extensions::RunsOnHost(std::string_view domain, std::string_view op) const {
+  const OpDef* def = ops.Find(domain, op);
+  return (def != nullptr && def->expand) ||
+         std::ranges::any_of(kernels, [&](const CustomKernel& kernel) {
+           return kernel.side == Side::kHost && kernel.domain == domain && kernel.op == op;
+         });
+}
+
+const CustomKernel* FindCustomKernel(absl::Span<const CustomKernel> kernels, const Node& node,
+                                     Side side) {
   for (const CustomKernel& kernel : kernels) {
     if (kernel.side == side && node.Is(kernel.domain, kernel.op)) return &kernel;
   }

@@ -55,14 +55,12 @@ class Rewriter::Worklist {
 
   // Erases the unread ones among `entries`, and in turn what only they read.
   void EraseUnread(std::vector<Entry>& entries) {
-    const auto is_unread = [](const Value* value) { return !value || value->uses().empty(); };
     while (!entries.empty() || !unread.empty()) {
       std::vector<Entry>& list = entries.empty() ? unread : entries;
       const auto [node, id] = list.back();
       list.pop_back();
       // A node with no outputs at all is there for its effect.
-      if (!IsErased(id) && node->num_outputs() > 0 &&
-          std::ranges::all_of(node->outputs(), is_unread)) {
+      if (!IsErased(id) && node->num_outputs() > 0 && IsUnread(*node)) {
         node->graph().EraseNode(*node);
       }
     }

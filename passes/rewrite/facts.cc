@@ -21,12 +21,6 @@ const Node* InferredBy(const Value& value) {
   return value.is_input() ? value.graph().parent() : value.producer();
 }
 
-std::vector<Value*> Reads(const Node& node) {
-  std::vector<Value*> reads = node.Captures();
-  std::ranges::copy_if(node.inputs(), std::back_inserter(reads), [](Value* v) { return v; });
-  return reads;
-}
-
 }  // namespace
 
 absl::Status Rewriter::Facts::Load() {
@@ -92,7 +86,7 @@ void Rewriter::Facts::Infer(const Value& wanted) {
     } else {
       Mutable(*value) = Fact();
       stack.emplace_back(value, true);
-      for (const Value* read : Reads(*node)) stack.emplace_back(read, false);
+      for (const Value* read : ValuesReadBy(*node)) stack.emplace_back(read, false);
     }
   }
   inferring_ = false;

@@ -122,15 +122,14 @@ Node& Rewriter::Outline(absl::Span<Node* const> nodes, absl::Span<Value* const> 
     facts_->Adopt(output, std::move(facts[index]));
   }
   for (auto member = members.rbegin(); member != members.rend(); ++member) {
-    const auto is_read = [](const Value* value) { return value && !value->uses().empty(); };
-    if (std::ranges::none_of((*member)->outputs(), is_read)) {
+    if (IsUnread(**member)) {
       if (call.name.empty()) call.name = (*member)->name;
       (*member)->graph().EraseNode(**member);
       continue;
     }
     // It stays for another reader, and must not share a name with the call's results.
     for (Value* output : (*member)->outputs()) {
-      if (output != nullptr && !is_read(output)) output->name = ValueName(output->name);
+      if (output != nullptr && output->uses().empty()) output->name = ValueName(output->name);
     }
   }
   --facts_->keeping;

@@ -3,8 +3,6 @@
 namespace onnxopt {
 namespace {
 
-bool IsUnread(const Value* value) { return value == nullptr || value->uses().empty(); }
-
 // An If's results and a Loop's scanned outputs stand alone, so each can go by itself.
 int RemoveUnreadResults(Node& node) {
   const bool is_loop = node.Is("Loop");
@@ -16,7 +14,7 @@ int RemoveUnreadResults(Node& node) {
   const int first = is_loop ? std::max(node.num_inputs() - 2, 0) : 0;
   int removed = 0;
   for (int slot = node.num_outputs() - 1; slot >= first; --slot) {
-    if (!IsUnread(node.output(slot))) continue;
+    if (node.output(slot) != nullptr && !node.output(slot)->uses().empty()) continue;
     for (const Graph* graph : node.subgraphs()) graph->return_node().RemoveInput(slot + shift);
     node.RemoveOutput(slot);
     ++removed;
@@ -30,7 +28,7 @@ int RemoveDeadIn(Graph& graph) {
   for (Node* next = graph.return_node().previous(); !next->is_return();) {
     Node& node = *std::exchange(next, next->previous());
     // A node with no outputs at all is there for its effect.
-    if (node.num_outputs() > 0 && std::ranges::all_of(node.outputs(), IsUnread)) {
+    if (node.num_outputs() > 0 && IsUnread(node)) {
       graph.EraseNode(node);
       ++removed;
       continue;

@@ -105,14 +105,7 @@ absl::StatusOr<TargetSet> TargetSet::Resolve(const PassContext& context) {
 void TargetSet::PinGpuOnlyOperators() {
   const Extensions& extensions = context_->extensions();
   const auto consider = [&](std::string_view domain, std::string_view op) {
-    const OpDef* def = extensions.ops.Find(domain, op);
-    const auto runs_on_host = [&](const CustomKernel& kernel) {
-      return kernel.side == Side::kHost && kernel.domain == domain && kernel.op == op;
-    };
-    if (IsBuiltinOp(domain, op) || (def != nullptr && def->expand) ||
-        std::ranges::any_of(extensions.kernels, runs_on_host)) {
-      return;
-    }
+    if (IsBuiltinOp(domain, op) || extensions.RunsOnHost(domain, op)) return;
     implied_pins_.push_back({{Pin::By::kOp, absl::StrCat(domain, ":", op), "gpu"}, Side::kGpu});
   };
   for (const CustomKernel& kernel : extensions.kernels) consider(kernel.domain, kernel.op);
@@ -163,7 +156,7 @@ bool TargetSet::Lists(const Node& node) const {
 bool TargetSet::RunsOnOwnKernels(const Node& node) const {
   return node.plan.side == Side::kGpu && runtime() == TargetRuntime::kOnnxOpt &&
          node.plan.target == primary_->name() &&
-         context_->extensions().FindKernel(node, Side::kGpu) == nullptr;
+         FindCustomKernel(context_->extensions().kernels, node, Side::kGpu) == nullptr;
 }
 
 Candidate TargetSet::FindCandidate(const Node& node, const Shapes& shapes,

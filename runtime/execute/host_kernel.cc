@@ -109,14 +109,6 @@ absl::StatusOr<std::unique_ptr<Kernel>> CreateExpansionKernel(const Node& node,
 
 }  // namespace
 
-const CustomKernel* FindCustomKernel(absl::Span<const CustomKernel> kernels, const Node& node,
-                                     Side side) {
-  for (const CustomKernel& kernel : kernels) {
-    if (kernel.side == side && node.Is(kernel.domain, kernel.op)) return &kernel;
-  }
-  return nullptr;
-}
-
 absl::StatusOr<std::unique_ptr<Kernel>> CreateHostKernel(const Node& node, const Shapes& shapes,
                                                          absl::Span<const CustomKernel> custom) {
   absl::StatusOr<std::unique_ptr<Kernel>> kernel = Unsupported("no kernel");

@@ -9,9 +9,6 @@
 
 namespace onnxopt {
 
-const CustomKernel* FindCustomKernel(absl::Span<const CustomKernel> kernels, const Node& node,
-                                     Side side);
-
 // A kernel that runs the node's local function, else a built-in one, else one that runs ONNX's
 // function body for the operator, or else its expansion. The nodes of a body may have `custom`
 // kernels.

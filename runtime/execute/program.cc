@@ -6,6 +6,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
+#include "onnxopt/edit.h"
 #include "onnxopt/op.h"
 #include "onnxopt/status.h"
 #include "runtime/execute/host_kernel.h"
@@ -25,15 +26,6 @@ Step::Kind KindOf(const Node& node, bool planned) {
   const bool one_output = node.output() != nullptr &&
                           std::ranges::count(node.outputs(), nullptr) == node.num_outputs() - 1;
   return IsView(node) && one_output ? Step::Kind::kView : Step::Kind::kKernel;
-}
-
-// The values that a step needs to exist: its inputs and its bodies' captures.
-std::vector<Value*> NeededBy(const Node& node) {
-  std::vector<Value*> operands = node.Captures();
-  for (Value* input : node.inputs()) {
-    if (input != nullptr) operands.push_back(input);
-  }
-  return operands;
 }
 
 }  // namespace
@@ -182,7 +174,7 @@ class ProgramBuilder {
           step.lifetime = std::max(step.lifetime, needed);
         }
       }
-      for (const Value* operand : NeededBy(node)) keep(operand, step.lifetime);
+      for (const Value* operand : ValuesReadBy(node)) keep(operand, step.lifetime);
       for (const Value* output : node.outputs()) {
         if (output != nullptr) writers[output] = &step;
       }
@@ -194,7 +186,7 @@ class ProgramBuilder {
     const absl::Span<Value* const> results = block.graph->outputs();
     absl::flat_hash_set<const Value*> needed_later(results.begin(), results.end());
     for (auto step = block.steps.rbegin(); step != block.steps.rend(); ++step) {
-      std::vector<Value*> touched = NeededBy(*step->node);
+      std::vector<Value*> touched = ValuesReadBy(*step->node);
       touched.insert(touched.end(), step->node->outputs().begin(), step->node->outputs().end());
       for (const Value* value : touched) {
         if (value != nullptr && value->producer() != nullptr && &value->graph() == block.graph &&

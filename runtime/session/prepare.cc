@@ -52,14 +52,8 @@ absl::Status PrepareModel(Model& model, const DeviceInfo& device, const SessionO
   Extensions extensions = options;
   // Without a real GPU, a GPU kernel counts only if the host can stand in for it.
   std::erase_if(extensions.kernels, [&](const CustomKernel& kernel) {
-    const OpDef* def = options.ops.Find(kernel.domain, kernel.op);
-    const auto stands_in = [&](const CustomKernel& other) {
-      return other.side == Side::kHost && other.domain == kernel.domain && other.op == kernel.op;
-    };
-    const bool simulated =
-        (def != nullptr && def->expand) || std::ranges::any_of(options.kernels, stands_in);
     return kernel.side == Side::kGpu && device.vendor.empty() &&
-           (!simulated || IsBuiltinOp(kernel.domain, kernel.op));
+           (IsBuiltinOp(kernel.domain, kernel.op) || !options.RunsOnHost(kernel.domain, kernel.op));
   });
   // Rewrites and folds take one of ONNX's operators to mean what ONNX says.
   bool folds = true;
