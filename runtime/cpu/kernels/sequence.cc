@@ -1,5 +1,5 @@
 // Sequences and optionals. They share their items' bytes wherever the plan does not own those.
-// The operators that touch one item of a sequence are the executor's: see runtime/sequences.cc.
+// The operators that touch one item of a sequence are in runtime/execute/sequences.cc.
 #include <algorithm>
 #include <cstring>
 #include <string>
