@@ -16,6 +16,6 @@ dependencies:
   - libutf8proc=2
   - libiconv
   - miniz=3
-  - onednn=3.13=omp*
+  - onednn=3.13.*=omp*
   - cli11=2.7
   - nlohmann_json=3

@@ -1,4 +1,4 @@
-# `cmake --install`, the CMake package, and the script that makes a self-contained archive.
+# `cmake --install` and the CMake package. distribution/bundle.py makes an archive of them.
 include(CMakePackageConfigHelpers)
 
 set(package_folder lib/cmake/onnxopt)
@@ -31,5 +31,3 @@ configure_file(cmake/onnxopt-config.cmake.in onnxopt-config.cmake @ONLY)
 write_basic_package_version_file(onnxopt-config-version.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES cmake/golden.cmake ${PROJECT_BINARY_DIR}/onnxopt-config.cmake
   ${PROJECT_BINARY_DIR}/onnxopt-config-version.cmake DESTINATION ${package_folder})
-
-configure_file(cmake/package.cmake.in package.cmake @ONLY)

@@ -49,6 +49,7 @@ function(_onnxopt_flags target)
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
   target_compile_options(${target} PRIVATE
     -fPIC -fno-semantic-interposition -fvisibility-inlines-hidden
+    -ffile-prefix-map=${PROJECT_SOURCE_DIR}/=
     -Wall -Wextra -Wno-missing-field-initializers -Wno-sign-compare
     # GCC sees reads of uninitialised memory in every std::optional and InlinedVector.
     $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized -Wno-array-bounds -Wno-stringop-overflow

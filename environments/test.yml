@@ -1,8 +1,7 @@
-# What `./dev test` adds to environment.yml.
+# What `./dev test` adds to environment.yml and python.yml.
 channels:
   - conda-forge
 dependencies:
   - gtest=1.18
-  - python=3.11
   - onnx=1.22  # The last release that ships the operator cases.
   - onnxruntime=1.26.0=*cpu

@@ -44,11 +44,15 @@ endif()
 # These compare with onnx.checker and ONNX Runtime.
 find_package(Python COMPONENTS Interpreter)
 if(Python_FOUND)
-  file(GLOB scripts CONFIGURE_DEPENDS python/*_test.py)
+  file(GLOB scripts CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/python
+    python/*_test.py python/api/*_test.py)
+  if(NOT ONNXOPT_PYTHON)
+    list(FILTER scripts EXCLUDE REGEX ^api/)
+  endif()
   foreach(script IN LISTS scripts)
-    get_filename_component(module ${script} NAME_WE)
-    string(REGEX REPLACE "_test$" "" name ${module})
-    add_test(NAME ${name} COMMAND ${Python_EXECUTABLE} -B -m unittest ${module}
+    string(REGEX REPLACE "_test.py$" "" name ${script})
+    string(REPLACE / _ name ${name})
+    add_test(NAME ${name} COMMAND ${Python_EXECUTABLE} -B -m unittest ${script}
       WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/python)
     set_tests_properties(${name} PROPERTIES LABELS python)
   endforeach()
@@ -59,12 +63,25 @@ endif()
 
 # Tests run side by side, where a spinning thread would starve the one that it waits for.
 set(environment ONNXOPT_PROGRAMS=${CMAKE_RUNTIME_OUTPUT_DIRECTORY} OMP_WAIT_POLICY=passive
-  ONNXOPT_CHECK_PASSES=1)
+  ONNXOPT_CHECK_PASSES=1 PYTHONPATH=${PROJECT_BINARY_DIR}/python)
 if(EXISTS ${onnx_package}/backend/test/data/node)
   list(APPEND environment ONNXOPT_OPERATOR_CASES=${onnx_package}/backend/test/data/node)
 endif()
 get_directory_property(tests TESTS)
 set_tests_properties(${tests} PROPERTIES ENVIRONMENT "${environment}")
+
+# These need only NumPy, so they can run in a Python that has the sanitizer's runtime loaded first.
+# Python frees little at its exit, so leaks are api_memory's to find.
+if(ONNXOPT_PYTHON AND ONNXOPT_SANITIZE MATCHES address)
+  set(preload "")
+  foreach(library libasan.so libstdc++.so)
+    execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=${library}
+      OUTPUT_VARIABLE path OUTPUT_STRIP_TRAILING_WHITESPACE)
+    string(APPEND preload "${path} ")
+  endforeach()
+  set_tests_properties(api_random_edits api_graph api_extensions PROPERTIES LABELS sanitized
+    ENVIRONMENT "${environment};LD_PRELOAD=${preload};ASAN_OPTIONS=detect_leaks=0;PYTHONMALLOC=malloc")
+endif()
 
 add_executable(print-shapes programs/print_shapes.cc)
 onnxopt_target(print-shapes PCH_FROM test_support)

@@ -6,13 +6,20 @@ set_source_files_properties(driver/flags.cc PROPERTIES
   COMPILE_OPTIONS -O0 COMPILE_DEFINITIONS ONNXOPT_VERSION="${PROJECT_VERSION}"
   SKIP_PRECOMPILE_HEADERS ON)
 
-# A program from the sources in `folder`.
+# A program from the sources in `folder`. All but main.cc are `name`-code, which Python links too.
 function(onnxopt_program name folder)
-  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cc)
-  add_executable(${name} ${sources})
+  add_executable(${name} ${folder}/main.cc)
   add_executable(onnxopt::${name} ALIAS ${name})
   onnxopt_target(${name})
   target_link_libraries(${name} PRIVATE ${ARGN})
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cc)
+  list(FILTER sources EXCLUDE REGEX "/main\\.cc$")
+  if(sources)
+    add_library(${name}-code OBJECT ${sources})
+    onnxopt_target(${name}-code)
+    target_link_libraries(${name}-code PRIVATE ${ARGN})
+    target_link_libraries(${name} PRIVATE ${name}-code)
+  endif()
 endfunction()
 
 onnxopt_program(pack-buffers pack_buffers onnxopt::driver onnxopt_iconv)

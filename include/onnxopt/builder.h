@@ -50,12 +50,13 @@ class Builder {
   Value* Scalar(DType dtype, double value) { return Constant(dtype, {}, {value}); }
   Value* Ints(absl::Span<const int64_t> values, std::string_view name = "");
 
+  // Fails the rule or the expansion, with the first such error. Returns false.
+  bool Fail(const absl::Status& error);
+
  protected:
   explicit Builder(Graph* graph) : graph_(graph) {}
   // Gives `node` the operator called `op`.
   static void SetOp(Node& node, std::string_view op);
-  // Keeps the first error, and returns false.
-  bool Fail(const absl::Status& error);
   bool HoldNoGraph(absl::Span<const Attribute> attributes);  // Or else it fails.
   virtual std::string NodeName(std::string_view op) = 0;
   virtual std::string ValueName(std::string_view wanted) = 0;  // Which may be empty.

@@ -47,6 +47,7 @@ class Value {
  public:
   Value(const Value&) = delete;
   Value& operator=(const Value&) = delete;
+  ~Value();
 
   // Unique in the model and below Model::value_id_limit(), to index side tables.
   int id() const { return id_; }
@@ -118,6 +119,8 @@ class Node {
   Graph& graph() const { return *graph_; }
   Node* previous() const { return previous_; }
   Node* next() const { return next_; }  // The return node follows the last node.
+  // Of two nodes of one graph, in amortised constant time. It counts as an edit among threads.
+  bool Precedes(Node& other);
 
   // Whether this is `type` of ONNX's own domain, which the IR always spells "".
   bool Is(std::string_view type) const { return domain.empty() && op == type; }
@@ -186,6 +189,7 @@ class Node {
   Graph* graph_;
   Node* previous_ = nullptr;
   Node* next_ = nullptr;
+  int64_t position_ = 0;  // Ascending with gaps, while the graph is numbered.
   absl::InlinedVector<Value*, 3> inputs_;
   absl::InlinedVector<int, 3> use_positions_;  // Of each input slot in its value's use list.
   absl::InlinedVector<Value*, 1> outputs_;
@@ -265,6 +269,7 @@ class Graph {
   friend class Node;
   void Link(Node& node, Node* before);
   void Unlink(Node& node);
+  void Number();
   Value& AddWeight(std::string value_name);
 
   Model* model_;
@@ -272,6 +277,7 @@ class Graph {
   Node* parent_ = nullptr;
   Node* return_;
   int num_nodes_ = 0;
+  bool numbered_ = false;
   std::vector<Value*> inputs_;
   std::vector<Value*> initializers_;
 };
@@ -329,8 +335,12 @@ class Model {
   // A deep copy that shares the bytes of the weights.
   std::unique_ptr<Model> Clone() const;
 
-  int value_id_limit() const { return value_ids_; }
-  int node_id_limit() const { return node_ids_; }
+  int value_id_limit() const { return static_cast<int>(values_.size()); }
+  int node_id_limit() const { return static_cast<int>(nodes_.size()); }
+  // Null once it is erased. No id is used again, so an id is a reference that cannot dangle.
+  Value* FindValue(int id) const { return values_[id]; }
+  Node* FindNode(int id) const { return nodes_[id]; }
+  uint64_t id() const { return id_; }  // Unique in the process.
   // Grows with every change of nodes, edges, attributes or initializers, so that an analysis knows
   // when it is stale. Call Touch() after changing an operator or an input's type in place.
   uint64_t revision() const { return revision_; }
@@ -351,8 +361,9 @@ class Model {
   friend class Node;
   struct FunctionTable;
 
-  int value_ids_ = 0;
-  int node_ids_ = 0;
+  const uint64_t id_;
+  std::vector<Value*> values_;  // By id.
+  std::vector<Node*> nodes_;
   uint64_t revision_ = 0;
   EditListener* listener_ = nullptr;
   std::unique_ptr<FunctionTable> functions_;

@@ -163,6 +163,8 @@ struct OpDef {
 
 // A shape rule: the result has the type and shape of that input.
 std::function<absl::Status(Site&)> SameAs(int slot);
+// A shape rule: the results are those of the operator's expansion, which is built each time.
+absl::Status ByExpansion(Site& site);
 
 class OpRegistry {
  public:
@@ -220,6 +222,8 @@ std::optional<Dispute> FindDispute(const Operands& in);
 
 // The node by its definition's expansion, at ONNX's `opset` unless the expansion asks for another.
 absl::StatusOr<Body> Expand(const Node& node, const Shapes& shapes, int opset);
+// The model's own, unless that is too old or the model has none of ONNX's operators.
+int OpsetForExpansions(const Model& model);
 
 // The rest loads ONNX's schemas at the first call, which takes tens of milliseconds.
 

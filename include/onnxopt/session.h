@@ -107,11 +107,19 @@ class Session {
 
   // Memory for inputs and outputs. Pinned tensors reach the GPU without a copy on the host.
   absl::StatusOr<Tensor> Allocate(DType dtype, absl::Span<const int64_t> dims, Space space);
-  // A copy of `tensor` in `space`, complete on return.
-  absl::StatusOr<Tensor> CopyTo(const Tensor& tensor, Space space);
+  // A copy of `tensor` in `space`, complete on return. It follows the work now on `stream`.
+  absl::StatusOr<Tensor> CopyTo(const Tensor& tensor, Space space,
+                                std::optional<void*> stream = std::nullopt);
+  // A hipStream_t or cudaStream_t for RunAsync, for callers that link no GPU library.
+  absl::StatusOr<std::shared_ptr<void>> CreateStream();
+  // Says that work on `stream` reads `tensor`, which must be GPU memory that a session returned.
+  // Once dropped, it is used again only after what is then on `stream`, which must still exist.
+  // Do not call it for one tensor from two threads at once.
+  static void ReadOn(const Tensor& tensor, void* stream);
 
   const Model& model() const;                     // As it runs: lowered, unless on "cpu".
   const std::string& device_name() const;         // "cpu", "sim", or the GPU's product name.
+  const std::string& device_vendor() const;       // "AMD" or "NVIDIA"; empty without a real GPU.
   const std::vector<std::string>& notes() const;  // From choosing the device and from lowering.
   SessionStats stats() const;
 

@@ -43,10 +43,11 @@ absl::Status Internal(const Parts&... parts) {
   return absl::InternalError(absl::StrCat(parts...));
 }
 
-// Puts "`where`: " before an error's message.
+// Puts "`where`: " before an error's message, unless `where` is empty.
 inline absl::Status Within(std::string_view where, const absl::Status& status) {
-  return status.ok() ? status
-                     : absl::Status(status.code(), absl::StrCat(where, ": ", status.message()));
+  return status.ok() || where.empty()
+             ? status
+             : absl::Status(status.code(), absl::StrCat(where, ": ", status.message()));
 }
 
 }  // namespace onnxopt

@@ -2,6 +2,7 @@
 #include "onnxopt/graph.h"
 
 #include <algorithm>
+#include <atomic>
 #include <tuple>
 #include <unordered_map>
 
@@ -10,6 +11,13 @@
 
 namespace onnxopt {
 namespace {
+
+// Between the positions of neighbours, and from a new node's predecessor to it. So tens of
+// thousands of nodes can go before one node until the graph is numbered again.
+constexpr int64_t kPositionGap = int64_t{1} << 31;
+constexpr int64_t kPositionStep = 1 << 15;
+
+std::atomic<uint64_t> models_made = 0;
 
 bool SameDomain(std::string_view a, std::string_view b) {
   const auto canonical = [](std::string_view domain) { return domain == "ai.onnx" ? "" : domain; };
@@ -37,7 +45,19 @@ void Graph::Link(Node& node, Node* before) {
   node.previous_ = node.next_->previous_;
   node.previous_->next_ = node.next_->previous_ = &node;
   ++num_nodes_;
+  if (numbered_) {
+    const int64_t last = node.previous_ == return_ ? 0 : node.previous_->position_;
+    node.position_ = last + std::min(kPositionStep, (node.next_->position_ - last) / 2);
+    numbered_ = node.position_ > last;
+  }
   node.Touch();
+}
+
+void Graph::Number() {
+  int64_t position = 0;
+  for (Node& node : nodes()) node.position_ = position += kPositionGap;
+  return_->position_ = INT64_MAX;
+  numbered_ = true;
 }
 
 void Graph::Unlink(Node& node) {
@@ -132,7 +152,9 @@ struct Model::FunctionTable {
 };
 
 Model::Model()
-    : functions_(std::make_unique<FunctionTable>()), graph_(std::make_unique<Graph>(*this)) {}
+    : id_(++models_made),
+      functions_(std::make_unique<FunctionTable>()),
+      graph_(std::make_unique<Graph>(*this)) {}
 
 Model::~Model() = default;
 

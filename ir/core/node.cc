@@ -22,9 +22,12 @@ Access Use::access() const { return node->plan.reads[slot]; }
 void Use::Set(Value* value) const { node->SetInput(slot, value); }
 
 Value::Value(Graph& graph, std::string value_name)
-    : name(std::move(value_name)), id_(graph.model().value_ids_++), graph_(&graph) {
+    : name(std::move(value_name)), id_(graph.model().value_id_limit()), graph_(&graph) {
+  graph.model().values_.push_back(this);
   graph.model().Touch();
 }
+
+Value::~Value() { graph_->model().values_[id_] = nullptr; }
 
 void Value::ReplaceAllUsesWith(Value& other) {
   if (&other == this) return;
@@ -65,11 +68,14 @@ void Value::set_initializer(SparseTensor tensor) {
   Touch();
 }
 
-Node::Node(Graph& graph) : id_(graph.model().node_ids_++), graph_(&graph) {}
+Node::Node(Graph& graph) : id_(graph.model().node_id_limit()), graph_(&graph) {
+  graph.model().nodes_.push_back(this);
+}
 
 // Leaves use lists alone: a node is destroyed only after DropInputs, or with all that it reads.
 Node::~Node() {
   if (EditListener* listener = graph_->model().listener_) listener->Erased(*this);
+  graph_->model().nodes_[id_] = nullptr;
   for (const Graph* subgraph : subgraphs_) delete subgraph;
   for (const Value* value : outputs_) delete value;
 }
@@ -81,6 +87,11 @@ void Node::Touch() {
 }
 
 bool Node::is_return() const { return this == &graph_->return_node(); }
+
+bool Node::Precedes(Node& other) {
+  if (!graph_->numbered_) graph_->Number();
+  return position_ < other.position_;
+}
 
 int Node::opset() const {
   if (const Function* function = graph_->function()) {

@@ -113,13 +113,15 @@ absl::StatusOr<std::shared_ptr<const MappedFile>> ModelMessage(
   return MappedFile::FromBytes(std::move(binary));
 }
 
-absl::StatusOr<std::unique_ptr<Model>> LoadModel(const std::string& path,
-                                                 std::vector<std::string>* notes) {
-  auto source = std::make_shared<TensorSource>();
-  source->path = path;
-  ASSIGN_OR_RETURN(source->file, MappedFile::Open(path));
+absl::StatusOr<std::unique_ptr<Model>> LoadModelFrom(const std::shared_ptr<TensorSource>& source,
+                                                     std::vector<std::string>* notes) {
+  const std::string& path = source->path;
+  if (source->file == nullptr) {
+    ASSIGN_OR_RETURN(source->file, MappedFile::Open(path, &source->copy_budget));
+  }
   absl::StatusOr<std::unique_ptr<Model>> model = Read(source);
-  if (!model.ok()) return Within(Printable(path), model.status());
+  if (!model.ok()) return Within(path.empty() ? "the model" : Printable(path), model.status());
+  if (path.empty()) return model;
 
   std::error_code error;
   WireWriter paths;
@@ -143,12 +145,17 @@ absl::StatusOr<std::unique_ptr<Model>> LoadModel(const std::string& path,
   return model;
 }
 
+absl::StatusOr<std::unique_ptr<Model>> LoadModel(const std::string& path,
+                                                 std::vector<std::string>* notes) {
+  auto source = std::make_shared<TensorSource>();
+  source->path = path;
+  return LoadModelFrom(source, notes);
+}
+
 absl::StatusOr<std::unique_ptr<Model>> ParseModel(std::string_view contents) {
   auto source = std::make_shared<TensorSource>();
   source->file = MappedFile::FromBytes(std::string(contents));
-  absl::StatusOr<std::unique_ptr<Model>> model = Read(source);
-  if (!model.ok()) return Within("the model", model.status());
-  return model;
+  return LoadModelFrom(source, nullptr);
 }
 
 }  // namespace onnxopt

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "ir/onnx/wire.h"
 #include "ir/support/files.h"
 #include "onnxopt/graph.h"
 
@@ -21,6 +22,14 @@ absl::StatusOr<std::shared_ptr<const MappedFile>> ModelMessage(
 std::vector<std::string> WeightFilesOf(const std::string& path);
 // The same for a file that holds one TensorProto.
 std::vector<std::string> DataFilesOfTensor(const std::string& path);
+
+// LoadModel from `source->path`, or if that is empty ParseModel of `source->file`, with no copy.
+// Afterwards `source` lists the files.
+struct TensorSource;
+absl::StatusOr<std::unique_ptr<Model>> LoadModelFrom(const std::shared_ptr<TensorSource>& source,
+                                                     std::vector<std::string>* notes);
+// The ModelProto with all weights inside, which the writer borrows from `model`.
+absl::StatusOr<WireWriter> EncodeWhole(const Model& model);
 
 // The files that `model` was loaded from, its own first. None for a model from memory.
 std::vector<std::string> SourceFiles(const Model& model);

@@ -163,6 +163,14 @@ class WeightFile {
 
 }  // namespace
 
+absl::StatusOr<WireWriter> EncodeWhole(const Model& model) {
+  WireWriter out;
+  RETURN_IF_ERROR(EncodeModel(model, [](const Tensor& /*tensor*/) { return TensorPlace(); }, out));
+  if (out.size() <= kMaxMessageBytes) return out;
+  return Invalid("the model takes ", FormatBytes(out.size()),
+                 ", and protobuf's limit is 2 GiB; save it to a file, which has no such limit");
+}
+
 absl::Status SaveModel(const Model& model, const std::string& path, const SaveOptions& options,
                        std::vector<std::string>* warnings) {
   using Policy = WeightFile::Policy;

@@ -235,6 +235,24 @@ absl::Status CheckAttributeNames(const Node& node) {
   return absl::OkStatus();
 }
 
+std::string TypeNameOfInput(std::string_view domain, std::string_view op, int opset, int slot) {
+  const onnx::OpSchema* schema = FindSchema(domain, op, opset);
+  if (schema == nullptr || schema->inputs().empty()) return "";
+  const auto& formal = schema->inputs()[std::min<size_t>(slot, schema->inputs().size() - 1)];
+  const bool repeats = formal.GetOption() == onnx::OpSchema::Variadic;
+  if (repeats ? !formal.GetIsHomogeneous() : slot >= std::ssize(schema->inputs())) return "";
+  return formal.GetTypeStr();
+}
+
+bool IsFloatAttribute(const Node& node, std::string_view attribute) {
+  const onnx::OpSchema* schema = FindSchema(node.domain, node.op, node.opset());
+  if (schema == nullptr) return false;
+  const auto found = schema->attributes().find(std::string(attribute));
+  return found != schema->attributes().end() &&
+         (found->second.type == onnx::AttributeProto::FLOAT ||
+          found->second.type == onnx::AttributeProto::FLOATS);
+}
+
 Attribute::Data OnnxDefault(const Node& node, std::string_view attribute) {
   const onnx::OpSchema* schema = FindSchema(node.domain, node.op, node.opset());
   if (schema == nullptr) return {};

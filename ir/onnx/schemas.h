@@ -36,6 +36,11 @@ absl::Status CheckWithOnnx(const Node& node, absl::Span<const Type> input_types,
                            absl::Span<const DType> output_types);
 // Fails on an attribute that the schema, if there is one, does not have.
 absl::Status CheckAttributeNames(const Node& node);
+// The schema's name for the type of an input, such as "T". Inputs of one name share their type.
+// Empty where there is no schema or no such input.
+std::string TypeNameOfInput(std::string_view domain, std::string_view op, int opset, int slot);
+// Whether the schema has this attribute as a float or a list of them.
+bool IsFloatAttribute(const Node& node, std::string_view attribute);
 // std::monostate where ONNX gives the attribute no default.
 Attribute::Data OnnxDefault(const Node& node, std::string_view attribute);
 

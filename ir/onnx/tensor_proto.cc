@@ -188,7 +188,7 @@ class ElementReader {
     if (!fs::is_regular_file(path, error)) {
       return Invalid("its external data ", Printable(path.string()), " is not a regular file");
     }
-    ASSIGN_OR_RETURN(it->second.file, MappedFile::Open(path.string()));
+    ASSIGN_OR_RETURN(it->second.file, MappedFile::Open(path.string(), &source_.copy_budget));
     return absl::OkStatus();
   }
 

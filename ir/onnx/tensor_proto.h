@@ -30,6 +30,7 @@ struct TensorSource {
   std::shared_ptr<const MappedFile> file;
   std::string path;                           // Empty for a model in memory.
   std::map<std::string, External> externals;  // By location.
+  int64_t copy_budget = 0;  // Bytes of files that may still be read in place of being mapped.
 };
 
 struct TensorOrigin {

@@ -176,15 +176,19 @@ void WireWriter::OtherFields(std::string_view other_fields) {
 
 std::string WireWriter::Finish() && {
   if (borrowed_.empty()) return std::move(buffer_);
-  std::string all;
-  all.reserve(size());
+  std::string all(size(), '\0');
+  CopyTo(all.data());
+  return all;
+}
+
+void WireWriter::CopyTo(char* out) const {
   size_t done = 0;
   for (const Borrowed& part : borrowed_) {
-    all.append(buffer_, done, part.position - done).append(part.bytes);
+    out += buffer_.copy(out, part.position - done, done);
+    out += part.bytes.copy(out, part.bytes.size());
     done = part.position;
   }
-  all.append(buffer_, done);
-  return all;
+  buffer_.copy(out, std::string::npos, done);
 }
 
 absl::Status WireWriter::WriteTo(AtomicFile& out) const {

@@ -79,6 +79,7 @@ class WireWriter {
 
   int64_t size() const { return static_cast<int64_t>(buffer_.size()) + borrowed_bytes_; }
   std::string Finish() &&;
+  void CopyTo(char* out) const;  // Which has room for size() bytes.
   absl::Status WriteTo(AtomicFile& out) const;
 
  private:

@@ -1,6 +1,7 @@
 // Saying one node with others.
 #include <algorithm>
 
+#include "absl/cleanup/cleanup.h"
 #include "onnxopt/elements.h"
 #include "onnxopt/op.h"
 #include "onnxopt/status.h"
@@ -98,6 +99,70 @@ absl::StatusOr<Body> Expand(const Node& node, const Shapes& shapes, int opset) {
   Expansion expansion(node, shapes, opset);
   expansion.SetResult(0, def->expand(expansion));
   return std::move(expansion).Finish();
+}
+
+absl::Status ByExpansion(Site& site) {
+  constexpr int kMaxDepth = 16;
+  thread_local int depth = 0;
+  if (depth == kMaxDepth) return Invalid("its expansion never comes to other operators");
+  ++depth;
+  const absl::Cleanup leave = [] { --depth; };
+
+  // The site's node gives no more than the operator and the attributes.
+  Model scratch;
+  const Node& original = site.node();
+  scratch.ops = original.graph().model().ops;
+  scratch.SetOpset(original.domain, site.opset());
+  Node& node = scratch.graph().AddNode(original.op, {});
+  node.domain = original.domain;
+  if (!original.subgraphs().empty()) return absl::OkStatus();
+  for (const Attribute& attribute : original.attributes()) node.SetAttribute(attribute);
+  std::vector<Fact> facts;
+  for (int slot = 0; slot < site.size(); ++slot) {
+    node.AddInput(site.has(slot) ? &scratch.graph().AddInput("") : nullptr);
+    if (!site.has(slot)) continue;
+    if (site[slot].dtype == DType::kUndefined) return absl::OkStatus();
+    facts.push_back(site[slot]);
+  }
+  for (int slot = 0; slot < site.num_outputs(); ++slot) {
+    site.output(slot) != nullptr ? void(node.AddOutput("")) : node.AddOmittedOutput();
+  }
+  const OpDef* def = FindOp(node);
+  if (def == nullptr || !def->expand) return Invalid("its shape rule needs an expansion");
+  const Shapes outer(facts);
+  Expansion expansion(node, outer, OpsetForExpansions(original.graph().model()));
+  expansion.SetResult(0, def->expand(expansion));
+  const absl::StatusOr<Body> body = std::move(expansion).Finish();
+  if (!body.ok()) return absl::IsUnimplemented(body.status()) ? absl::OkStatus() : body.status();
+
+  const Graph& graph = body->model->graph();
+  Shapes inner(std::vector<Fact>(body->model->value_id_limit()));
+  for (size_t at = 0; at < facts.size(); ++at) inner.Mutable(*graph.inputs()[at]) = facts[at];
+  for (const Value* weight : graph.initializers()) {
+    inner.Mutable(*weight) = FactOf(*weight->initializer());
+  }
+  for (const Node& member : graph.nodes()) {
+    if (!member.subgraphs().empty()) continue;
+    std::vector<const Fact*> inputs;
+    for (const Value* input : member.inputs()) inputs.push_back(input ? &inner[*input] : nullptr);
+    absl::StatusOr<std::vector<Fact>> results = InferOutputs(member, inputs);
+    RETURN_IF_ERROR(Within("the " + member.op + " of its expansion", results.status()));
+    for (const Value* output : member.outputs()) {
+      if (output != nullptr) inner.Mutable(*output) = (*results)[output->output_index()];
+    }
+  }
+  const auto* result = graph.outputs().begin();
+  for (int slot = 0; slot < site.num_outputs(); ++slot) {
+    if (site.output(slot) == nullptr) continue;
+    const Fact& made = inner[**result++];
+    if (made.is_tensor()) RETURN_IF_ERROR(site.Set(slot, made.dtype, made.shape));
+  }
+  return absl::OkStatus();
+}
+
+int OpsetForExpansions(const Model& model) {
+  constexpr int kUsualOpset = 18;
+  return model.opset() >= 7 ? model.opset() : kUsualOpset;
 }
 
 absl::StatusOr<Shapes> CheckBody(const Body& body, const Node& node, const Shapes& shapes) {

@@ -32,9 +32,11 @@ absl::Status SystemError(const std::string& path, std::string_view action, int e
   return absl::InvalidArgumentError(message);
 }
 
-absl::StatusOr<std::string> ReadToEnd(int descriptor, const std::string& path) {
+absl::StatusOr<std::string> ReadToEnd(int descriptor, const std::string& path,
+                                      size_t expected = 0) {
   constexpr size_t kLimit = size_t{2} << 30;  // A device may never end.
   std::string contents;
+  contents.reserve(expected);
   char chunk[1 << 14];
   while (contents.size() < kLimit) {
     const ssize_t count = read(descriptor, chunk, sizeof(chunk));
@@ -52,6 +54,10 @@ absl::Status WriteAll(int descriptor, std::string_view bytes, const std::string&
     if (count > 0) bytes.remove_prefix(count);
   }
   return absl::OkStatus();
+}
+
+int64_t ModifiedAt(const struct stat& status) {
+  return status.st_mtim.tv_sec * int64_t{1'000'000'000} + status.st_mtim.tv_nsec;
 }
 
 std::string FolderOf(const std::string& path) {
@@ -96,7 +102,8 @@ absl::Status CheckWritable(const std::string& path) {
   return access(path.c_str(), W_OK) == 0 ? absl::OkStatus() : SystemError(path, "write");
 }
 
-absl::StatusOr<std::shared_ptr<const MappedFile>> MappedFile::Open(const std::string& path) {
+absl::StatusOr<std::shared_ptr<const MappedFile>> MappedFile::Open(const std::string& path,
+                                                                   int64_t* copy_budget) {
   const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
   if (descriptor < 0) return SystemError(path, "open");
   const absl::Cleanup closer = [descriptor] { close(descriptor); };
@@ -106,8 +113,20 @@ absl::StatusOr<std::shared_ptr<const MappedFile>> MappedFile::Open(const std::st
     ASSIGN_OR_RETURN(std::string contents, ReadToEnd(descriptor, path));
     return FromBytes(std::move(contents));
   }
-  std::shared_ptr<const MappedFile> file = Map(descriptor, status.st_size);
-  if (file == nullptr) return SystemError(path, "map");
+  std::shared_ptr<MappedFile> file;
+  if (copy_budget != nullptr && status.st_size <= *copy_budget) {
+    *copy_budget -= status.st_size;
+    ASSIGN_OR_RETURN(std::string contents, ReadToEnd(descriptor, path, status.st_size));
+    file = std::const_pointer_cast<MappedFile>(FromBytes(std::move(contents)));
+  } else {
+    file = Map(descriptor, status.st_size);
+    if (file == nullptr) return SystemError(path, "map");
+    std::error_code ignored;
+    file->path_ = std::filesystem::absolute(path, ignored);
+    file->modified_ns_ = ModifiedAt(status);
+  }
+  file->device_ = status.st_dev;
+  file->inode_ = status.st_ino;
   return file;
 }
 
@@ -120,24 +139,37 @@ std::shared_ptr<const MappedFile> MappedFile::Temporary(std::string_view bytes) 
   return WriteAll(descriptor, bytes, folder).ok() ? Map(descriptor, bytes.size()) : nullptr;
 }
 
-std::shared_ptr<const MappedFile> MappedFile::Map(int descriptor, size_t size) {
+std::shared_ptr<MappedFile> MappedFile::Map(int descriptor, size_t size) {
   void* address = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
   if (address == MAP_FAILED) return nullptr;
   auto file = std::make_shared<MappedFile>();
   file->bytes_ = std::string_view(static_cast<const char*>(address), size);
   file->mapped_ = true;
-  if (struct stat status{}; fstat(descriptor, &status) == 0) {
-    file->device_ = status.st_dev;
-    file->inode_ = status.st_ino;
-  }
   return file;
 }
 
 std::shared_ptr<const MappedFile> MappedFile::FromBytes(std::string bytes) {
+  const auto copy = std::make_shared<const std::string>(std::move(bytes));
+  return Viewing(*copy, copy);
+}
+
+std::shared_ptr<const MappedFile> MappedFile::Viewing(std::string_view bytes,
+                                                      std::shared_ptr<const void> owner) {
   auto file = std::make_shared<MappedFile>();
-  file->copy_ = std::move(bytes);
-  file->bytes_ = file->copy_;
+  file->bytes_ = bytes;
+  file->owner_ = std::move(owner);
   return file;
+}
+
+absl::Status MappedFile::CheckUnchanged() const {
+  struct stat now{};
+  if (path_.empty() || stat(path_.c_str(), &now) != 0 || now.st_dev != device_ ||
+      now.st_ino != inode_ || (now.st_size == bytes_.size() && ModifiedAt(now) == modified_ns_)) {
+    return absl::OkStatus();
+  }
+  return absl::FailedPreconditionError(
+      absl::StrCat(Printable(path_), ": it was overwritten while its weights were in use; load it ",
+                   "again, and write to another name or remove the file first"));
 }
 
 MappedFile::~MappedFile() {
@@ -152,7 +184,7 @@ bool MappedFile::Holds(std::string_view part) const {
 
 bool MappedFile::IsAt(const std::string& path) const {
   struct stat status{};
-  return mapped_ && stat(path.c_str(), &status) == 0 && status.st_dev == device_ &&
+  return inode_ != 0 && stat(path.c_str(), &status) == 0 && status.st_dev == device_ &&
          status.st_ino == inode_;
 }
 

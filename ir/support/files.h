@@ -24,8 +24,13 @@ absl::Status CheckWritable(const std::string& path);
 // A whole file as read-only memory. What cannot be mapped, such as a pipe, is read instead.
 class MappedFile {
  public:
-  static absl::StatusOr<std::shared_ptr<const MappedFile>> Open(const std::string& path);
+  // A file that `copy_budget` still covers is read too, and taken from that.
+  static absl::StatusOr<std::shared_ptr<const MappedFile>> Open(const std::string& path,
+                                                                int64_t* copy_budget = nullptr);
   static std::shared_ptr<const MappedFile> FromBytes(std::string bytes);
+  // A view of `bytes`, which `owner` keeps alive and unchanged.
+  static std::shared_ptr<const MappedFile> Viewing(std::string_view bytes,
+                                                   std::shared_ptr<const void> owner);
   // A copy of `bytes` in an unnamed file of the temporary folder; null if that fails.
   static std::shared_ptr<const MappedFile> Temporary(std::string_view bytes);
 
@@ -37,19 +42,24 @@ class MappedFile {
   std::string_view bytes() const { return bytes_; }
   // Whether `part` lies inside bytes().
   bool Holds(std::string_view part) const;
-  // Whether this is mapped from the file that has the name `path` now.
+  // Whether this is mapped or read from the file that has the name `path` now.
   bool IsAt(const std::string& path) const;
+  // Fails if the file has been written in place since it was mapped: its bytes are then others, or
+  // gone, which a read would answer with SIGBUS. Replacing or removing the file does no harm.
+  absl::Status CheckUnchanged() const;
   // Takes the pages of `part` out of this process's resident memory. They stay readable.
   void Release(std::string_view part) const;
 
  private:
-  static std::shared_ptr<const MappedFile> Map(int descriptor, size_t size);
+  static std::shared_ptr<MappedFile> Map(int descriptor, size_t size);
 
   std::string_view bytes_;
   bool mapped_ = false;
   uint64_t device_ = 0;
   uint64_t inode_ = 0;
-  std::string copy_;
+  std::string path_;  // Absolute, if it is mapped from a file with a name.
+  int64_t modified_ns_ = 0;
+  std::shared_ptr<const void> owner_;
 };
 
 // A file that has no name until Commit(), where the file system allows that, and a temporary one

@@ -3,6 +3,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "ir/support/guarded.h"
+#include "ir/support/interrupt.h"
 #include "onnxopt/extensions.h"
 #include "onnxopt/io.h"
 #include "onnxopt/pass.h"
@@ -72,6 +73,7 @@ absl::Status Pipeline::Run(Model& model, PassContext& context, const Hooks& hook
     const auto state = [&] { return std::pair(model.revision(), model.plan.stage); };
     const auto before = state();
     RETURN_IF_ERROR(Within(info.name, Guarded([&] { return pass->Run(model, context); })));
+    RETURN_IF_ERROR(Within(info.name, CheckInterrupt()));
     absl::Status valid = checked || state() != before ? VerifyModel(model) : absl::OkStatus();
     if (valid.ok() && checked) valid = check.After(model);
     if (!valid.ok()) return Internal(info.name, " left the model malformed: ", valid.message());

@@ -8,6 +8,7 @@
 #include <algorithm>
 
 #include "absl/container/flat_hash_set.h"
+#include "ir/support/interrupt.h"
 #include "ir/support/text.h"
 #include "onnxopt/cost.h"
 #include "onnxopt/extensions.h"
@@ -128,6 +129,7 @@ class Fitter {
     for (const std::unique_ptr<Pass>& pass : later) {
       if (trial->plan.stage == Stage::kPlanned) break;
       if (name(pass) == "assign-devices") continue;  // It would undo the trial's placement.
+      RETURN_IF_ERROR(CheckInterrupt());
       RETURN_IF_ERROR(Within(name(pass), pass->Run(*trial, scratch)));
       RETURN_IF_ERROR(IsChecked(*pass) ? Within(name(pass), VerifyModel(*trial))
                                        : absl::OkStatus());

@@ -5,7 +5,9 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
+#include "ir/onnx/model_files.h"
 #include "ir/support/embedded.h"
+#include "ir/support/text.h"
 #include "ir/support/utf8.h"
 #include "onnxopt/op.h"
 #include "onnxopt/report.h"
@@ -87,7 +89,7 @@ class ReportWriter {
   explicit ReportWriter(const PlanView& view)
       : view_(view), regions_(FindRegions(view)), order_(view) {}
 
-  std::string Write() && {
+  std::string Write() {
     const Model& model = *view_.model;
     const std::vector<Cause> causes = FindCauses(view_);
     Field("format", 1);
@@ -116,7 +118,22 @@ class ReportWriter {
     Table("input_buffers", placed, [&](const Value* value) { FillBuffer(*value); });
     Object("memory", Memory());
     text_ += "\n}\n";
-    return std::move(text_);
+    return std::exchange(text_, {});
+  }
+
+  // What the page's table shows beyond the report.
+  std::string WriteDetails() {
+    Table("nodes", view_.nodes, [&](const Node* node) {
+      Cell("us") = Microseconds(view_.TimeOf(*node));
+      for (const auto& [key, values] :
+           {std::pair("in", node->inputs()), {"out", node->outputs()}}) {
+        Json::array_t& types = SetLength(Cell(key), values.size());
+        for (size_t slot = 0; slot < values.size(); ++slot) {
+          SetText(types[slot], values[slot] ? (*view_.shapes)[*values[slot]].ToString() : "");
+        }
+      }
+    });
+    return std::exchange(text_, {}) + "\n}\n";
   }
 
  private:
@@ -300,6 +317,15 @@ class ReportWriter {
   size_t filled_ = 0;
 };
 
+// The file's name, or else the graph's, as HTML.
+std::string PageTitle(const Model& model) {
+  const std::vector<std::string> files = SourceFiles(model);
+  const std::string name =
+      files.empty() ? model.graph().name : files[0].substr(files[0].rfind('/') + 1);
+  return absl::StrReplaceAll(Printable(name.empty() ? "model" : name),
+                             {{"&", "&amp;"}, {"<", "&lt;"}, {">", "&gt;"}});
+}
+
 std::string_view PageFile(std::string_view name) {
   return std::ranges::find(ReportPageFiles(), name, &EmbeddedFile::name)->text;
 }
@@ -312,11 +338,15 @@ absl::StatusOr<std::string> JsonReport(const Model& model, PassContext& context)
 }
 
 absl::StatusOr<std::string> HtmlReport(const Model& model, PassContext& context) {
-  ASSIGN_OR_RETURN(const std::string json, JsonReport(model, context));
+  ASSIGN_OR_RETURN(const PlanView view, PlanView::Of(model, context));
+  ReportWriter writer(view);
+  const std::string json = writer.Write();
   // One pass over the template, so a name that spells a marker stays as it is.
-  return absl::StrReplaceAll(
-      PageFile("page.html"),
-      {{"@STYLE@", PageFile("page.css")}, {"@SCRIPT@", PageFile("page.js")}, {"@REPORT@", json}});
+  return absl::StrReplaceAll(PageFile("page.html"), {{"@STYLE@", PageFile("page.css")},
+                                                     {"@SCRIPT@", PageFile("page.js")},
+                                                     {"@TITLE@", PageTitle(model)},
+                                                     {"@REPORT@", json},
+                                                     {"@DETAILS@", writer.WriteDetails()}});
 }
 
 }  // namespace onnxopt

@@ -3,6 +3,7 @@
 
 const byId = (id) => document.getElementById(id);
 const report = JSON.parse(byId("report").textContent);
+const details = JSON.parse(byId("details").textContent);
 
 function add(parent, tag, attributes = {}, text = "") {
   const element = document.createElementNS(parent.namespaceURI, tag);
@@ -40,23 +41,31 @@ function describeBytes(copies) {
 // The table of nodes.
 
 const PAGE_ROWS = 200;
-const table = { subset: null, rows: PAGE_ROWS };
+const table = { subset: null, rows: PAGE_ROWS, byTime: false };
 const searchable = report.nodes.map((node, position) => {
   const fields = [node.name, node.op, node.graph, node.target, node.stream, node.reason];
-  const text = [...fields, ...node.inputs, ...node.outputs].join("\n").toLowerCase();
-  return { node, position, text };
+  const detail = details.nodes[position];
+  const text = [...fields, ...node.inputs, ...node.outputs, ...detail.in, ...detail.out].join("\n").toLowerCase();
+  return { node, detail, position, text };
 });
+
+const listTypes = (types) => clip(types.filter((type) => type).join(", "), 200);
 
 function drawNodes() {
   const words = byId("search").value.toLowerCase().split(/\s+/);
   const found = searchable.filter(({ node, text }) =>
     (!table.subset || table.subset(node)) && words.every((word) => text.includes(word)));
+  if (table.byTime) found.sort((a, b) => b.detail.us - a.detail.us);
+  byId("time").textContent = table.byTime ? "time ↓" : "time";
   byId("nodes").replaceChildren();
-  for (const { node, position } of found.slice(0, table.rows)) {
+  for (const { node, detail, position } of found.slice(0, table.rows)) {
     const row = add(byId("nodes"), "tr", { title: `${node.inputs.join(", ")} → ${node.outputs.join(", ")}` });
     add(row, "td", { class: "number muted" }, position);
     add(add(row, "td", {}, node.name), "span", { class: "muted" }, node.graph && ` in ${node.graph}`);
     add(row, "td", {}, node.op);
+    const shapes = add(row, "td", {}, listTypes(detail.out));
+    if (detail.in.length > 0) add(shapes, "div", { class: "muted" }, `from ${listTypes(detail.in)}`);
+    add(row, "td", { class: "number" }, detail.us === null ? "" : formatTime(detail.us));
     add(row, "td", { class: node.target === "cpu" ? "cpu" : "gpu" }, node.target);
     add(row, "td", {}, node.stream);
     const reason = add(row, "td", {}, node.reason);
@@ -239,7 +248,7 @@ function describeLeftOut() {
     "--dim or --shape sizes those that follow from an input's axes; the others are sized at run time.";
 }
 
-byId("model").textContent = report.model;
+if (byId("file").textContent !== report.model) byId("model").textContent = report.model;
 for (const [label, line] of Object.entries(report.summary)) {
   add(byId("summary"), "dt", {}, label);
   add(byId("summary"), "dd", {}, line);
@@ -263,6 +272,10 @@ if (placed.size > 0) {
 }
 
 byId("search").oninput = drawNodes;
+byId("time").onclick = () => {
+  table.byTime = !table.byTime;
+  drawNodes();
+};
 byId("clear").onclick = () => showSubset("", null);
 byId("more-nodes").onclick = () => {
   table.rows *= 4;

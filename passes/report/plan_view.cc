@@ -121,6 +121,13 @@ CostModel PlanView::costs() const {
   return {primary != nullptr ? primary->table().costs : kDefaultCosts, *shapes};
 }
 
+std::optional<double> PlanView::TimeOf(const Node& node) const {
+  if (node.plan.target.empty() || IsHostWait(node) || IsControlFlow(node)) return std::nullopt;
+  if (IsCopy(node) && node.input(0) != nullptr) return costs().Copy(*node.input(0));
+  if (node.plan.side == Side::kHost) return costs().OnHost(node);
+  return costs().OnGpu(node, (primary != nullptr ? primary->table().costs : kDefaultCosts).gpu);
+}
+
 CopyTotal PlanView::Total(CopyView::Kind kind) const {
   CopyTotal total;
   for (const CopyView& copy : copies) {

@@ -66,6 +66,8 @@ struct PlanView {
     return primary != nullptr && primary->table().runtime == runtime;
   }
   CostModel costs() const;
+  // The estimate for one execution; empty for a node with no work of its own or no target yet.
+  std::optional<double> TimeOf(const Node& node) const;
   CopyTotal Total(CopyView::Kind kind) const;
   int Count(Standing standing) const;
   // The values in `space` to which the binding gives no size.

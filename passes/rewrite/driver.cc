@@ -3,6 +3,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_join.h"
+#include "ir/support/interrupt.h"
 #include "ir/support/text.h"
 #include "passes/manager/check.h"
 #include "passes/rewrite/facts.h"
@@ -212,6 +213,7 @@ absl::Status Rewriter::Drive(absl::Span<const Rule> rules, Order order, bool to_
     if (sweep == 0) limit = kRewritesAnyway + kRewritesForEachNode * nodes;
     const int64_t before = rewrites;
     for (Node* node = nullptr; error_.ok() && rewrites <= limit && (node = worklist.Pop());) {
+      RETURN_IF_ERROR(CheckInterrupt());
       const int id = node->id();
       for (size_t index = 0; index < rules.size() && !worklist.IsErased(id) && error_.ok();
            ++index) {

@@ -1,6 +1,7 @@
 #include "runtime/cpu/parallel.h"
 
 #include <omp.h>
+#include <pthread.h>
 
 #include <algorithm>
 #include <exception>
@@ -8,6 +9,14 @@
 #include "runtime/cpu/cpu_kernels.h"
 
 namespace onnxopt {
+namespace {
+
+// A forked child has none of OpenMP's threads, and would wait for them for ever. So the forking
+// thread dismisses its team first, and each process then makes a new one.
+[[maybe_unused]] const int kDismissesTeamAtFork =
+    pthread_atfork([] { omp_pause_resource_all(omp_pause_soft); }, nullptr, nullptr);
+
+}  // namespace
 
 void SetCpuThreads(int threads) {
   static const int cores = omp_get_num_procs();

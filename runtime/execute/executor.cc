@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "ir/support/guarded.h"
+#include "ir/support/interrupt.h"
 #include "ir/support/text.h"
 #include "onnxopt/op.h"
 #include "onnxopt/status.h"
@@ -321,7 +322,11 @@ absl::StatusOr<std::vector<Fact>> Executor::Infer(const Step& step,
 }
 
 absl::Status Executor::RunSteps(absl::Span<const Step> steps) {
-  for (const Step& step : steps) RETURN_IF_ERROR(RunStep(step));
+  if (steps.empty()) return CheckInterrupt();  // An empty loop may not end either.
+  for (const Step& step : steps) {
+    RETURN_IF_ERROR(CheckInterrupt());
+    RETURN_IF_ERROR(RunStep(step));
+  }
   return absl::OkStatus();
 }
 

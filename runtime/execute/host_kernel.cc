@@ -95,14 +95,12 @@ absl::StatusOr<std::unique_ptr<Kernel>> CreateExpansionKernel(const Node& node,
                                                               absl::Span<const CustomKernel> custom,
                                                               bool widened) {
   constexpr int kMaxDepth = 16;
-  constexpr int kUsualOpset = 18;  // For a model that has none of ONNX's operators.
   thread_local int depth = 0;
   if (depth == kMaxDepth)
     return Invalid("its expansion never comes to operators that have kernels");
   ++depth;
   const absl::Cleanup leave = [] { --depth; };
-  const int opset = node.graph().model().opset();
-  ASSIGN_OR_RETURN(Body body, Expand(node, shapes, opset >= 7 ? opset : kUsualOpset));
+  ASSIGN_OR_RETURN(Body body, Expand(node, shapes, OpsetForExpansions(node.graph().model())));
   RETURN_IF_ERROR(Within("its expansion", CheckBody(body, node, shapes).status()));
   return CreateBodyKernel(std::move(body.model), custom, 0, widened);
 }

@@ -11,6 +11,7 @@ find_library(ONNXOPT_HIPRTC_LIBRARY hiprtc HINTS ENV ROCM_PATH PATHS /opt/rocm P
 set(cuda_places HINTS ${CUDAToolkit_ROOT} ENV CUDA_PATH PATHS /usr/local/cuda /opt/cuda
   PATH_SUFFIXES include lib64 lib NO_CMAKE_FIND_ROOT_PATH)
 find_path(ONNXOPT_CUDA_INCLUDE_DIR nvrtc.h ${cuda_places})
+find_path(ONNXOPT_CUDNN_INCLUDE_DIR cudnn.h ${cuda_places})
 find_library(ONNXOPT_CUDART_LIBRARY cudart ${cuda_places})
 find_library(ONNXOPT_NVRTC_LIBRARY nvrtc ${cuda_places})
 
@@ -61,7 +62,8 @@ if(TARGET onnxopt_hip_amd)
 endif()
 if(TARGET onnxopt_hip_nvidia)
   target_compile_definitions(onnxopt_hip_nvidia PRIVATE ONNXOPT_HIP_NVIDIA)
-  target_compile_options(onnxopt_hip_nvidia PRIVATE -idirafter${ONNXOPT_CUDA_INCLUDE_DIR})
+  target_compile_options(onnxopt_hip_nvidia PRIVATE -idirafter${ONNXOPT_CUDA_INCLUDE_DIR}
+    $<$<BOOL:${ONNXOPT_CUDNN_INCLUDE_DIR}>:-idirafter${ONNXOPT_CUDNN_INCLUDE_DIR}>)
   target_link_libraries(onnxopt_hip_nvidia PRIVATE
     ${ONNXOPT_CUDART_LIBRARY} ${ONNXOPT_NVRTC_LIBRARY})
 endif()

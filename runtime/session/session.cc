@@ -54,7 +54,7 @@ absl::StatusOr<Tensor> Session::Allocate(DType dtype, absl::Span<const int64_t> 
   return Tensor(dtype, dims, lease->data(), space, lease);
 }
 
-absl::StatusOr<Tensor> Session::CopyTo(const Tensor& tensor, Space space) {
+absl::StatusOr<Tensor> Session::CopyTo(const Tensor& tensor, Space space, std::optional<void*> stream) {
   const bool crosses = tensor.space() == Space::kGpu || space == Space::kGpu;
   if (!crosses && (space == Space::kHost || tensor.dtype() == DType::kString))
     return tensor.Clone();
@@ -64,14 +64,28 @@ absl::StatusOr<Tensor> Session::CopyTo(const Tensor& tensor, Space space) {
   Device& device = *impl_->device();
   RETURN_IF_ERROR(device.Activate());
   ASSIGN_OR_RETURN(const auto streams, Streams::Create(impl_->device(), 1, 0));
+  if (stream) RETURN_IF_ERROR(streams->OrderHandles(*stream, streams->handle(0)));
   RETURN_IF_ERROR(device.Copy(copy.mutable_data(), copy.space(), tensor.data(), tensor.space(),
                               tensor.byte_size(), streams->handle(0)));
   RETURN_IF_ERROR(streams->Drain());
   return copy;
 }
 
+absl::StatusOr<std::shared_ptr<void>> Session::CreateStream() {
+  if (!impl_->program().planned()) return Invalid("device 'cpu' has no streams");
+  RETURN_IF_ERROR(impl_->device()->Activate());
+  ASSIGN_OR_RETURN(const std::shared_ptr<Streams> streams, Streams::Create(impl_->device(), 1, 0));
+  return std::shared_ptr<void>(streams, streams->handle(0));
+}
+
+void Session::ReadOn(const Tensor& tensor, void* stream) {
+  if (tensor.space() != Space::kGpu || tensor.owner() == nullptr) return;
+  static_cast<CachingAllocator::Lease*>(const_cast<void*>(tensor.owner().get()))->UseOn(stream);
+}
+
 const Model& Session::model() const { return impl_->program().model(); }
 const std::string& Session::device_name() const { return impl_->device()->info().name; }
+const std::string& Session::device_vendor() const { return impl_->device()->info().vendor; }
 const std::vector<std::string>& Session::notes() const { return impl_->notes(); }
 SessionStats Session::stats() const { return impl_->stats(); }
 

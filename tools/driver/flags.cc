@@ -56,32 +56,41 @@ void Flags::AddSwitch(const std::string& names, const std::string& help,
   for (const std::string& name : option->get_lnames()) parser_->long_names.push_back("--" + name);
 }
 
-std::optional<int> Flags::Parse(int argc, const char* const* argv, std::ostream& out,
-                                std::ostream& err) {
+absl::Status Flags::Parse(std::vector<std::string> arguments) {
   // CLI11 takes its arguments reversed, and would give "--flag=" the next argument as its value.
-  std::vector<std::string> arguments;
-  for (int index = argc - 1; index > 0; --index) {
-    std::string argument = argv[index];
+  std::vector<std::string> reversed;
+  for (; !arguments.empty(); arguments.pop_back()) {
+    std::string& argument = arguments.back();
     if (argument.starts_with("--") && argument.find('=') == argument.size() - 1) {
-      arguments.emplace_back();
+      reversed.emplace_back();
       argument.pop_back();
     }
-    arguments.push_back(std::move(argument));
+    reversed.push_back(std::move(argument));
   }
   try {
-    parser_->app.parse(arguments);
-  } catch (const CLI::Success& request) {
-    return parser_->app.exit(request, out, err);
+    parser_->app.parse(reversed);
+  } catch (const CLI::Success&) {
+    throw;
   } catch (const CLI::ParseError& error) {
-    return WrongUsage(err, error.what());
+    return Invalid(error.what());
   }
   for (const std::string& extra : parser_->app.remaining()) {
     if (extra == "--") continue;
-    if (!extra.starts_with('-')) return WrongUsage(err, "unexpected argument '" + extra + "'");
+    if (!extra.starts_with('-')) return Invalid("unexpected argument '", extra, "'");
     const std::string name = extra.substr(0, extra.find('='));
-    return WrongUsage(err, "unknown flag " + name + Suggest(name, parser_->long_names));
+    return Invalid("unknown flag ", name, Suggest(name, parser_->long_names));
   }
-  return std::nullopt;
+  return absl::OkStatus();
+}
+
+std::optional<int> Flags::Parse(int argc, const char* const* argv, std::ostream& out,
+                                std::ostream& err) {
+  try {
+    const absl::Status status = Parse({argv + std::min(argc, 1), argv + argc});
+    return status.ok() ? std::nullopt : std::optional(WrongUsage(err, status.message()));
+  } catch (const CLI::Success& request) {
+    return parser_->app.exit(request, out, err);
+  }
 }
 
 void Flags::Tell(std::ostream& err, std::string_view kind, std::string_view message) const {

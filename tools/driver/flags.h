@@ -37,6 +37,9 @@ class Flags {
   // Returns the exit status when the program should stop: after wrong usage, --help or --version.
   std::optional<int> Parse(int argc, const char* const* argv, std::ostream& out, std::ostream& err);
 
+  // The same for arguments that a program made, which leaves the reporting to it.
+  absl::Status Parse(std::vector<std::string> arguments);
+
   // These print a message in the program's name. The last two return the exit status.
   void Tell(std::ostream& err, std::string_view kind, std::string_view message) const;
   int Fail(std::ostream& err, const absl::Status& status) const;

@@ -105,16 +105,22 @@ void AddLoweringFlags(Flags& flags, Options& options) {
 }
 
 void AddExtensionFlag(Flags& flags, std::vector<std::string>& libraries) {
-  flags.Add("--extension", "FILE.so",
+  flags.Add("--extension", "FILE.py|FILE.so",
             "Load operators, rules, passes, targets and kernels of your own",
             AppendText(libraries));
 }
 
+absl::Status (*load_python_extension)(const std::string&, Extensions&) = nullptr;
+
 absl::Status LoadExtensions(const std::vector<std::string>& libraries, Extensions& extensions) {
   std::set<FileIdentity> seen;  // Else a pass would be inserted twice.
   for (const std::string& path : libraries) {
-    if (seen.insert(FileIdentity::Of(path)).second)
-      RETURN_IF_ERROR(LoadExtension(path, extensions));
+    if (!seen.insert(FileIdentity::Of(path)).second) continue;
+    const auto load = path.ends_with(".py") ? load_python_extension : &LoadExtension;
+    if (load == nullptr) {
+      return Invalid(path, ": an extension in Python needs the commands that pip installs");
+    }
+    RETURN_IF_ERROR(load(path, extensions));
   }
   return absl::OkStatus();
 }

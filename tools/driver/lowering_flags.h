@@ -12,6 +12,8 @@ void AddLoweringFlags(Flags& flags, Options& options);
 
 void AddExtensionFlag(Flags& flags, std::vector<std::string>& libraries);
 absl::Status LoadExtensions(const std::vector<std::string>& libraries, Extensions& extensions);
+// How that loads a file that ends in ".py". Only the Python package sets it.
+extern absl::Status (*load_python_extension)(const std::string& path, Extensions& extensions);
 
 }  // namespace onnxopt
 

@@ -48,10 +48,7 @@ absl::StatusOr<std::unique_ptr<AtomicFile>> PrepareReport(const std::string& pat
 
 absl::Status WriteModel(const Command& command, const Model& model, PassContext& context,
                         Watcher& watcher, std::ostream& out) {
-  std::unique_ptr<Model> emitted;
-  if (command.emit != "lowered") {
-    ASSIGN_OR_RETURN(emitted, (command.emit == "ort" ? EmitForOnnxRuntime : EmitPlain)(model));
-  }
+  ASSIGN_OR_RETURN(const std::unique_ptr<Model> emitted, Emit(model, command.emit));
   watcher.Begin("save");
   std::vector<std::string> warnings;
   const absl::Status saved =
@@ -67,6 +64,13 @@ absl::Status WriteModel(const Command& command, const Model& model, PassContext&
 }
 
 }  // namespace
+
+absl::StatusOr<std::unique_ptr<Model>> Emit(const Model& model, std::string_view form) {
+  if (form == "lowered") return nullptr;
+  if (form == "plain") return EmitPlain(model);
+  if (form == "ort") return EmitForOnnxRuntime(model);
+  return Invalid("'", form, "' is none of lowered, plain and ort");
+}
 
 absl::Status WriteResults(const Command& command, Model& model, PassContext& context,
                           Watcher& watcher, std::ostream& out) {
