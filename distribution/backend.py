@@ -63,5 +63,5 @@ def prepare_metadata_for_build_wheel(
     metadata_directory: str, config_settings: Settings = None
 ) -> str:
     """pip asks for this first, to resolve the dependencies, and it needs no compiler."""
-    settings = TAG | {"wheel.cmake": "false"} | (config_settings or {})
+    settings = TAG | {"wheel.cmake": "false", "wheel.platlib": "true"} | (config_settings or {})
     return str(build.prepare_metadata_for_build_wheel(metadata_directory, settings))

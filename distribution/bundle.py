@@ -8,6 +8,7 @@ loader would mix their symbols with those of ours. So in a wheel each library ge
 own, and so does each symbol that it defines. Only onnxopt's own keep theirs, for C++ extensions.
 """
 
+import json
 import os
 import re
 import shutil
@@ -36,6 +37,10 @@ def setting(build: Path, name: str) -> str:
     return found[1] if found else ""
 
 
+def environment(build: Path) -> Path:
+    return Path(setting(build, "CMAKE_STRIP")).parents[1]
+
+
 def plugins(build: Path) -> list[Path]:
     """Headers of one HIP release with the library of another compile kernels, but cannot run them."""
     rocm = Path(setting(build, "ONNXOPT_HIP_INCLUDE_DIR")).parent
@@ -57,6 +62,21 @@ def copy(build: Path, source: Path, destination: Path) -> Path:
     return destination
 
 
+def copy_licences(build: Path, libraries: Iterable[Path], folder: Path) -> None:
+    """Those of the conda packages that the libraries come from."""
+    prefix = environment(build)
+    taken = {os.path.relpath(library.resolve(), prefix.resolve()) for library in libraries}
+    for path in prefix.glob("conda-meta/*.json"):
+        record = json.loads(path.read_text())
+        if taken.isdisjoint(record["files"]):
+            continue
+        texts, place = Path(record["extracted_package_dir"], "info/licenses"), folder / record["name"]
+        if texts.is_dir():
+            shutil.copytree(texts, place, dirs_exist_ok=True)
+        place.mkdir(parents=True, exist_ok=True)
+        (place / "PACKAGE").write_text(f"{record['name']} {record['version']}: {record['license']}\n")
+
+
 def set_search_path(file: Path, *folders: str) -> None:
     # Unlike a RUNPATH, an RPATH comes before LD_LIBRARY_PATH and holds for dependencies too.
     run("patchelf", "--remove-rpath", file)
@@ -66,8 +86,8 @@ def set_search_path(file: Path, *folders: str) -> None:
 def forget_this_machine(build: Path, tree: Path) -> None:
     """The installer has written the environment's path into some libraries, and an old search path
     stays in a file's strings. Nothing reads either, so slashes take their place."""
-    prefix = Path(setting(build, "CMAKE_STRIP")).parents[1]
-    folders = {os.fsencode(f) for path in (prefix, build, ROOT) for f in (path, path.resolve())}
+    own = (environment(build), build, ROOT)
+    folders = {os.fsencode(f) for path in own for f in (path, path.resolve())}
     # A string starts there, so that a checkout at /src leaves the compiler's own ".../src" alone.
     paths = b"|".join(map(re.escape, sorted(folders, key=len, reverse=True)))
     pattern = re.compile(rb"(?<![\w./+-])(?:" + paths + rb")(?=[/:\0])")
@@ -84,7 +104,9 @@ def archive(build: Path, version: str) -> None:
     shipped = {plugin.name for plugin in plugins(build)}
     programs = sorted(tree.glob("bin/*"))
     # Other projects' libraries stand apart, so that they do not hide a user's own copies.
-    for soname, path in dependencies(programs).items():
+    libraries = dependencies(programs)
+    copy_licences(build, libraries.values(), tree / "share/doc/onnx-opt/licenses")
+    for soname, path in libraries.items():
         if not path.resolve().is_relative_to(tree.resolve()):
             set_search_path(copy(build, path, tree / "lib/onnxopt" / soname), "$ORIGIN")
     for program in programs:
@@ -119,6 +141,7 @@ def symbols(build: Path, file: Path, which: str) -> set[str]:
 def wheel(build: Path, package: Path) -> None:
     built = sorted(build.glob("python/onnxopt/_native.*.so"))
     libraries = dependencies(built)
+    copy_licences(build, libraries.values(), package / "lib/licenses")
     sonames = {
         name: name.replace(".so", f"-{PRIVATE}.so", 1)
         for name in libraries

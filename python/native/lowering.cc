@@ -159,9 +159,7 @@ void SetMetadata(const ModelHandle& handle, const std::string& key,
 }
 
 absl::Status LoadPythonExtension(const std::string& path, Extensions& extensions) {
-  return Within(path, WithGil([&] {
-                  AddDefinitions(Import("extending", "_run_file")(path), extensions);
-                }));
+  return WithGil([&] { AddDefinitions(Import("extending", "_run_file")(path), extensions); });
 }
 
 int RunCommand(const std::string& name, const Texts& arguments, const std::string& programs) {

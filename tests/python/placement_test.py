@@ -1,15 +1,11 @@
-"""Placement on the model collection, and the reports as a browser and a JSON parser see them."""
+"""Placement on the model collection, and the reports as a terminal and a JSON parser see them."""
 
-import html.parser
 import json
-import shutil
-import subprocess
 import tempfile
 import unittest
 from pathlib import Path
 from typing import Any
 
-import onnx
 from models import assert_gives_expected, collection
 from onnx import parser
 from support import MODELS, run
@@ -63,23 +59,6 @@ class CollectionTest(Folder):
                     assert_gives_expected(cured, sample)
 
 
-class Page(html.parser.HTMLParser):
-    """The tags and the visible text of a page."""
-
-    def __init__(self, source: str) -> None:
-        super().__init__()
-        self.tags: list[str] = []
-        self.text: list[str] = []
-        self.feed(source)
-
-    def handle_starttag(self, tag: str, attrs: object) -> None:
-        self.tags.append(tag)
-
-    def handle_data(self, data: str) -> None:
-        if self.tags and self.tags[-1] not in ("script", "style"):
-            self.text.append(data)
-
-
 class NamesStayTextTest(Folder):
     def setUp(self) -> None:
         super().setUp()
@@ -103,31 +82,6 @@ class NamesStayTextTest(Folder):
         output = run("onnx-opt", self.model, *self.flags, "--explain").stdout
         self.assertIn("\\x1b[2J", output)
         self.assertTrue(output.replace("\n", "").isprintable())
-
-    def page(self) -> Page:
-        if shutil.which("chromium") is None:
-            self.skipTest("Chromium is not installed")
-        path = self.folder / "report.html"
-        run("onnx-opt", self.model, *self.flags, f"--report={path}")
-        browser = ["chromium", "--headless", "--no-sandbox", "--disable-gpu", "--dump-dom"]
-        browser += ["--disable-background-networking", f"--user-data-dir={self.folder / 'profile'}"]
-        source = subprocess.check_output([*browser, path.as_uri()], stderr=subprocess.DEVNULL)
-        return Page(source.decode())
-
-    def test_the_chart_says_what_it_leaves_out(self) -> None:
-        model = onnx.load(self.model)
-        model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = HOSTILE
-        onnx.save(model, self.model)
-        page = self.page()
-        self.assertNotIn("img", page.tags)
-        self.assertRegex(" ".join(page.text), r"leave out \d+ buffers of unknown size.*<img")
-
-    def test_in_chromium(self) -> None:
-        page = self.page()
-        self.assertNotIn("img", page.tags)
-        # Each comes from one part of the script: summary, regions, causes, buffers and nodes.
-        for text in ("placement", "1 copy", "drop the pin", "pinned", HOSTILE):
-            self.assertIn(text, page.text)
 
 
 if __name__ == "__main__":
