@@ -27,7 +27,8 @@ def calls(node: str, feed: dict[str, Any]) -> tuple[Call, Call]:
     """Ours and ONNX Runtime's, of a model that has this one node."""
     inputs = ", ".join(f"float[{','.join('?' * x.ndim)}] {name}" for name, x in feed.items())
     rank = ",".join("?" * feed["a"].ndim)
-    text = f'<ir_version: 10, opset_import: ["" : 18]> g ({inputs}) => (float[{rank}] y) {{ y = {node} }}'
+    text = '<ir_version: 10, opset_import: ["" : 18]>'
+    text += f"g ({inputs}) => (float[{rank}] y) {{ y = {node} }}"
     model = onnxopt.load(text.encode()).to_bytes()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
@@ -79,8 +80,10 @@ def main() -> None:
     print("\n| MatMul of 512 x 512 | 1 thread, runs/s | 2 threads on one session | gain |")
     print("|---|---|---|---|")
     pair = calls("MatMul(a, b)", {"a": floats(512, 512), "b": floats(512, 512)})
-    times = best([partial(seconds, call, 40, threads) for call in pair for threads in (1, 2)], rounds)
-    for name, one, two in (("ours", *times[:2]), ("ONNX Runtime", *times[2:])):
+    times = best(
+        [partial(seconds, call, 40, threads) for call in pair for threads in (1, 2)], rounds
+    )
+    for name, one, two in zip(("ours", "ONNX Runtime"), times[::2], times[1::2], strict=True):
         print(f"| {name} | {40 / one:.0f} | {80 / two:.0f} | {2 * one / two:.2f} |")
 
 

@@ -29,7 +29,9 @@ PRIVATE = "onnxopt"
 
 
 def run(*command: object) -> str:
-    return subprocess.run(list(map(str, command)), check=True, stdout=subprocess.PIPE, text=True).stdout
+    return subprocess.run(
+        list(map(str, command)), check=True, stdout=subprocess.PIPE, text=True
+    ).stdout
 
 
 def setting(build: Path, name: str) -> str:
@@ -42,7 +44,7 @@ def environment(build: Path) -> Path:
 
 
 def plugins(build: Path) -> list[Path]:
-    """Headers of one HIP release with the library of another compile kernels, but cannot run them."""
+    """Without one for AMD whose headers and library are of two releases, which cannot run."""
     rocm = Path(setting(build, "ONNXOPT_HIP_INCLUDE_DIR")).parent
     is_whole = Path(setting(build, "ONNXOPT_HIP_LIBRARY")).is_relative_to(rocm)
     found = sorted(build.glob("lib/libonnxopt_hip_*.so"))
@@ -70,11 +72,16 @@ def copy_licences(build: Path, libraries: Iterable[Path], folder: Path) -> None:
         record = json.loads(path.read_text())
         if taken.isdisjoint(record["files"]):
             continue
-        texts, place = Path(record["extracted_package_dir"], "info/licenses"), folder / record["name"]
+        texts, place = (
+            Path(record["extracted_package_dir"], "info/licenses"),
+            folder / record["name"],
+        )
         if texts.is_dir():
             shutil.copytree(texts, place, dirs_exist_ok=True)
         place.mkdir(parents=True, exist_ok=True)
-        (place / "PACKAGE").write_text(f"{record['name']} {record['version']}: {record['license']}\n")
+        (place / "PACKAGE").write_text(
+            f"{record['name']} {record['version']}: {record['license']}\n"
+        )
 
 
 def set_search_path(file: Path, *folders: str) -> None:
@@ -152,7 +159,11 @@ def wheel(build: Path, package: Path) -> None:
         for name, path in libraries.items()
     }
     for plugin in plugins(build):
-        files[copy(build, plugin, package / "lib" / plugin.name)] = ["$ORIGIN", *PYPI_TOOLKITS, *TOOLKITS]
+        files[copy(build, plugin, package / "lib" / plugin.name)] = [
+            "$ORIGIN",
+            *PYPI_TOOLKITS,
+            *TOOLKITS,
+        ]
     for module in built:
         files[copy(build, module, package / module.name)] = ["$ORIGIN/lib"]
     shutil.copy(build / "python/onnxopt/_native.pyi", package)
@@ -165,7 +176,9 @@ def wheel(build: Path, package: Path) -> None:
             table.writelines(f"{name} {name}.{PRIVATE}\n" for name in sorted(used))
             table.flush()
             run("patchelf", "--rename-dynamic-symbols", table.name, file)
-        needed = [name for name in run("patchelf", "--print-needed", file).split() if name in sonames]
+        needed = [
+            name for name in run("patchelf", "--print-needed", file).split() if name in sonames
+        ]
         edits = [word for name in needed for word in ("--replace-needed", name, sonames[name])]
         run("patchelf", "--set-soname", file.name, *edits, file)
         set_search_path(file, *search_path)

@@ -101,7 +101,8 @@ void Call::Finish(const absl::Status& status) {
   nb::python_error error = *std::move(raised_);
   raised_.reset();
   // It says at which pass, rule and node.
-  if (!status.ok() && !absl::IsCancelled(status)) error.value().attr("add_note")(std::string(status.message()));
+  if (!status.ok() && !absl::IsCancelled(status))
+    error.value().attr("add_note")(std::string(status.message()));
   throw error;
 }
 

@@ -29,8 +29,8 @@ nb::handle ArrayType() {
 DType DTypeOfFormat(const Py_buffer& view) {
   const std::string_view format = view.format != nullptr ? view.format : "";
   constexpr std::string_view kLetters = "fBbHhil?edILqQ";
-  constexpr DType kTypes[] = {DType::kFloat32, DType::kUint8,  DType::kInt8,    DType::kUint16,
-                              DType::kInt16,   DType::kInt32,  DType::kInt64,   DType::kBool,
+  constexpr DType kTypes[] = {DType::kFloat32, DType::kUint8,   DType::kInt8,   DType::kUint16,
+                              DType::kInt16,   DType::kInt32,   DType::kInt64,  DType::kBool,
                               DType::kFloat16, DType::kFloat64, DType::kUint32, DType::kUint64,
                               DType::kInt64,   DType::kUint64};
   const size_t found = format.size() == 1 ? kLetters.find(format[0]) : std::string_view::npos;

@@ -98,7 +98,8 @@ NodeHandle AddNode(const Place& place, const std::string& op, const std::vector<
   if (type.empty() || domain == kPlanDomain || domain == "ai.onnx") {
     Check(Invalid("'", Printable(op), "' names no operator; write 'Op' or 'my.domain:Op'"));
   }
-  if (outputs < 1 || outputs > kMostSlots) Check(Invalid("a node cannot have ", outputs, " outputs"));
+  if (outputs < 1 || outputs > kMostSlots)
+    Check(Invalid("a node cannot have ", outputs, " outputs"));
   std::vector<Attribute> converted;
   for (const auto& [name, value] : attributes) converted.push_back({name, AttributeOf(value)});
 

@@ -87,7 +87,8 @@ std::vector<NodeHandle> ReadersOf(const ValueHandle& value) {
 nb::object AttributeValue(const NodeHandle& node, const std::string& name) {
   CheckWeights(node.model);
   const Attribute::Data data = AttributeOrDefault(Find(node), name);
-  if (const auto* graph = std::get_if<Graph*>(&data)) return nb::cast(HandleOf(node.model, **graph));
+  if (const auto* graph = std::get_if<Graph*>(&data))
+    return nb::cast(HandleOf(node.model, **graph));
   if (const auto* graphs = std::get_if<std::vector<Graph*>>(&data)) {
     return nb::cast(HandlesOf<Graph>(node.model, *graphs));
   }
@@ -182,9 +183,9 @@ void BindValue(nb::class_<ValueHandle>& type) {
            "but"_a = std::vector<NodeHandle>(),
            "Makes all that read or return this value take `other`, but for the nodes `but`.");
 
-  const std::pair<const char*, const char*> binary[] = {{"add", "Add"},     {"sub", "Sub"},
-                                                        {"mul", "Mul"},     {"truediv", "Div"},
-                                                        {"pow", "Pow"},     {"matmul", "MatMul"}};
+  const std::pair<const char*, const char*> binary[] = {{"add", "Add"}, {"sub", "Sub"},
+                                                        {"mul", "Mul"}, {"truediv", "Div"},
+                                                        {"pow", "Pow"}, {"matmul", "MatMul"}};
   const auto build = [](const char* op, const auto&... operands) {
     return nb::cast<ValueHandle>(Import("building", "_arithmetic")(op, operands...));
   };
@@ -245,7 +246,8 @@ void BindNode(nb::class_<NodeHandle>& type) {
           "replace",
           [](Self self, const nb::args& values) {
             std::vector<Operand> operands;
-            if (!nb::try_cast(values, operands)) throw nb::type_error("give a Value for each output");
+            if (!nb::try_cast(values, operands))
+              throw nb::type_error("give a Value for each output");
             return Replace(self, operands);
           },
           nb::sig("def replace(self, *values: Value | None) -> bool"),

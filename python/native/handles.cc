@@ -5,7 +5,9 @@ namespace {
 
 thread_local Loan* innermost_loan = nullptr;
 
-[[noreturn]] void RaiseStale(std::string_view message) { throw Failure(absl::AbortedError(message)); }
+[[noreturn]] void RaiseStale(std::string_view message) {
+  throw Failure(absl::AbortedError(message));
+}
 [[noreturn]] void Refuse(std::string_view message) {
   throw Failure(absl::FailedPreconditionError(message));
 }

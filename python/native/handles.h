@@ -1,8 +1,8 @@
 // How Python refers to a model's parts without ever holding a pointer that can dangle.
 //
 // A handle is a model's id and a node's or value's id, and is looked up at each use. The model is
-// either a Document, which Python owns, or one that C++ is working on, and which a Loan opens to the
-// calling thread for the length of a callback.
+// either a Document, which Python owns, or one that C++ is working on, and which a Loan opens to
+// the calling thread for the length of a callback.
 //
 // Python code can run in any conversion or allocation, and may erase anything. So a function
 // converts its arguments first, then looks its handles up, and makes Python objects only from
@@ -59,7 +59,9 @@ using NodeHandle = Handle<Node>;
 using ValueHandle = Handle<Value>;
 using GraphHandle = Handle<Graph>;
 
-inline NodeHandle HandleOf(const ModelHandle& model, const Node& node) { return {model, node.id()}; }
+inline NodeHandle HandleOf(const ModelHandle& model, const Node& node) {
+  return {model, node.id()};
+}
 inline ValueHandle HandleOf(const ModelHandle& model, const Value& value) {
   return {model, value.id()};
 }

@@ -119,8 +119,9 @@ void WithEmitted(const ModelHandle& handle, const std::string& form,
 Texts Save(const ModelHandle& handle, const std::string& path, const std::string& form,
            bool external_data) {
   Texts warnings;
-  WithEmitted(handle, form,
-              [&](const Model& model) { return SaveModel(model, path, {external_data}, &warnings); });
+  WithEmitted(handle, form, [&](const Model& model) {
+    return SaveModel(model, path, {external_data}, &warnings);
+  });
   return warnings;
 }
 

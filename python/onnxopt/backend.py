@@ -56,7 +56,9 @@ class Backend(base.Backend):
             return [helper.make_empty_tensor_value_info(name) for name in dict.fromkeys(names)]
 
         given = [name for name in node.input if name]
-        graph = helper.make_graph([node], "node", untyped(given), untyped(filter(None, node.output)))
+        graph = helper.make_graph(
+            [node], "node", untyped(given), untyped(filter(None, node.output))
+        )
         feed = inputs if isinstance(inputs, Mapping) else dict(zip(given, inputs, strict=True))
         for port in graph.input:
             array = feed[port.name]

@@ -15,7 +15,7 @@ from onnxopt._definitions import Rule
 from onnxopt._native import Graph, ModelHandle, Node, Value
 from onnxopt.errors import InvalidError, OnnxOptWarning
 from onnxopt.extending import Extension, _collect
-from onnxopt.options import Options, Path, anchored, canonical, path_of, translate
+from onnxopt.options import Options, Path, anchored, canonical, listed, path_of, translate
 from onnxopt.plan import Plan
 
 if TYPE_CHECKING:
@@ -30,8 +30,8 @@ _PACKAGE = os.path.dirname(__file__)
 class Model:
     """An ONNX model, plain or lowered. load(), lower() and simplify() make one.
 
-    A plain one can be edited, through its nodes and values and with a Builder. Each edit is checked,
-    and shapes follow it. A model remembers the operators and targets that it was made with.
+    A plain one can be edited, through its nodes and values and with a Builder. Each edit is
+    checked, and shapes follow it. A model remembers the operators and targets it was made with.
     """
 
     def __init__(self, handle: ModelHandle, extensions: Sequence[Extension] = ()) -> None:
@@ -288,6 +288,6 @@ def simplify(source: Source, **options: Unpack[Options]) -> Model:
     return _lower(source, {"quiet": True, "passes": passes} | given)
 
 
-def apply(source: Source, *passes: Any, **options: Unpack[Options]) -> Model:
+def apply(source: Source, *steps: Any, **options: Unpack[Options]) -> Model:
     """Runs just these rules and passes, in order. Each is one of yours or a built-in one's name."""
-    return _lower(source, {"quiet": True} | canonical({**options, "passes": passes}, Options))
+    return lower(source, **options | {"passes": [*steps, *listed(options.get("passes", ()))]})

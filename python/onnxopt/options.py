@@ -151,7 +151,7 @@ def translate(
 ) -> tuple[list[str], list[Definition], list[str]]:
     """The flags, the definitions in Python, and the paths of C++ extensions.
 
-    Of the `inherited` extensions, which a model was made with, its operators and targets still hold.
+    Of the `inherited` extensions, which a model was made with, only operators and targets count.
     """
     definitions, libraries = _collect(options.get("extensions", ()))
     kept: dict[Any, Definition] = {}

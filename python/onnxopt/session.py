@@ -73,7 +73,9 @@ class Recipe:
     def _lowers_first(self) -> bool:
         """Whether it asks for something that only onnx-opt does, such as a report."""
         return bool(
-            self.options.keys() - LoweringOptions.__optional_keys__ - DeviceOptions.__optional_keys__
+            self.options.keys()
+            - LoweringOptions.__optional_keys__
+            - DeviceOptions.__optional_keys__
         )
 
     def _load(self, **changes: Any) -> Runner:
@@ -111,8 +113,8 @@ class Session:
         session = onnxopt.Session("model.onnx", device="auto")
         outputs = session.run(None, {"x": array})
 
-    It takes the keywords of lower(), and those of onnxopt.options.DeviceOptions. Threads may run one
-    session at once. It pickles as its `recipe`, and so is loaded anew where it is unpickled.
+    It takes the keywords of lower(), and those of onnxopt.options.DeviceOptions. Threads may run
+    one session at once. It pickles as its `recipe`, and so is loaded anew where it is unpickled.
     """
 
     def __init__(self, source: Source, **options: Unpack[SessionOptions]) -> None:
@@ -128,7 +130,9 @@ class Session:
         # By the inputs that are on the GPU.
         self._runners: dict[frozenset[str], Runner] = {frozenset(): runner}
         self._on_host = None if runner.has_gpu_outputs else runner
-        self._adapts = "io" not in recipe.options and (recipe._lowers_first() or not runner.came_lowered)
+        self._adapts = "io" not in recipe.options and (
+            recipe._lowers_first() or not runner.came_lowered
+        )
         is_auto = recipe.options.get("device", "auto") == "auto"
         if is_auto and self.device == "cpu" and os.path.exists("/dev/nvidiactl"):
             _warn([f"running on the CPU; device='gpu' says why, and {_NEEDS_CUDA}"])
@@ -153,7 +157,9 @@ class Session:
                 return self._run_anything(output_names, input_feed)
         return runner.run(output_names, input_feed, None)
 
-    def _run_anything(self, names: Sequence[str] | None, input_feed: Mapping[str, Any]) -> list[Any]:
+    def _run_anything(
+        self, names: Sequence[str] | None, input_feed: Mapping[str, Any]
+    ) -> list[Any]:
         if isinstance(names, str) or not isinstance(input_feed, Mapping):
             raise TypeError('run takes a list of names or None, and a dict: run(None, {"x": x})')
         feed = dict(input_feed)

@@ -54,7 +54,8 @@ absl::StatusOr<Tensor> Session::Allocate(DType dtype, absl::Span<const int64_t> 
   return Tensor(dtype, dims, lease->data(), space, lease);
 }
 
-absl::StatusOr<Tensor> Session::CopyTo(const Tensor& tensor, Space space, std::optional<void*> stream) {
+absl::StatusOr<Tensor> Session::CopyTo(const Tensor& tensor, Space space,
+                                       std::optional<void*> stream) {
   const bool crosses = tensor.space() == Space::kGpu || space == Space::kGpu;
   if (!crosses && (space == Space::kHost || tensor.dtype() == DType::kString))
     return tensor.Clone();

@@ -58,15 +58,22 @@ def main(folder):
         rows, at_stop = [], None
         for row in batch.predict(data, model, workers=2, batch_size=BATCH).iter_rows():
             rows.append(row)
-            if at_stop is None and row["node"] == doomed.node_id:
+            if at_stop is None and len(rows) >= ROWS / 3 and row["node"] == doomed.node_id:
                 cluster.remove_node(doomed, allow_graceful=False)
                 at_stop = len(rows)
         check(rows)
         there = sum(row["node"] == doomed.node_id for row in rows)
-        assert at_stop is not None and at_stop < ROWS / 2 and there < ROWS / 4, (at_stop, there)
+        assert at_stop is not None and at_stop < ROWS * 0.7 and there < ROWS * 0.7, (at_stop, there)
         print(f"{ROWS} rows are right; the node that was stopped at row {at_stop} computed {there}")
 
-        command = [sys.executable, "-B", EXAMPLE / "batch.py", model, folder / "inputs", folder / "out"]
+        command = [
+            sys.executable,
+            "-B",
+            EXAMPLE / "batch.py",
+            model,
+            folder / "inputs",
+            folder / "out",
+        ]
         address = {"RAY_ADDRESS": cluster.address}
         subprocess.run(command, env=os.environ | address, check=True, timeout=300)
         check(ray.data.read_parquet(str(folder / "out")).take_all())

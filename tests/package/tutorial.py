@@ -35,13 +35,15 @@ def follow(page, folder, half):
         if name := re.search(r"`([\w/]+\.\w+)`:$", lead):
             (folder / name[1]).parent.mkdir(exist_ok=True)
             (folder / name[1]).write_text(text)
-        elif language == "sh" and not re.search(r"\./dev|pip install", text):
+        elif language == "sh" and not re.search(r"/dev |pip install", text):
             status, printed = shell(text, folder)
             if status != 0:
                 sys.exit(f"failed:\n{text}{printed}")
         elif language == "pycon":
             test = doctest.DocTestParser().get_doctest(text, names, page.name, None, None)
-            failed, tried = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(test, clear_globs=False)
+            failed, tried = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(
+                test, clear_globs=False
+            )
             commands, names = commands + tried, test.globs
             if failed:
                 sys.exit(1)

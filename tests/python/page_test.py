@@ -29,7 +29,8 @@ class PageTest(unittest.TestCase):
     def setUp(self):
         self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
         self.model = parser.parse_model("""
-            <ir_version: 10, opset_import: ["" : 18]> main_graph (float[n,512] x) => (float[n,n] y) {
+            <ir_version: 10, opset_import: ["" : 18]>
+            main_graph (float[n,512] x) => (float[n,n] y) {
               [abs] a = Abs(x) [sin] b = Sin(a) [flip] t = Transpose(b) [product] y = MatMul(b, t)
             }""")
 

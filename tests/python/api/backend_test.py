@@ -16,7 +16,12 @@ from onnxopt import backend
 
 DATA = Path(onnx.backend.test.__file__).parent / "data"
 # The suite's "real" models are left out, since it would download them.
-KINDS = {"node": "Node", "simple": "Simple", "pytorch-converted": "PyTorchConverted", "pytorch-operator": "PyTorchOperator"}
+KINDS = {
+    "node": "Node",
+    "simple": "Simple",
+    "pytorch-converted": "PyTorchConverted",
+    "pytorch-operator": "PyTorchOperator",
+}
 
 
 def passes_with_the_command(case):
@@ -57,5 +62,7 @@ class BackendTest(unittest.TestCase):
         x = np.array([-1, 2], np.float32)
         node = onnx.helper.make_node("Add", ["x", "x"], ["y"])
         self.assertEqual(backend.run_node(node, [x, x])["y"].tolist(), [-2, 4])
-        self.assertEqual([backend.supports_device(d) for d in ("CPU", "SIM", "CUDA:99")], [True, True, False])
+        self.assertEqual(
+            [backend.supports_device(d) for d in ("CPU", "SIM", "CUDA:99")], [True, True, False]
+        )
         self.assertRaises(onnxopt.InvalidError, backend.run_node, node, [x, x], "TPU")

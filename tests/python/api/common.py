@@ -63,7 +63,9 @@ class Case(unittest.TestCase):
 
     def file(self, name, contents):
         path = self.folder / name
-        path.write_bytes(contents if isinstance(contents, bytes) else textwrap.dedent(contents).encode())
+        path.write_bytes(
+            contents if isinstance(contents, bytes) else textwrap.dedent(contents).encode()
+        )
         return path
 
     def assert_close(self, actual, expected):

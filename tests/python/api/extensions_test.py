@@ -40,13 +40,15 @@ class RuleTest(Case):
         self.assertEqual(applied.statistics, {"double-negation.double-negation": 1})
         self.assertIn("Abs", ops(onnxopt.lower(model, optimize=False, extensions=double_negation)))
         for device in ("cpu", "sim"):
-            session = onnxopt.Session(model, device=device, optimize=False, extensions=double_negation)
+            session = onnxopt.Session(
+                model, device=device, optimize=False, extensions=double_negation
+            )
             self.assert_close(session.run(None, {"x": X})[0], abs(X))
 
     def test_an_inner_node_with_another_reader_needs_shared(self):
         model = unary("a = Neg(x) b = Neg(a) y = Add(a, b)")
         self.assertIn("'a' is read outside the match", explanation(model, double_negation))
-        shared = onnxopt.rule(lambda op, x: -(-x), name="s", shared=True)(lambda op, x: x)
+        shared = onnxopt.rule(lambda op, x: -op.Neg(x), name="s", shared=True)(lambda op, x: x)
         self.assertEqual(ops(onnxopt.apply(model, shared)), ["Neg", "Add"])
 
     def test_operators_numbers_and_either_order(self):
@@ -54,8 +56,11 @@ class RuleTest(Case):
         def swish(op, x):
             return op.HardSwish(x) * 2
 
-        body = "two = Constant<value = float {2}>() h = HardSigmoid<alpha = %s>(x) m = Mul(h, x) y = Mul(two, m)"
-        self.assertEqual(ops(onnxopt.apply(unary(body % "0.16666667"), swish)), ["HardSwish", "Mul"])
+        body = "two = Constant<value = float {2}>() h = HardSigmoid<alpha = %s>(x)"
+        body += " m = Mul(h, x) y = Mul(two, m)"
+        self.assertEqual(
+            ops(onnxopt.apply(unary(body % "0.16666667"), swish)), ["HardSwish", "Mul"]
+        )
         self.assertIn("is not written with alpha", explanation(unary(body % "0.2"), swish))
 
     def test_attributes_are_captured_with_their_defaults(self):
@@ -82,7 +87,11 @@ class RuleTest(Case):
             (lambda op, x, c: x + op.constant(c), three + "y = Add(c, x)", "y = Add(x, x)"),
             (lambda op, x: op.Reshape(x, [-1, 4]), shape, shape.replace("-1", "0")),
             (lambda op, x: op.either(op.Sin(x), op.Cos(x)), "y = Cos(x)", "y = Tan(x)"),
-            (lambda op, x: op.Clip(x, None, 3), three + "y = Clip(x, , c)", three + "y = Clip(x, c, c)"),
+            (
+                lambda op, x: op.Clip(x, None, 3),
+                three + "y = Clip(x, , c)",
+                three + "y = Clip(x, c, c)",
+            ),
             (lambda op, x: op.Clip(x, op.optional(3)), "y = Clip(x)", three + "y = Clip(x, c, c)"),
             (lambda op, x: op.Clip(x, ...), three + "y = Clip(x, c, c)", "y = Relu(x)"),
             (
@@ -99,7 +108,9 @@ class RuleTest(Case):
 
         rejoin = onnxopt.rule(pattern, name="rejoin")(lambda op, x: x)
         split = "a, b = Split<axis = 1, num_outputs = 2>(x) "
-        self.assertEqual(ops(onnxopt.apply(unary(split + "y = Concat<axis = 1>(a, b)"), rejoin)), ["Identity"])
+        self.assertEqual(
+            ops(onnxopt.apply(unary(split + "y = Concat<axis = 1>(a, b)"), rejoin)), ["Identity"]
+        )
         two = unary(split + split.replace("a, b", "c, d") + "y = Concat<axis = 1>(a, d)")
         self.assertIn("come from several", explanation(two, rejoin))
 
@@ -116,7 +127,9 @@ class RuleTest(Case):
             op.Sin(x + 1)
             op.decline("not today")
 
-        self.assertEqual(str(onnxopt.apply(CHAIN, hesitant)), str(onnxopt.apply(CHAIN, "normalize")))
+        self.assertEqual(
+            str(onnxopt.apply(CHAIN, hesitant)), str(onnxopt.apply(CHAIN, "normalize"))
+        )
         self.assertIn("hesitant at node 'relu' (Relu): not today", explanation(CHAIN, hesitant))
 
     def test_faults_name_the_rule_and_the_node(self):
@@ -205,7 +218,9 @@ class OperatorTest(Case):
         model = onnxopt.load(source, extensions=cap)
         self.assertEqual(model.value("a").shape, model.inputs[0].shape)
         lowered = onnxopt.lower(model, placement="gpu-first", dims={"n": 2})
-        self.assertEqual({node.plan.side for node in lowered.nodes if node.op != "HostWait"}, {"gpu"})
+        self.assertEqual(
+            {node.plan.side for node in lowered.nodes if node.op != "HostWait"}, {"gpu"}
+        )
         for each, device in ((model, "cpu"), (pickle.loads(pickle.dumps(model)), "sim")):
             self.assert_close(result(each, device), np.tanh(np.tanh(X / 2) * 2))
 
@@ -236,7 +251,8 @@ class OperatorTest(Case):
 
         signature = "(float[n,4] x) => (float[?,4] y)"
         model = onnxopt.load(
-            unary("a = Abs(x) b = my.Twice(a) y = Neg(b)", signature), extensions=[twice_shape, twice]
+            unary("a = Abs(x) b = my.Twice(a) y = Neg(b)", signature),
+            extensions=[twice_shape, twice],
         )
         self.assertEqual(model.value("b").type, "float[2*n,4]")
         session = onnxopt.Session(model, device="sim", placement="gpu-first")
@@ -246,7 +262,9 @@ class OperatorTest(Case):
 
         board = onnxopt.Target("board", vendor="Example", ops={"my:Twice": "float"})
         lowered = onnxopt.lower(model, target=board, placement="gpu-first")
-        self.assertEqual([n.op for n in lowered.nodes if n.plan.reason == "it has a kernel"], ["Twice"])
+        self.assertEqual(
+            [n.op for n in lowered.nodes if n.plan.reason == "it has a kernel"], ["Twice"]
+        )
         with self.assertRaisesRegex(InvalidError, "Twice.*only axis 0"):
             onnxopt.lower(unary("y = my.Twice<axis = 1>(x)", signature), extensions=twice_shape)
 
@@ -258,11 +276,15 @@ class OperatorTest(Case):
         source = unary("a = Abs(x) b = my.Cube(a) y = Neg(b)")
         lowered = onnxopt.lower(source, extensions=cube, placement="gpu-first")
         self.assertEqual(sum(op.startswith("Fused") for op in ops(lowered)), 1, ops(lowered))
-        self.assert_close(result(lowered, "sim"), -abs(X) ** 3)
+        self.assert_close(result(lowered, "sim"), -(abs(X) ** 3))
 
     def test_a_kernel_replaces_a_built_in_one(self):
         relu = onnxopt.kernel("Relu")(lambda x: x + 1)
-        session = onnxopt.Session(text("g (float[n,4] x) => (float[n,4] y) { y = Relu(x) }"), device="cpu", extensions=relu)
+        session = onnxopt.Session(
+            text("g (float[n,4] x) => (float[n,4] y) { y = Relu(x) }"),
+            device="cpu",
+            extensions=relu,
+        )
         self.assert_close(session.run(None, {"x": X})[0], X + 1)
 
     def test_a_wrong_kernel_fails_the_run_and_leaves_the_session_usable(self):
@@ -274,7 +296,9 @@ class OperatorTest(Case):
                 raise answers.pop(0)
             return answers.pop(0)
 
-        session = onnxopt.Session(unary("a = my.Wrong(x) y = Abs(a)"), device="cpu", extensions=wrong)
+        session = onnxopt.Session(
+            unary("a = my.Wrong(x) y = Abs(a)"), device="cpu", extensions=wrong
+        )
         for kind, cause in [
             (InvalidError, r"gives a double\[2,4\].*must be float\[2,4\]"),
             (InvalidError, r"gives a float\[1,4\]"),

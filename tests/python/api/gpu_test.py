@@ -56,7 +56,11 @@ class TorchTest(GpuCase):
 
     def test_other_types_and_a_stored_plan(self):
         torch = self.torch
-        for name, dtype in (("bfloat16", torch.bfloat16), ("int64", torch.int64), ("bool", torch.bool)):
+        for name, dtype in (
+            ("bfloat16", torch.bfloat16),
+            ("int64", torch.int64),
+            ("bool", torch.bool),
+        ):
             source = text(f"g ({name}[n] x, int64[1] k) => ({name}[?] y) {{ y = Tile(x, k) }}")
             x = torch.arange(3, device="cuda").to(dtype)
             (y,) = onnxopt.Session(source, device="gpu").run(None, {"x": x, "k": np.array([2])})
@@ -105,7 +109,9 @@ class TorchTest(GpuCase):
                 return [session.run(None, {"x": x})[0][-1].item() for _ in range(2500)]
 
         with concurrent.futures.ThreadPoolExecutor(4) as pool:
-            self.assertEqual([set(each) for each in pool.map(work, range(4))], [{0}, {-1}, {-2}, {-3}])
+            self.assertEqual(
+                [set(each) for each in pool.map(work, range(4))], [{0}, {-1}, {-2}, {-3}]
+            )
         self.assertLessEqual(session.stats()["gpu_dynamic_bytes"], 8 << 20)
 
 
@@ -129,9 +135,15 @@ class OtherLibrariesTest(GpuCase):
         self.assert_close(y, Y)
 
     def test_operators_in_python(self):
-        cube = onnxopt.kernel("my:Cube", elementwise=True, expression="$0 * $0 * $0")(lambda x: 1 / 0)
+        cube = onnxopt.kernel("my:Cube", elementwise=True, expression="$0 * $0 * $0")(
+            lambda x: 1 / 0
+        )
         flip = onnxopt.kernel("my:Flip", elementwise=True)(lambda x: -x)
-        source = custom("g (float[n,4] x) => (float[n,4] y) { a = my.Cube(x) b = my.Flip(a) y = Sin(b) }")
-        session = onnxopt.Session(source, device="gpu", placement="gpu-first", extensions=[cube, flip], io={"y": "gpu"})
+        source = custom(
+            "g (float[n,4] x) => (float[n,4] y) { a = my.Cube(x) b = my.Flip(a) y = Sin(b) }"
+        )
+        session = onnxopt.Session(
+            source, device="gpu", placement="gpu-first", extensions=[cube, flip], io={"y": "gpu"}
+        )
         for _ in range(3):
             self.assert_close(session.run(None, {"x": X})[0].numpy(), np.sin(-(X**3)))

@@ -96,7 +96,9 @@ class EditTest(Case):
             ]
             self.assertEqual(
                 [value.type for value in types],
-                ["float16[n,4]"] * 2 + ["float16[4*n]", "float16[4]", "int64[2]"] + ["float16[n,4]"] * 2,
+                ["float16[n,4]"] * 2
+                + ["float16[4*n]", "float16[4]", "int64[2]"]
+                + ["float16[n,4]"] * 2,
             )
             self.assertIs(type(types[5].producer.attribute("alpha")), float)
             with self.assertRaisesRegex(InvalidError, "0.5 cannot be int64"):

@@ -27,7 +27,9 @@ DEMO = ROOT / "examples" / "demo.onnxtxt"
 
 
 def weighted(elements, fill=1):
-    model = onnxopt.load(text("g (int64[n] x) => (float[n] y) <float[1] w = {0}> { y = Gather(w, x) }"))
+    model = onnxopt.load(
+        text("g (int64[n] x) => (float[n] y) <float[1] w = {0}> { y = Gather(w, x) }")
+    )
     model.value("w").weight = np.full(elements, fill, np.float32)
     return model
 
@@ -46,18 +48,42 @@ class ParityTest(Case):
     def test_keywords_mean_their_flags(self):
         chain = self.file("chain.onnxtxt", CHAIN)
         self.assert_same(DEMO, [])
-        self.assert_same(DEMO, ["--target=cuda,cpu", "--emit=ort"], target=["cuda", "cpu"], emit="ort")
+        self.assert_same(
+            DEMO, ["--target=cuda,cpu", "--emit=ort"], target=["cuda", "cpu"], emit="ort"
+        )
         self.assert_same(
             DEMO,
-            ["--placement=gpu-first", "--pin=op:Conv=cpu", "--io=*=gpu", "-O0", "--streams=2", "--no-reuse"],
-            placement="gpu-first", pins={"op:Conv": "cpu"}, io={"*": "gpu"}, optimize=False, streams=2, reuse=False,
+            [
+                "--placement=gpu-first",
+                "--pin=op:Conv=cpu",
+                "--io=*=gpu",
+                "-O0",
+                "--streams=2",
+                "--no-reuse",
+            ],
+            placement="gpu-first",
+            pins={"op:Conv": "cpu"},
+            io={"*": "gpu"},
+            optimize=False,
+            streams=2,
+            reuse=False,
         )
-        self.assert_same(DEMO, ["--pin=op:Conv=gpu", "--no-reuse", "--gpu-memory=9M"], pin="op:Conv=gpu", no_reuse=True, gpu_memory="9M")
-        self.assert_same(chain, ["--dim=n=5", "--freeze-dims"], dims={"n": np.int64(5)}, freeze_dims=True)
+        self.assert_same(
+            DEMO,
+            ["--pin=op:Conv=gpu", "--no-reuse", "--gpu-memory=9M"],
+            pin="op:Conv=gpu",
+            no_reuse=True,
+            gpu_memory="9M",
+        )
+        self.assert_same(
+            chain, ["--dim=n=5", "--freeze-dims"], dims={"n": np.int64(5)}, freeze_dims=True
+        )
         self.assert_same(chain, ["--shape=x=3x4", "--opset=19"], shapes={"x": (3, 4)}, opset=19)
 
     def test_each_flag_has_a_keyword(self):
-        of_data = "input data output-dir output-format check compare rtol atol benchmark repeat trace"
+        of_data = (
+            "input data output-dir output-format check compare rtol atol benchmark repeat trace"
+        )
         exempt = {"help", "version", "list-passes", "list-targets", "calibrate", *of_data.split()}
         for program in ("onnx-opt", "onnx-run"):
             listing = run(program, "--help").stdout.partition("Examples:")[0]
@@ -80,7 +106,12 @@ class ParityTest(Case):
             (ValueError, junk, [], {}),
             (onnxopt.InvalidError, DEMO, ["--target=cdua"], {"target": "cdua"}),
             (onnxopt.Error, DEMO, ["--target=cuda,rocm"], {"target": "cuda,rocm"}),
-            (onnxopt.RefusedError, DEMO, ["--placement=gpu-first", "--max-copies=0"], {"placement": "gpu-first", "max_copies": 0}),
+            (
+                onnxopt.RefusedError,
+                DEMO,
+                ["--placement=gpu-first", "--max-copies=0"],
+                {"placement": "gpu-first", "max_copies": 0},
+            ),
         ]:
             with self.assertRaises(kind) as caught:
                 onnxopt.lower(path, **keywords)
@@ -107,7 +138,14 @@ class SourceTest(Case):
         path = self.file("m.onnx", data)
         expected = onnxopt.lower(data).to_proto()
         onnx.checker.check_model(expected)
-        for source in (path, str(path), bytearray(data), onnx.load(path), model, pickle.loads(pickle.dumps(model))):
+        for source in (
+            path,
+            str(path),
+            bytearray(data),
+            onnx.load(path),
+            model,
+            pickle.loads(pickle.dumps(model)),
+        ):
             self.assertEqual(onnxopt.lower(source).to_proto(), expected)
         self.assertEqual((model.plan, model.to_bytes()), (None, data))
 
@@ -146,7 +184,12 @@ class SourceTest(Case):
         model, session = onnxopt.load(path), onnxopt.Session(path, device="cpu")
         weight = model.value("w")
         path.write_bytes(b"")
-        for use in (model.to_bytes, model.copy, lambda: weight.weight, lambda: session.run(None, {"x": np.array([-1])})):
+        for use in (
+            model.to_bytes,
+            model.copy,
+            lambda: weight.weight,
+            lambda: session.run(None, {"x": np.array([-1])}),
+        ):
             self.assertRaisesRegex(onnxopt.RefusedError, "m.onnx: it was overwritten", use)
 
     def test_a_report_is_as_private_as_its_model_and_never_replaces_it(self):
@@ -161,7 +204,7 @@ class SourceTest(Case):
 
 class InterruptTest(Case):
     def interrupted(self, script):
-        """Sends Ctrl-C once the script says that it has begun, and returns the rest of its output."""
+        """Sends Ctrl-C once the script says that it has begun, and returns its later output."""
         command = [sys.executable, "-B", "-c", textwrap.dedent(script)]
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as child:
             child.stdout.readline()
@@ -178,7 +221,9 @@ class InterruptTest(Case):
             signal.signal(signal.SIGINT, signal.default_int_handler)
             body = " ".join(f"v{i + 1} = Sin(v{i})" for i in range(100_000))
             model = onnxopt.load(text(f"g (float[8] v0) => (float[8] v100000) {{ {body} }}"))
-            begin = onnxopt.model_pass(name="begin")(lambda m: threading.Timer(0.2, print, ["go"], {"flush": True}).start())
+            @onnxopt.model_pass
+            def begin(model):
+                threading.Timer(0.2, print, ["go"], {"flush": True}).start()
             try:
                 onnxopt.apply(model, begin, *["simplify"] * 10_000)
             except KeyboardInterrupt:

@@ -89,7 +89,8 @@ class FlatTest(Case):
 class NoCopyTest(Case):
     def growth(self, prepare, work):
         """By how many MiB the peak of resident memory grows during `work`."""
-        return float(python(f"""
+        return float(
+            python(f"""
             import re, numpy as np, onnxopt
             from api.common import text
             def peak():
@@ -98,7 +99,8 @@ class NoCopyTest(Case):
             before = peak()
             {work}
             print((peak() - before) / 1024)
-        """))
+        """)
+        )
 
     def test_of_an_input_or_an_output(self):
         source = text("g (float[n] x) => (float[n] y) { y = Relu(x) }")
@@ -106,7 +108,9 @@ class NoCopyTest(Case):
         self.assertLess(self.growth(prepare, "s.run(None, {'x': x})"), 200 * 1.3)
 
     def test_of_the_weights_of_a_file(self):
-        model = onnxopt.load(text("g (int64[n] x) => (float[n] y) <float[1] w = {0}> { y = Gather(w, x) }"))
+        model = onnxopt.load(
+            text("g (int64[n] x) => (float[n] y) <float[1] w = {0}> { y = Gather(w, x) }")
+        )
         model.value("w").weight = np.ones(50 << 20, np.float32)
         model.save(path := self.folder / "m.onnx")
         work = f"onnxopt.lower(onnxopt.load({str(path)!r})).save({str(path)!r} + '.out')"

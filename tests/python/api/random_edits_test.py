@@ -15,15 +15,19 @@ from api.common import BRANCH, CHAIN, Case, X, text
 
 import onnxopt
 
-LOOP = text("""loop (float[n,4] x) => (float[n,4] y, float[3,n,4] all) <int64 three = {3}> {
-  y, all = Loop(three, , x) <body = body (int64 i, bool c, float[n,4] v) => (bool d, float[n,4] w, float[n,4] s) {
+LOOP = text(
+    """loop (float[n,4] x) => (float[n,4] y, float[3,n,4] all) <int64 three = {3}> {
+  y, all = Loop(three, , x) <body = body (int64 i, bool c, float[n,4] v)
+      => (bool d, float[n,4] w, float[n,4] s) {
     d = Identity(c)
     w = local.Twice(v)
     s = my.Soft(x)
   }>
 }
 <domain: "local", opset_import: ["" : 18]>
-Twice (a) => (b) { b = Add(a, a) }""", domains=', "local" : 1, "my" : 1')
+Twice (a) => (b) { b = Add(a, a) }""",
+    domains=', "local" : 1, "my" : 1',
+)
 OPS = "Relu Abs Neg Add Mul Sum Where Shape Reshape Concat Split Cast If Loop Constant Identity"
 OPS += " MatMul Softmax Transpose my:Soft my:Plain my:Unknown local:Twice"
 ATTRIBUTES = "axis axes to perm value then_branch else_branch body num_outputs other".split()
@@ -82,7 +86,9 @@ class Editor:
     def add(self):
         place = self.pick(self.random.choice([self.nodes, self.graphs]))
         inputs = [
-            self.random.choice([None, *DATA[:11]]) if self.random.random() < 0.15 else self.near(place)
+            self.random.choice([None, *DATA[:11]])
+            if self.random.random() < 0.15
+            else self.near(place)
             for _ in range(self.random.choice([0, 1, 1, 1, 2, 2, 3]))
         ]
         op = onnxopt.Builder(place)
@@ -151,15 +157,34 @@ class Editor:
             "read": (8, self.read),
             "replace": (3, lambda: node.replace(*(self.near(node) for _ in node.outputs))),
             "erase": (3, node.erase),
-            "set_input": (2, lambda: node.set_input(choose([0, 0, 1, 4]), choose([None, self.near(node)]))),
-            "set_attribute": (2, lambda: node.set_attribute(choose(ATTRIBUTES), choose([None, *DATA]))),
+            "set_input": (
+                2,
+                lambda: node.set_input(choose([0, 0, 1, 4]), choose([None, self.near(node)])),
+            ),
+            "set_attribute": (
+                2,
+                lambda: node.set_attribute(choose(ATTRIBUTES), choose([None, *DATA])),
+            ),
             "add_graph": (1, lambda: self.graphs.append(node.add_graph(choose(ATTRIBUTES)))),
             "replace_uses": (2, lambda: value.replace_uses(self.near(value), but=[node])),
             "weight": (1, lambda: setattr(value, "weight", np.asarray(choose(DATA[:12])))),
             "declare": (0.5, lambda: value.declare(choose([np.float32, np.int64, bool]), shape)),
-            "rename": (0.3, lambda: setattr(choose([node, value]), "name", f"n{self.random.random()}")),
-            "outputs": (1.5, lambda: setattr(graph, "outputs", [self.near(graph) for _ in range(choose([0, 1, 1, 2]))])),
-            "add_input": (0.5, lambda: self.values.append(graph.add_input(f"i{len(self.values)}", np.float32, shape))),
+            "rename": (
+                0.3,
+                lambda: setattr(choose([node, value]), "name", f"n{self.random.random()}"),
+            ),
+            "outputs": (
+                1.5,
+                lambda: setattr(
+                    graph, "outputs", [self.near(graph) for _ in range(choose([0, 1, 1, 2]))]
+                ),
+            ),
+            "add_input": (
+                0.5,
+                lambda: self.values.append(
+                    graph.add_input(f"i{len(self.values)}", np.float32, shape)
+                ),
+            ),
             "remove_input": (0.5, lambda: graph.remove_input(self.near(graph))),
             "prune": (1, graph.prune),
             "within": (0.6 * (self.depth < 2), self.within),

@@ -55,11 +55,13 @@ class LikeOnnxRuntimeTest(Case):
 
     def test_strings_sequences_optionals_and_maps(self):
         zip_map = text(
-            "g (float[n,2] x) => (seq(map(int64, float)) y) { y = ai.onnx.ml.ZipMap<classlabels_int64s = [3, 5]>(x) }",
+            "g (float[n,2] x) => (seq(map(int64, float)) y)"
+            "{ y = ai.onnx.ml.ZipMap<classlabels_int64s = [3, 5]>(x) }",
             domains=', "ai.onnx.ml" : 1',
         )
         vectorizer = text(
-            'g (map(string, float) x) => (float[1,2] y) { y = ai.onnx.ml.DictVectorizer<string_vocabulary = ["a", "b"]>(x) }',
+            "g (map(string, float) x) => (float[1,2] y)"
+            '{ y = ai.onnx.ml.DictVectorizer<string_vocabulary = ["a", "b"]>(x) }',
             domains=', "ai.onnx.ml" : 1',
         )
         for source, value in [
@@ -73,7 +75,9 @@ class LikeOnnxRuntimeTest(Case):
             (vectorizer, {"b": 2.0}),
         ]:
             ours, theirs = both(source)
-            self.assertEqual(repr(ours.run(None, {"x": value})), repr(theirs.run(None, {"x": value})))
+            self.assertEqual(
+                repr(ours.run(None, {"x": value})), repr(theirs.run(None, {"x": value}))
+            )
             self.assertEqual(ours.get_inputs()[0].type, theirs.get_inputs()[0].type)
             self.assertEqual(ours.get_outputs()[0].type, theirs.get_outputs()[0].type)
 
@@ -99,7 +103,15 @@ class ArrayTest(Case):
         frozen.flags.writeable = False
         odd = np.frombuffer(b"\0" + X.tobytes(), np.float32, offset=1).reshape(2, 4)
         strided = np.repeat(X, 2, axis=1)[:, ::2]
-        for x in (frozen, odd, strided, np.asfortranarray(X), X.astype(">f4"), np.ma.array(X), X.tolist()):
+        for x in (
+            frozen,
+            odd,
+            strided,
+            np.asfortranarray(X),
+            X.astype(">f4"),
+            np.ma.array(X),
+            X.tolist(),
+        ):
             self.assert_close(session.run(None, {"x": x})[0], Y)
         self.assertEqual(session.run(None, {"x": X[:0]})[0].shape, (0, 4))
 
@@ -109,11 +121,16 @@ class ArrayTest(Case):
             onnx_name, numpy_name = name.split(":")[0], name.split(":")[-1]
             x = np.array([0, 1, 3, -2, 5]).astype(getattr(ml_dtypes, numpy_name, numpy_name))
             for shape, given in (("[n]", x), ("", x[2])):
-                (y,) = onnxopt.Session(identity(onnx_name + shape), device="cpu").run(None, {"x": given})
+                (y,) = onnxopt.Session(identity(onnx_name + shape), device="cpu").run(
+                    None, {"x": given}
+                )
                 self.assertEqual((y.dtype, y.tolist()), (x.dtype, np.asarray(given).tolist()), name)
 
     def test_outputs_are_the_callers_own(self):
-        source = text("g (float[n,4] x) => (float[n,4] y, float[1] z) <float[1] w = {1}> { y = Identity(x) z = Identity(w) }")
+        source = text(
+            "g (float[n,4] x) => (float[n,4] y, float[1] z) <float[1] w = {1}>"
+            "{ y = Identity(x) z = Identity(w) }"
+        )
         for device in ("cpu", "sim"):
             session = onnxopt.Session(source, device=device)
             x = X.copy()
@@ -130,7 +147,11 @@ class ArrayTest(Case):
         for names, feed, cause in [
             (None, {}, "input 'x' is missing"),
             (None, {"x": X, "xx": X}, "no input 'xx'"),
-            (None, {"x": X.astype(np.float64)}, r"is double\[2,4\], but the model expects float\[n,4\]"),
+            (
+                None,
+                {"x": X.astype(np.float64)},
+                r"is double\[2,4\], but the model expects float\[n,4\]",
+            ),
             (None, {"x": X.T}, "expects"),
             (None, {"x": [[1], [1, 2]]}, "input 'x'"),
             (None, {"x": None}, "input 'x'"),
@@ -151,7 +172,9 @@ class ResidentTest(Case):
     def test_an_output_on_the_gpu_is_the_next_input(self):
         session = onnxopt.Session(CHAIN, device="sim", io={"*": "gpu"}, placement="gpu-first")
         (first,) = session.run(None, {"x": -X})
-        self.assertEqual((type(first), first.shape, first.dtype), (onnxopt.GpuArray, (2, 4), np.float32))
+        self.assertEqual(
+            (type(first), first.shape, first.dtype), (onnxopt.GpuArray, (2, 4), np.float32)
+        )
         (second,) = session.run(None, {"x": first})
         del session
         self.assert_close(first, -np.maximum(-X, 0) * [1, 2, 3, 4])
@@ -169,13 +192,19 @@ class ProcessTest(Case):
     def test_a_recipe_pickles_with_paths_that_hold_anywhere(self):
         self.file("m.onnxtxt", CHAIN)
         self.file("t.json", '{"format": 1, "name": "t", "extends": "hip-amd"}')
-        self.file("r.py", "import onnxopt\nsame = onnxopt.rule(lambda op, x: -x, name='n')(lambda op, x: x)")
+        self.file(
+            "r.py",
+            "import onnxopt\nsame = onnxopt.rule(lambda op, x: -x, name='n')(lambda op, x: x)",
+        )
         self.addCleanup(os.chdir, os.getcwd())
         os.chdir(self.folder)
         session = onnxopt.Session("m.onnxtxt", device="sim", target="t.json", extensions="r.py")
         os.chdir("/")
         self.assertLess(len(pickle.dumps(session)), 1000)
-        for copy in (pickle.loads(pickle.dumps(session)), pickle.loads(pickle.dumps(session.recipe)).open()):
+        for copy in (
+            pickle.loads(pickle.dumps(session)),
+            pickle.loads(pickle.dumps(session.recipe)).open(),
+        ):
             self.assertEqual(copy.device, "sim")
             self.assert_close(copy.run(None, {"x": X})[0], -Y)
 
