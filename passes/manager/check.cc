@@ -33,6 +33,24 @@ std::string Signature(const Node& node, const Shapes& shapes) {
   return key;
 }
 
+// Calls `visit` with each value that declares a shape, but for the model's inputs, and with a text
+// that changes whenever that shape may have.
+template <typename Visit>
+void ForEachDeclared(Model& model, const Shapes& shapes, const Visit& visit) {
+  std::string inputs;
+  for (const Value* input : model.graph().inputs()) {
+    if (!input->is_weight()) inputs += input->type.ToString();
+  }
+  const std::string of_inputs = absl::StrCat(absl::HashOf(inputs));
+  ForEachGraph(model.graph(), [&](const Graph& graph) {
+    ForEachValue(graph, [&](Value& value) {
+      if (!value.type.shape || value.is_weight() || (value.is_input() && !graph.parent())) return;
+      const Fact& fact = shapes[value];
+      visit(value, fact.ToString() + (fact.size_depends_on_data() ? of_inputs : ""));
+    });
+  });
+}
+
 }  // namespace
 
 bool IsChecked(const Pass& pass) {
@@ -72,8 +90,10 @@ absl::Status PassCheck::CheckEdited(const Node& node, const Shapes& shapes, Pass
 
 std::vector<PassCheck::Fault> PassCheck::FindFaults(Model& model) {
   context_.analyses().Clear();  // No revision counts an assignment to an operator or a type.
-  const absl::StatusOr<Shapes> shapes = InferShapes(model);
-  if (!shapes.ok()) return {{kInference, std::string(shapes.status().message())}};
+  shapes_.reset();
+  absl::StatusOr<Shapes> inferred = InferShapes(model);
+  if (!inferred.ok()) return {{kInference, std::string(inferred.status().message())}};
+  const Shapes* shapes = &shapes_.emplace(*std::move(inferred));
   std::vector<Fault> faults;
   ForEachNode(model.graph(), [&](const Node& node) {
     const absl::Status status = Verdict(node, *shapes);
@@ -82,7 +102,9 @@ std::vector<PassCheck::Fault> PassCheck::FindFaults(Model& model) {
     faults.push_back({KindOf(node, status), absl::StrCat(node.Describe(), ": ", status.message())});
   });
   bool is_too_old = model.ir_version < 8 && !model.functions().empty();
+  bool returns_outer = false;
   ForEachGraph(model.graph(), [&](const Graph& graph) {
+    for (const Value* output : graph.outputs()) returns_outer |= &output->graph() != &graph;
     ForEachValue(graph, [&](Value& value) {
       is_too_old |= model.ir_version < 4 && value.is_weight() && !value.is_input();
       const Fact fact = value.initializer() ? FactOf(*value.initializer()) : (*shapes)[value];
@@ -104,6 +126,10 @@ std::vector<PassCheck::Fault> PassCheck::FindFaults(Model& model) {
       }
     });
   });
+  if (returns_outer && model.plan.stage == Stage::kPlain) {
+    faults.push_back(
+        {"outer result", "", [this, &model] { Normalize(model, context_).IgnoreError(); }});
+  }
   if (is_too_old) {
     faults.push_back({"IR version", "", [this, &model] {
                         if (model.ir_version < 4) Normalize(model, context_).IgnoreError();
@@ -119,6 +145,13 @@ void PassCheck::Before(Model& model) {
   ops_in_functions_.clear();
   first_new_node_ = model.node_id_limit();
   for (Fault& fault : FindFaults(model)) known_.insert(std::move(fault.kind));
+  declared_.clear();
+  if (shapes_) {
+    ForEachDeclared(model, *shapes_, [&](const Value& value, std::string known) {
+      declared_[value.name] = {value.type.ToString(), std::move(known)};
+    });
+  }
+  shapes_.reset();
   for (const std::unique_ptr<Function>& function : model.functions()) {
     ForEachNode(function->body, [&](const Node& node) {
       if (function->domain != kPlanDomain || !CheckNode(node, Shapes()).ok())
@@ -127,12 +160,35 @@ void PassCheck::Before(Model& model) {
   }
 }
 
+// ONNX Runtime folds what a file declares, so a size of 1 that has become a dynamic axis would give
+// wrong results there. It contradicts nothing, and so is no fault.
+void PassCheck::DropStaleSizes(Model& model) {
+  ForEachDeclared(model, *shapes_, [&](Value& value, const std::string& known) {
+    const auto earlier = declared_.find(value.name);
+    if (earlier == declared_.end() || earlier->second.second == known ||
+        earlier->second.first != value.type.ToString()) {
+      return;
+    }
+    const Fact& fact = (*shapes_)[value];
+    for (int axis = 0; axis < std::ssize(*value.type.shape); ++axis) {
+      Axis& declared = (*value.type.shape)[axis];
+      const bool is_confirmed = axis < fact.rank() && (*fact.shape)[axis].is_constant();
+      if (!is_confirmed && (declared.is_static() || !value.is_output())) declared = {};
+    }
+  });
+}
+
 absl::Status PassCheck::After(Model& model) {
-  for (const Fault& fault : FindFaults(model)) {
-    if (known_.contains(fault.kind) || known_.contains(kInference)) continue;
+  std::vector<Fault> faults = FindFaults(model);
+  std::erase_if(faults, [&](const Fault& fault) {
+    return known_.contains(fault.kind) || known_.contains(kInference);
+  });
+  for (const Fault& fault : faults) {
     if (fault.mend == nullptr) return Invalid(fault.message);
-    fault.mend();
   }
+  if (shapes_) DropStaleSizes(model);
+  shapes_.reset();
+  for (const Fault& fault : faults) fault.mend();
   return absl::OkStatus();
 }
 

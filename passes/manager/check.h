@@ -3,8 +3,10 @@
 #define ONNXOPT_PASSES_MANAGER_CHECK_H_
 
 #include <functional>
+#include <optional>
 #include <set>
 #include <string>
+#include <unordered_map>
 
 #include "absl/container/flat_hash_map.h"
 #include "onnxopt/pass.h"
@@ -37,12 +39,16 @@ class PassCheck {
   // CheckNode, but it admits an operator that only a kernel or a target of the run knows.
   absl::Status Verdict(const Node& node, const Shapes& shapes);
   std::vector<Fault> FindFaults(Model& model);
+  void DropStaleSizes(Model& model);
 
   PassContext& context_;
   std::set<std::string> known_;
   // A new node of one of these may come from a function's body, which is not checked.
   std::set<std::string> ops_in_functions_;
   int first_new_node_ = 0;
+  // By name, the declarations with a shape, each with what inference knew of its value.
+  std::unordered_map<std::string, std::pair<std::string, std::string>> declared_;
+  std::optional<Shapes> shapes_;  // From the latest FindFaults, until they have served.
   // ONNX's verdict, by all that it depends on. Most nodes are like an earlier one.
   absl::flat_hash_map<std::string, absl::Status> verdicts_;
 };

@@ -58,30 +58,6 @@ std::string BytesOf(nb::handle text) {
                         nb::inst_name(text).c_str()));
 }
 
-std::pair<Tensor, bool> ViewAndWritable(nb::handle value, DType wanted) {
-  if (value.type().is(ArrayType())) {
-    const std::shared_ptr<Py_buffer> view = BufferOf(value);
-    if (const DType dtype = view ? DTypeOfFormat(*view) : DType(); dtype != DType::kUndefined) {
-      const Dims dims(view->shape, view->shape + view->ndim);
-      return {Tensor(dtype, dims, view->buf, Space::kHost, view), view->readonly == 0};
-    }
-  }
-  const auto [code, dims, elements] = nb::cast<std::tuple<int, std::vector<int64_t>, nb::object>>(
-      Import("_data", "encode")(value, static_cast<int>(wanted)));
-  const auto dtype = static_cast<DType>(code);
-  if (dtype == DType::kString) {
-    std::vector<std::string> strings;
-    for (const nb::handle text : elements) strings.push_back(BytesOf(text));
-    if (ElementCount(dims) != std::ssize(strings)) throw Failure(Internal("strings were lost"));
-    return {Tensor::Of(dtype, dims, std::move(strings)), false};
-  }
-  const std::shared_ptr<Py_buffer> view = BufferOf(elements);
-  if (view == nullptr || ByteSize(dtype, dims) != view->len) {
-    throw Failure(Invalid("the array does not hold a ", FormatTensorType(dtype, dims)));
-  }
-  return {Tensor(dtype, dims, view->buf, Space::kHost, view), view->readonly == 0};
-}
-
 template <typename T, typename Convert>
 std::vector<T> ListOf(nb::handle items, const Convert& convert) {
   std::vector<T> list;
@@ -91,13 +67,37 @@ std::vector<T> ListOf(nb::handle items, const Convert& convert) {
 
 }  // namespace
 
-Tensor ViewOf(nb::handle value, DType wanted) { return ViewAndWritable(value, wanted).first; }
+Tensor ViewOf(nb::handle value, DType wanted) {
+  if (value.type().is(ArrayType())) {
+    const std::shared_ptr<Py_buffer> view = BufferOf(value);
+    if (const DType dtype = view ? DTypeOfFormat(*view) : DType(); dtype != DType::kUndefined) {
+      const Dims dims(view->shape, view->shape + view->ndim);
+      return {dtype, dims, view->buf, Space::kHost, view};
+    }
+  }
+  const auto [code, dims, elements] = nb::cast<std::tuple<int, std::vector<int64_t>, nb::object>>(
+      Import("_data", "encode")(value, static_cast<int>(wanted)));
+  const auto dtype = static_cast<DType>(code);
+  if (dtype == DType::kString) {
+    std::vector<std::string> strings;
+    for (const nb::handle text : elements) strings.push_back(BytesOf(text));
+    if (ElementCount(dims) != std::ssize(strings)) throw Failure(Internal("strings were lost"));
+    return Tensor::Of(dtype, dims, std::move(strings));
+  }
+  const std::shared_ptr<Py_buffer> view = BufferOf(elements);
+  if (view == nullptr || ByteSize(dtype, dims) != view->len) {
+    throw Failure(Invalid("the array does not hold a ", FormatTensorType(dtype, dims)));
+  }
+  return {dtype, dims, view->buf, Space::kHost, view};
+}
 
-Tensor WeightOf(nb::handle value, DType wanted) {
-  auto [view, writable] = ViewAndWritable(value, wanted);
-  // Small ones decide sizes, so they must not change even through another view of their bytes.
+Tensor WeightOf(nb::handle value) {
+  Tensor view = ViewOf(value);
+  // Small ones decide sizes, so they must not change even if the array is made writable again.
   constexpr int64_t kLeastSharedBytes = 1 << 16;
-  return writable || view.byte_size() < kLeastSharedBytes ? Take(view.Clone()) : view;
+  const bool shares =
+      view.byte_size() >= kLeastSharedBytes && nb::cast<bool>(Import("_data", "is_frozen")(value));
+  return shares ? view : Take(view.Clone());
 }
 
 Datum DatumOf(nb::handle value, const Type& type) {

@@ -11,7 +11,7 @@ namespace onnxopt::python {
 // the element type `wanted` unless that is undefined.
 Tensor ViewOf(nb::handle value, DType wanted = DType::kUndefined);
 // Likewise, but no later write in Python reaches it: only a read-only array is shared.
-Tensor WeightOf(nb::handle value, DType wanted = DType::kUndefined);
+Tensor WeightOf(nb::handle value);
 // Lists, dicts and None stand for the containers that `type` declares.
 Datum DatumOf(nb::handle value, const Type& type);
 

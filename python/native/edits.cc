@@ -47,6 +47,10 @@ std::vector<Value*> Visible(const Editing& edit, const std::vector<Operand>& ope
 
 void Assign(Rewriter& rewriter, Node& node, const std::string& name, Attribute::Data data) {
   rewriter.InsertBefore(node);
+  if (const auto* axis = std::get_if<int64_t>(&data);
+      axis && name == "axes" && node.domain.empty()) {
+    data = std::vector{*axis};
+  }
   if (const auto* axes = std::get_if<std::vector<int64_t>>(&data); axes && name == "axes") {
     return rewriter.SetAxes(node, *axes);
   }
@@ -91,6 +95,15 @@ void PruneGraph(Graph& graph) {
 }
 
 }  // namespace
+
+int AxesSlot(const Node& node) {
+  if (const OpDef* def = FindOp(node)) {
+    for (const MovedAttribute& moved : def->moved) {
+      if (moved.name == "axes" && node.opset() >= moved.opset) return moved.slot;
+    }
+  }
+  return -1;
+}
 
 NodeHandle AddNode(const Place& place, const std::string& op, const std::vector<Operand>& inputs,
                    const std::map<std::string, nb::object>& attributes, int outputs) {
@@ -172,6 +185,9 @@ void SetInput(const NodeHandle& node, int slot, const Operand& value) {
 
 void SetAttribute(const NodeHandle& node, const std::string& name, nb::handle value) {
   Attribute::Data data = value.is_none() ? Attribute::Data() : AttributeOf(value);
+  if (const int slot = AxesSlot(Find(node)); value.is_none() && name == "axes" && slot >= 0) {
+    return SetInput(node, slot, std::nullopt);
+  }
   const Editing edit(node.model, kEdit);
   if (value.is_none()) return edit[node].RemoveAttribute(name);
   Assign(edit.rewriter(), edit[node], name, std::move(data));
@@ -209,6 +225,7 @@ void ReplaceUses(const ValueHandle& value, const ValueHandle& other,
 }
 
 void SetWeight(const ValueHandle& value, nb::handle array) {
+  if (array.is_none()) throw nb::type_error("a weight is an array; prune() erases an unread one");
   Tensor tensor = WeightOf(array);
   const Editing edit(value.model, kEdit);
   Value& weight = edit[value];

@@ -15,6 +15,9 @@ using Operand = std::optional<ValueHandle>;  // Empty where it is omitted.
 // Where new nodes go: before a node, or at the end of a graph.
 using Place = std::variant<NodeHandle, GraphHandle>;
 
+// The input that has taken the place of the attribute "axes" at the node's opset, or -1.
+int AxesSlot(const Node& node);
+
 NodeHandle AddNode(const Place& place, const std::string& op, const std::vector<Operand>& inputs,
                    const std::map<std::string, nb::object>& attributes, int outputs);
 NodeHandle AddLike(const Place& place, const NodeHandle& original,

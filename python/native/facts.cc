@@ -87,6 +87,8 @@ void BindFacts(nb::module_& module) {
                             "+, -, *, // and %, and two are equal only if they always are.");
   const auto text = [](const DimHandle& self) { return self.dim.ToString(); };
   dim.def("__repr__", text)
+      .def("__copy__", [](const DimHandle& self) { return self; })
+      .def("__deepcopy__", [](const DimHandle& self, nb::handle /*memo*/) { return self; })
       .def("__hash__", [](const DimHandle& self) { return self.dim.Hash(); })
       .def(
           "__eq__",

@@ -27,9 +27,16 @@ template <typename Part>
 nb::class_<Handle<Part>> BindHandle(nb::module_& module, const char* name, const char* doc) {
   using Self = Handle<Part>;
   nb::class_<Self> type(module, name, doc);
-  type.def(
-          "__eq__", [](const Self& a, const Self& b) { return a == b; }, nb::is_operator(),
-          nb::sig("def __eq__(self, other: object, /) -> bool"))
+  const auto equals = [](const Self& self, nb::handle other) {
+    if (nb::isinstance<Self>(other)) return nb::object(nb::bool_(self == nb::cast<Self>(other)));
+    // Else `Where(x == 0, a, b)` would quietly be Where(False, a, b).
+    if (std::is_same_v<Part, Value> && PyNumber_Check(other.ptr()) != 0) {
+      throw nb::type_error("== adds no node; write op.Equal, or compare the value's constant");
+    }
+    return nb::borrow(Py_NotImplemented);
+  };
+  type.def("__eq__", equals, "other"_a.none(),
+           nb::sig("def __eq__(self, other: object, /) -> bool"))
       .def("__hash__", [](const Self& self) { return absl::HashOf(self.model.id, self.id); })
       .def("__repr__",
            [name](const Self& self) {
@@ -86,6 +93,11 @@ std::vector<NodeHandle> ReadersOf(const ValueHandle& value) {
 
 nb::object AttributeValue(const NodeHandle& node, const std::string& name) {
   CheckWeights(node.model);
+  if (const int slot = name == "axes" ? AxesSlot(Find(node)) : -1; slot >= 0) {
+    const Operand axes = HandleOf<Value>(node.model, Find(node).input(slot));
+    const nb::object constant = axes ? ConstantOfValue(*axes) : nb::none();
+    return constant.is_none() ? nb::cast(axes) : constant.attr("ravel")().attr("tolist")();
+  }
   const Attribute::Data data = AttributeOrDefault(Find(node), name);
   if (const auto* graph = std::get_if<Graph*>(&data))
     return nb::cast(HandleOf(node.model, **graph));
@@ -171,7 +183,7 @@ void BindValue(nb::class_<ValueHandle>& type) {
       .def_prop_ro("constant", ConstantOfValue,
                    nb::sig("def constant(self) -> numpy.ndarray | None"),
                    "Its elements, read-only, if they are the same in every run and known.")
-      .def_prop_rw("weight", WeightOfValue, SetWeight,
+      .def_prop_rw("weight", WeightOfValue, SetWeight, nb::for_setter("array"_a.none()),
                    nb::for_getter(nb::sig("def weight(self) -> numpy.ndarray | None")),
                    "Its initializer, read-only and not copied, even where a caller may override "
                    "it. Assigning copies the array, unless that is large and read-only.")
@@ -215,11 +227,11 @@ void BindNode(nb::class_<NodeHandle>& type) {
       .def_prop_ro(
           "inputs",
           [](Self self) { return nb::tuple(nb::cast(SlotsOf(self.model, Find(self).inputs()))); },
-          nb::sig("def inputs(self) -> tuple[Value | None, ...]"), "None is an omitted one.")
+          nb::sig("def inputs(self) -> tuple[Value | typing.Any, ...]"), "None is an omitted one.")
       .def_prop_ro(
           "outputs",
           [](Self self) { return nb::tuple(nb::cast(SlotsOf(self.model, Find(self).outputs()))); },
-          nb::sig("def outputs(self) -> tuple[Value | None, ...]"), "None is an omitted one.")
+          nb::sig("def outputs(self) -> tuple[Value | typing.Any, ...]"), "None is an omitted one.")
       .def_prop_ro(
           "output",
           [](Self self) {
@@ -233,7 +245,8 @@ void BindNode(nb::class_<NodeHandle>& type) {
                    "Those that it states, read-only.")
       .def("attribute", AttributeValue, "name"_a,
            nb::sig("def attribute(self, name: str) -> typing.Any"),
-           "The attribute, else its operator's default, else None.")
+           "The attribute, else its operator's default, else None. Where the opset has \"axes\" as "
+           "an input, that is its list, or the Value if it is no constant.")
       .def_prop_ro(
           "graphs", [](Self self) { return HandlesOf(self.model, Find(self).subgraphs()); },
           "The graphs that it holds, such as the branches of an If.")
@@ -305,6 +318,10 @@ void BindGraph(nb::module_& module) {
       .def("add_like", AddLike)
       .def("add_constant", AddConstant)
       .def("share_type", ShareType)
+      .def("is_onnx_operator",
+           [](const std::string& op) {
+             return OpRegistry().Find("", op) != nullptr || SinceVersion("", op, NewestOpset());
+           })
       .def("opset_at", [](const Place& place) {
         return std::visit([](const auto& at) { return OpsetForExpansions(Find(at.model)); }, place);
       });

@@ -1,5 +1,8 @@
 #include "python/native/handles.h"
 
+#include "absl/cleanup/cleanup.h"
+#include "onnxopt/io.h"
+
 namespace onnxopt::python {
 namespace {
 
@@ -22,6 +25,14 @@ const Loan& LoanOf(const ModelHandle& handle) {
 }
 
 constexpr char kAtWork[] = "the model is being changed, by another thread or an unfinished call";
+
+// Runs `work`, which may call shape rules in Python, with the document closed to all others.
+void Occupy(Document& document, absl::FunctionRef<absl::Status()> work) {
+  Call call;
+  document.busy = true;
+  const absl::Cleanup leave = [&] { document.busy = false; };
+  call.Finish(work());
+}
 
 }  // namespace
 
@@ -75,7 +86,16 @@ Reading::Reading(const ModelHandle& handle) : model(Find(handle)), document_(han
   if (document_ != nullptr ? document_->busy : LoanOf(handle).call != Call::current()) {
     Refuse(kAtWork);
   }
-  if (document_ != nullptr) ++document_->readers;
+  if (document_ == nullptr) return;
+  if (document_->check) {
+    document_->rewriter.reset();
+    Occupy(*document_, [&] {
+      RETURN_IF_ERROR(VerifyModel(model));
+      return Within("the edited model", document_->check->After(*document_->model));
+    });
+    document_->check.reset();
+  }
+  ++document_->readers;
 }
 
 Reading::~Reading() {
@@ -96,6 +116,14 @@ Editing::Editing(const ModelHandle& handle, Purpose purpose) : handle_(handle), 
     if (loan_ != nullptr && loan_->terms == Loan::Terms::kRead) Refuse("a check cannot edit");
   }
   CheckWeights(handle);
+  if (purpose == Purpose::kEdit && document != nullptr && !document->check) {
+    PassCheck check(document->context);
+    Occupy(*document, [&] {
+      check.Before(*document->model);
+      return absl::OkStatus();
+    });
+    document->check.emplace(std::move(check));
+  }
   call_.emplace();
   if (document == nullptr) {
     rewriter_ = loan_->rewriter;

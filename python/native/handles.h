@@ -17,6 +17,7 @@
 
 #include "ir/support/files.h"
 #include "onnxopt/rewrite.h"
+#include "passes/manager/check.h"
 #include "python/native/calls.h"
 
 namespace onnxopt::python {
@@ -35,6 +36,7 @@ struct Document {
   // Made at the first edit or question about a shape, and kept so that facts follow the edits.
   PassContext context;
   std::optional<Rewriter> rewriter;
+  std::optional<PassCheck> check;  // From its first edit until it has passed.
 
   int readers = 0;    // Calls that read the model without the GIL.
   bool busy = false;  // The rewriter is at work, and may have called an operator's shape rule.
@@ -101,7 +103,8 @@ class Loan {
   Loan* const outer;
 };
 
-// Keeps other threads from editing a model while this one reads it without the GIL.
+// Keeps other threads from editing a model while this one reads it without the GIL. First, edits
+// that were made outside a pass get the check that follows one.
 class Reading {
  public:
   explicit Reading(const ModelHandle& handle);

@@ -41,6 +41,7 @@ ModelHandle LowerDocument(const Source& source, const Texts& arguments, nb::hand
   Flags flags("onnxopt", "", "");
   Command command;
   command.options.targets.clear();
+  command.reproduces_faults = false;  // A library leaves no copies of models behind.
   command.AddFlags(flags);
   Check(flags.Parse(arguments));
   Driver driver;
@@ -91,7 +92,6 @@ std::string Report(const ModelHandle& handle) {
   std::string text;
   WithoutGil([&]() -> absl::Status {
     const std::lock_guard lock(handle.document->reporting);
-    RETURN_IF_ERROR(VerifyModel(reading.model));
     ASSIGN_OR_RETURN(text, Write(reading.model, context));
     return absl::OkStatus();
   });
@@ -103,15 +103,7 @@ void WithEmitted(const ModelHandle& handle, const std::string& form,
                  absl::FunctionRef<absl::Status(const Model&)> use) {
   const Reading reading(handle);
   WithoutGil([&]() -> absl::Status {
-    RETURN_IF_ERROR(VerifyModel(reading.model));
-    ASSIGN_OR_RETURN(std::unique_ptr<Model> emitted, Emit(reading.model, form));
-    const auto is_new_weight = [](const Value* weight) { return !weight->is_input(); };
-    // Up to IR version 3, each weight had to be an input too.
-    if (emitted == nullptr && reading.model.ir_version < 4 &&
-        std::ranges::any_of(reading.model.graph().initializers(), is_new_weight)) {
-      PassContext context;
-      RETURN_IF_ERROR(Normalize(*(emitted = reading.model.Clone()), context));
-    }
+    ASSIGN_OR_RETURN(const std::unique_ptr<Model> emitted, Emit(reading.model, form));
     return use(emitted != nullptr ? *emitted : reading.model);
   });
 }
@@ -218,7 +210,11 @@ void BindLowering(nb::module_& module) {
              return std::tuple(static_cast<int>(plan.stage), plan.targets, plan.vendor,
                                plan.options, plan.estimated_us);
            })
-      .def("text", [](Self self) { return PrintModel(Reading(self).model); })
+      .def("text",
+           [](Self self) {
+             CheckWeights(self);
+             return PrintModel(Find(self));
+           })
       .def("notes", [](Self self) { return self.document ? self.document->notes : Texts(); })
       .def("warnings", [](Self self) { return LoweringOf(self).warnings(); })
       .def("statistics", [](Self self) { return LoweringOf(self).statistics(); })

@@ -56,8 +56,10 @@ Value* ExpandInPython(const Held& expand, std::optional<int> opset, Expansion& e
     const Loan loan(body, rewriter.shapes(), &rewriter, Loan::Terms::kBuild);
     std::vector<Operand> inputs;
     for (const Value* input : expansion.inputs()) inputs.push_back(HandleOf(loan.handle(), input));
-    const auto results = nb::cast<std::vector<Operand>>(
-        (*expand)(HandleOf(loan.handle(), body.graph()), inputs, KeywordsOf(expansion.node())));
+    const nb::object answer =
+        (*expand)(HandleOf(loan.handle(), body.graph()), inputs, KeywordsOf(expansion.node()));
+    if (std::string why; nb::try_cast(answer, why)) Check(Unsupported(why));
+    const auto results = nb::cast<std::vector<Operand>>(answer);
     for (size_t slot = 0; slot < results.size(); ++slot) {
       if (!results[slot]) continue;
       if (results[slot]->model.id != body.id()) Check(Invalid("it returns another model's value"));
@@ -120,14 +122,16 @@ class PythonKernel final : public Kernel {
 
 void AddOperator(Registrar& self, const std::string& name, int required,
                  const std::map<std::string, nb::object>& attributes, bool elementwise,
-                 bool commutative, double flops, const std::optional<std::string>& expression,
-                 std::optional<int> opset, nb::object infer, nb::object expand) {
+                 bool commutative, bool random, double flops,
+                 const std::optional<std::string>& expression, std::optional<int> opset,
+                 nb::object infer, nb::object expand) {
   OpDef def = {.name = name, .inputs = {.required = required}, .cost = {.flops = flops}};
   for (const auto& [key, fallback] : attributes) {
     def.attributes.push_back({key, fallback.is_none() ? Attribute::Data() : AttributeOf(fallback)});
   }
   if (elementwise) def.traits |= kElementwise;
   if (commutative) def.traits |= kCommutative;
+  if (random) def.traits |= kRandom;
   if (expression) def.expression = expression->c_str();
   if (!expand.is_none()) {
     def.expand = std::bind_front(ExpandInPython, Hold(std::move(expand)), opset);
@@ -152,8 +156,8 @@ void AddKernel(Registrar& self, const std::string& name, nb::object compute) {
 void BindOperators(nb::class_<Registrar>& registrar) {
   registrar
       .def("add_operator", AddOperator, "name"_a, "required"_a, "attributes"_a, "elementwise"_a,
-           "commutative"_a, "flops"_a, "expression"_a.none(), "opset"_a.none(), "infer"_a.none(),
-           "expand"_a.none())
+           "commutative"_a, "random"_a, "flops"_a, "expression"_a.none(), "opset"_a.none(),
+           "infer"_a.none(), "expand"_a.none())
       .def("add_kernel", AddKernel);
 }
 

@@ -26,7 +26,7 @@ from onnxopt.errors import (
 )
 from onnxopt.extending import PassContext, Target, kernel, model_pass, operator, rule, shape_rule
 from onnxopt.model import Model, apply, load, lower, simplify
-from onnxopt.patterns import PatternBuilder
+from onnxopt.patterns import PatternBuilder, Term
 from onnxopt.plan import NodePlan, Plan, ValuePlan
 from onnxopt.session import Recipe, Session
 
@@ -55,6 +55,7 @@ __all__ = [
     "Session",
     "StaleError",
     "Target",
+    "Term",
     "UnsupportedError",
     "Value",
     "ValuePlan",

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from onnxopt._native import host_array
+from onnxopt._native import Dim, Value, host_array
 from onnxopt.errors import InvalidError, UnsupportedError
 
 # By ONNX's number. From bfloat16 on, they are of ml_dtypes.
@@ -36,6 +36,8 @@ def numpy_type(code: int) -> np.dtype:
 
 
 def onnx_type(dtype: Any) -> int:
+    if isinstance(dtype, int) and 0 < dtype < len(_NAMES):  # Such as onnx.TensorProto.FLOAT.
+        return dtype
     if isinstance(dtype, str) and dtype in _NAMES[1:]:
         return _NAMES.index(dtype)
     if isinstance(dtype, str) and dtype == "float":
@@ -51,8 +53,15 @@ def onnx_type(dtype: Any) -> int:
 def literal(value: Any, dtype: Any = None) -> ndarray:
     """Python's numbers, strings and lists as an array; by default of float32 or int64."""
     natural = np.asarray(value)
+    for item in natural.flat if natural.dtype.kind == "O" else ():
+        if isinstance(item, Dim):
+            raise InvalidError(f"the size {item} is known only in a run; compute it with op.Shape")
+        if isinstance(item, Value):
+            raise InvalidError("a list cannot hold values; give each as an input of its own")
+    if dtype is None and natural.dtype == np.float64:
+        return natural.astype(np.float32 if natural.size else np.int64)
     if dtype is None:
-        return natural.astype(np.float32) if natural.dtype == np.float64 else natural
+        return natural
     wanted = numpy_type(onnx_type(dtype))
     if wanted.kind == "O":
         return np.array(value, dtype=object)
@@ -109,9 +118,23 @@ def is_array(value: Any) -> bool:
     return hasattr(value, "__array__") and not isinstance(value, np.generic)
 
 
+def is_frozen(value: Any) -> bool:
+    """Whether it is a read-only array, and no view of a writable one."""
+    if not isinstance(value, ndarray) or value.flags.writeable:
+        return False
+    return not isinstance(value.base, ndarray) or is_frozen(value.base)
+
+
+def has_fraction(value: Any) -> bool:
+    """Whether these numbers are floats."""
+    return not is_array(value) and literal(value).dtype.kind == "f"
+
+
 def _scalar(value: Any) -> tuple[str, Any]:
     if isinstance(value, np.dtype | type):
         return "int", onnx_type(value)
+    if isinstance(value, Dim | Value):
+        raise InvalidError(f"{value!r} is known only in a run, and cannot be an attribute")
     if isinstance(value, int | np.integer | np.bool_) and -(2**63) <= int(value) < 2**63:
         return "int", int(value)
     if isinstance(value, float | np.floating):

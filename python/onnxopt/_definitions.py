@@ -48,6 +48,8 @@ class Rule:
         if _parameters(self.action, Parameter.VAR_KEYWORD):
             return traced, traced.variables
         named = _parameters(self.action, Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
+        if not _positional(self.action) or _positional(self.action)[0].name in traced.variables:
+            raise TypeError(f"rule {self.name}: its first parameter must be `op`, for the Builder")
         for parameter in named[1:]:
             if parameter.name not in traced.variables and parameter.default is Parameter.empty:
                 raise TypeError(f"rule {self.name}: its pattern has no parameter {parameter.name}")
@@ -60,7 +62,9 @@ class Rule:
             try:
                 found = traced.arguments(root, values, self.shared)
                 with Builder(root) as op:
-                    _conclude(op, self.action(op, **{name: found[name] for name in wanted}))
+                    _conclude(
+                        op, self.action(op, **{name: found[name] for name in wanted}), traced.slots
+                    )
             except Declined as declined:
                 return str(declined)
             return None
@@ -68,20 +72,29 @@ class Rule:
         registrar.add_rule(self.name, _summary(self.action), traced.pattern, traced.captures, apply)
 
 
-def _conclude(op: Builder, result: Any) -> None:
-    """Replaces the root with what a rule has returned."""
+def _conclude(op: Builder, result: Any, slots: list[int]) -> None:
+    """Replaces the root with what a rule has returned for its outputs `slots`."""
     if result is True:
         return
     if result is None or result is False:
         op.decline("it matches, and the rule declines")
-    results = list(result) if isinstance(result, tuple) else [result]
+    if isinstance(result, Node):
+        result = result.outputs
+    is_list = isinstance(result, list) and any(isinstance(each, Value) for each in result)
+    results = list(result) if is_list or isinstance(result, tuple) else [result]
     outputs = op.root.outputs
+    # A pattern that names only the first output may have its others replaced too, in order.
+    slots = list(range(len(outputs))) if slots == [0] else slots
+    if len(results) > len(slots):
+        raise TypeError(f"the rule returns {len(results)} values, which is more than it replaces")
+    given = dict(zip(slots, results, strict=False))
+    values = []
     for slot, output in enumerate(outputs):
-        if slot < len(results) and results[slot] is not None:
-            results[slot] = op._typed_like(results[slot], output)
-        elif output is not None and (output.is_output or output.readers):
+        value = given.get(slot)
+        if value is None and output is not None and (output.is_output or output.readers):
             op.decline(f"'{output.name}' is read too, and has no replacement")
-    if not op.root.replace(*results[: len(outputs)]):
+        values.append(value if value is None else op._typed_like(value, output))
+    if not op.root.replace(*values):
         op.decline("an output of the graph needs this node as its writer")
 
 
@@ -129,8 +142,11 @@ class Pass:
             arguments = (Model(handle), context)[: max(len(_positional(self.function)), 1)]
             keywords = {name.replace("-", "_"): value for name, value in settings.items()}
             result = self.function(*arguments, **keywords)
-            if isinstance(result, Model) and result is not arguments[0]:
-                raise TypeError(f"pass {self.name} must edit its model, not return another")
+            if not (result is None or isinstance(result, int) or result is arguments[0]):
+                kind = type(result).__name__
+                raise TypeError(
+                    f"pass {self.name} must edit its model in place, not return a {kind}"
+                )
             return context._notes, context._warnings, context._counts
 
         registrar.add_pass(self.name, _summary(self.function), self.before, self.settings(), run)
@@ -150,6 +166,10 @@ class Operator:
         function = self.parts[part]
         inputs = _positional(function)[part == "expand" :]
         defaults = {p.name: p.default for p in _parameters(function, Parameter.KEYWORD_ONLY)}
+        if _parameters(function, Parameter.VAR_KEYWORD) or any(
+            p.default is not None and p.default is not Parameter.empty for p in inputs
+        ):
+            raise TypeError(f"{self.name}: name each attribute after a *, as in f(x, *, alpha=1.0)")
         for name, default in defaults.items():
             if default is None:
                 raise TypeError(f"{self.name}: the default of {name} must have its type, not None")
@@ -158,12 +178,14 @@ class Operator:
             {name: None if value is Parameter.empty else value for name, value in defaults.items()},
         )
 
-    def _expand(self, body: Graph, inputs: list[Any], attributes: dict[str, Any]) -> list[Any]:
+    def _expand(
+        self, body: Graph, inputs: list[Any], attributes: dict[str, Any]
+    ) -> list[Any] | str:
         try:
             with Builder(body) as op:
                 results = _several(self.parts["expand"](op, *inputs, **attributes))
-        except Declined:
-            return []
+        except Declined as declined:
+            return str(declined)
         if not all(result is None or isinstance(result, Value) for result in results):
             raise TypeError(f"{self.name}: an expansion returns a Value, or a tuple of them")
         return results
@@ -197,6 +219,7 @@ class Operator:
             attributes,
             elementwise=bool(self.traits.get("elementwise")),
             commutative=bool(self.traits.get("commutative")),
+            random=bool(self.traits.get("random")),
             flops=float(self.traits.get("flops", 1)),
             expression=self.traits.get("expression"),
             opset=self.traits.get("opset"),

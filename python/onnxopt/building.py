@@ -59,6 +59,9 @@ class Builder:
     def __call__(self, op: str, /, *inputs: Any, _outputs: int = 1, **attributes: Any) -> Any:
         """Adds "Op" or "domain:Op". Returns its output, or with `_outputs` a tuple of them."""
         given = {name: value for name, value in attributes.items() if value is not None}
+        if op == "Split" and len(inputs) == 1 and self.opset >= 18:
+            given.setdefault("num_outputs", _outputs)  # Earlier opsets infer it.
+        op = op.replace("::", ":")
         node = add_node(self._place, op, self._operands(op, inputs), given, _outputs)
         return node.output if _outputs == 1 else node.outputs
 
@@ -104,19 +107,22 @@ class Builder:
         return self.constant(value, peer.dtype)
 
     def _operands(self, op: str, inputs: tuple[Any, ...]) -> list[Value | None]:
-        def peer_of(slot: int) -> Value | None:
-            for other, value in enumerate(inputs):
-                # Pow admits two types, but kernels and older opsets want one.
-                if isinstance(value, Value) and (
-                    share_type(self._place, op, slot, other) or op == "Pow"
-                ):
-                    return value
-            return None
+        from onnxopt import _data
+
+        def operand(slot: int, value: Any) -> Value:
+            # Pow admits two types, but kernels and older opsets want one.
+            peers = [
+                peer
+                for other, peer in enumerate(inputs)
+                if peer is not None and (op == "Pow" or share_type(self._place, op, slot, other))
+            ]
+            peer = next((peer for peer in peers if isinstance(peer, Value)), None)
+            if peer is None and not _data.is_array(value) and any(map(_data.has_fraction, peers)):
+                return self.constant(value, "float32")
+            return self._typed_like(value, peer)
 
         return [
-            value
-            if value is None or isinstance(value, Value)
-            else self._typed_like(value, peer_of(slot))
+            value if value is None or isinstance(value, Value) else operand(slot, value)
             for slot, value in enumerate(inputs)
         ]
 

@@ -6,10 +6,13 @@ Each decorator marks its function and returns it. Give the functions, or their m
 
 from __future__ import annotations
 
+import importlib
 import json
 import os
 import sys
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeAlias, TypedDict, TypeVar, Unpack, overload
@@ -50,13 +53,18 @@ class Traits(TypedDict, total=False):
 
     elementwise: bool  # It maps broadcast inputs of one type to a result of that type.
     commutative: bool  # Patterns match its two inputs in either order.
+    random: bool  # Two nodes on the same inputs may differ, so none is merged or folded.
     expression: str  # One element as C++, from which GPU kernels are made: "$cap * tanh($0)".
     flops: float  # For each element, for placement.
     opset: int  # The version of ONNX's operators that the expansion is written for.
 
 
 def _mark(function: F, definition: Definition) -> F:
-    vars(function)[_MARK] = [*vars(function).get(_MARK, ()), definition]
+    def role(each: Definition) -> object:
+        return type(each), each.name, set(each.parts) if isinstance(each, Operator) else None
+
+    others = [each for each in vars(function).get(_MARK, ()) if role(each) != role(definition)]
+    vars(function)[_MARK] = [*others, definition]
     return function
 
 
@@ -115,7 +123,9 @@ def _part(part: str, name: str, traits: Mapping[str, Any]) -> Callable[[F], F]:
         raise TypeError('name the operator, as in @onnxopt.operator("com.example:MyOp")')
     for unknown in traits.keys() - Traits.__annotations__.keys():
         raise TypeError(f"{unknown} is none of {', '.join(Traits.__annotations__)}")
-    return lambda function: _mark(function, Operator(name, {part: function}, dict(traits)))
+    return lambda function: _mark(
+        function, Operator(name.replace("::", ":"), {part: function}, dict(traits))
+    )
 
 
 def operator(name: str, **traits: Unpack[Traits]) -> Callable[[F], F]:
@@ -197,19 +207,43 @@ def _merged(definitions: Iterable[Definition]) -> list[Definition]:
     return list(merged.values())
 
 
-def _collect(extensions: Iterable[Extension]) -> tuple[list[Definition], list[str]]:
-    """The definitions in Python, and the paths of C++ libraries."""
-    definitions: list[Definition] = []
-    libraries: list[str] = []
-    for item in dict.fromkeys(extensions):
-        if isinstance(item, ModuleType):
-            definitions += _scan(item, item.__name__)
-        elif not isinstance(item, str | os.PathLike):
-            if not _definitions_in(item):
-                raise TypeError(f"{item!r} is no rule, pass, operator or target; decorate it")
-            definitions += _definitions_in(item)
-        elif os.fspath(item).endswith(".py"):
-            definitions += _run_file(os.fspath(item))
-        else:
-            libraries.append(os.fspath(item))
-    return _merged(definitions), libraries
+@dataclass(frozen=True)
+class Bundle:
+    """The definitions of a Python file, which runs once, or of a module. It pickles as its name."""
+
+    name: str
+    is_file: bool
+
+    @cached_property
+    def definitions(self) -> list[Definition]:
+        if self.is_file:
+            return _run_file(self.name)
+        return _scan(importlib.import_module(self.name), self.name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Bundle, (self.name, self.is_file)
+
+
+def _settled(item: Any) -> Any:
+    """An extension in a form that pickles, and means the same in any working folder."""
+    if isinstance(item, ModuleType):
+        bundle = Bundle(item.__name__, is_file=False)
+        vars(bundle)["definitions"] = _scan(item, item.__name__)
+        return bundle
+    if isinstance(item, str | os.PathLike):
+        path = os.path.abspath(item)
+        return Bundle(path, is_file=True) if path.endswith(".py") else path
+    if not isinstance(item, Bundle) and not _definitions_in(item):
+        raise TypeError(f"{item!r} is no rule, pass, operator or target; decorate it")
+    return item
+
+
+def _collect(extensions: Iterable[Any]) -> tuple[list[Definition], list[str]]:
+    """Of settled extensions, the definitions in Python and the paths of C++ libraries."""
+    items = list(dict.fromkeys(extensions))
+    definitions = [
+        definition
+        for item in items
+        for definition in (item.definitions if isinstance(item, Bundle) else _definitions_in(item))
+    ]
+    return _merged(definitions), [item for item in items if isinstance(item, str)]

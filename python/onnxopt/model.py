@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import html
+import io
 import json
 import os
 import sys
@@ -11,9 +13,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, Unpack
 
 import onnxopt._native as native
-from onnxopt._definitions import Rule
+from onnxopt._definitions import Pass, Rule
 from onnxopt._native import Graph, ModelHandle, Node, Value
-from onnxopt.errors import InvalidError, OnnxOptWarning
+from onnxopt.errors import InvalidError, OnnxOptWarning, StaleError
 from onnxopt.extending import Extension, _collect
 from onnxopt.options import Options, Path, anchored, canonical, listed, path_of, translate
 from onnxopt.plan import Plan
@@ -30,8 +32,8 @@ _PACKAGE = os.path.dirname(__file__)
 class Model:
     """An ONNX model, plain or lowered. load(), lower() and simplify() make one.
 
-    A plain one can be edited, through its nodes and values and with a Builder. Each edit is
-    checked, and shapes follow it. A model remembers the operators and targets it was made with.
+    A plain one can be edited, through its nodes and values and with a Builder. Shapes follow,
+    and it is checked before use. A model remembers the operators and targets it was made with.
     """
 
     def __init__(self, handle: ModelHandle, extensions: Sequence[Extension] = ()) -> None:
@@ -41,6 +43,7 @@ class Model:
         self._extensions = tuple(extensions)
         self._is_result = False  # Of lower(), which leaves it what the reports need.
         self._form: Form = "lowered"
+        self._index: dict[tuple[type, str], Any] = {}  # By name, as of the last search.
 
     @property
     def graph(self) -> Graph:
@@ -68,12 +71,23 @@ class Model:
         return [value for value in _walk(self.graph) if isinstance(value, Value)]
 
     def node(self, name: str) -> Node:
-        """Searches for the node of that name. Raises KeyError if there is none."""
-        return {node.name: node for node in reversed(self.nodes)}[name]
+        """The node of that name. Raises KeyError if there is none."""
+        node: Node = self._named(Node, name)
+        return node
 
     def value(self, name: str) -> Value:
-        """Searches for the value of that name. Raises KeyError if there is none."""
-        return {value.name: value for value in reversed(self.values)}[name]
+        """The value of that name. Raises KeyError if there is none."""
+        value: Value = self._named(Value, name)
+        return value
+
+    def _named(self, kind: type, name: str) -> Any:
+        with contextlib.suppress(KeyError, StaleError):
+            if self._index[kind, name].name == name:
+                return self._index[kind, name]
+        self._index = {(type(part), part.name): part for part in reversed([*_walk(self.graph)])}
+        if (kind, name) not in self._index:
+            raise KeyError(name)
+        return self._index[kind, name]
 
     @property
     def functions(self) -> dict[str, Graph]:
@@ -150,7 +164,9 @@ class Model:
 
     def copy(self) -> Model:
         """Another model, which shares the bytes of the weights."""
-        return load(self)
+        copy = load(self)
+        copy._form = self._form
+        return copy
 
     def plain(self) -> Model:
         """A copy with no plan, copies, waits or fused nodes, which can be edited."""
@@ -181,7 +197,7 @@ class Model:
         return self.copy()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, (self.to_bytes(emit="lowered"), self._extensions)
+        return _restore, (self.to_bytes(emit="lowered"), self._extensions), {"_form": self._form}
 
 
 def _restore(data: bytes, extensions: Sequence[Extension]) -> Model:
@@ -214,6 +230,8 @@ def _settled(source: Source) -> Model | bytes | str:
         return path_of(source)
     if isinstance(source, bytearray | memoryview):
         return bytes(source)
+    if isinstance(source, io.BytesIO):
+        return source.getvalue()
     if getattr(getattr(source, "DESCRIPTOR", None), "name", "") != "ModelProto":
         kind = type(source).__name__
         raise TypeError(f"a model is a path, bytes, an onnx.ModelProto or a Model, not {kind}")
@@ -230,8 +248,8 @@ def _opened(source: Source) -> tuple[ModelHandle | bytes | str, tuple[Extension,
     return (settled._handle, settled._extensions) if isinstance(settled, Model) else (settled, ())
 
 
-def _remembered(inherited: Sequence[Extension], given: Any) -> list[Extension]:
-    return list(dict.fromkeys((*inherited, *anchored(given))))
+def _remembered(inherited: Sequence[Any], given: Sequence[Any]) -> list[Any]:
+    return [item for item in inherited if item not in given] + list(given)
 
 
 def load(source: Source, *, extensions: Extension | Sequence[Extension] = ()) -> Model:
@@ -276,18 +294,30 @@ def _lower(source: Source, options: Mapping[str, Any]) -> Model:
 def simplify(source: Source, **options: Unpack[Options]) -> Model:
     """Folds constants and removes what is not needed. The result is plain ONNX, with no plan.
 
-    Rules among the `extensions` run too. With `freeze_dims`, `dims` and `shapes` become permanent.
+    Your rules and passes run too. With `freeze_dims`, `dims` and `shapes` become permanent.
     """
     given = canonical(options, Options)
     if "passes" in given:
         raise TypeError("simplify chooses its own passes; use apply")
-    passes = ["strip-lowering", "normalize", *["freeze-dims"] * bool(given.get("freeze_dims"))]
-    passes.append("simplify")
-    if any(isinstance(each, Rule) for each in _collect(given["extensions"])[0]):
-        passes += ["apply-rules", "fold-constants"]
+    if "opset" in given:
+        raise TypeError("simplify keeps the opset; use lower(source, opset=...).plain()")
+    definitions = _collect(given["extensions"])[0]
+    has_rules = any(isinstance(each, Rule) for each in definitions)
+    # The default pipeline up to placement. Those that do not run still mark a place.
+    steps = {"strip-lowering": True, "check-vendors": False, "normalize": True}
+    steps |= {"freeze-dims": bool(given.get("freeze_dims")), "simplify": True}
+    steps |= {"apply-rules": has_rules, "fold-constants": has_rules}
+    steps |= {"legalize": False, "assign-devices": False}
+    passes = []
+    for step, runs in steps.items():
+        passes += [
+            each.name for each in definitions if isinstance(each, Pass) and each.before == step
+        ]
+        passes += [step] if runs else []
     return _lower(source, {"quiet": True, "passes": passes} | given)
 
 
 def apply(source: Source, *steps: Any, **options: Unpack[Options]) -> Model:
     """Runs just these rules and passes, in order. Each is one of yours or a built-in one's name."""
-    return lower(source, **options | {"passes": [*steps, *listed(options.get("passes", ()))]})
+    passes = [each for step in (*steps, options.get("passes", ())) for each in listed(step)]
+    return lower(source, **options | {"passes": passes})

@@ -12,7 +12,7 @@ from typing import Any, Literal, TypeAlias, TypedDict
 
 from onnxopt._definitions import Operator, Pass, Rule
 from onnxopt.errors import InvalidError
-from onnxopt.extending import Definition, Extension, Target, _collect, _definitions_in
+from onnxopt.extending import Definition, Extension, Target, _collect, _definitions_in, _settled
 
 Path: TypeAlias = str | os.PathLike[str]
 
@@ -94,12 +94,8 @@ def path_of(path: str | bytes | os.PathLike[Any]) -> str:
     return text
 
 
-def anchored(extensions: Any) -> tuple[Extension, ...]:
-    """With paths that mean the same in any working folder."""
-    return tuple(
-        os.path.abspath(path_of(item)) if isinstance(item, str | os.PathLike) else item
-        for item in listed(extensions)
-    )
+def anchored(extensions: Any) -> tuple[Any, ...]:
+    return tuple(map(_settled, listed(extensions)))
 
 
 def canonical(keywords: Mapping[str, Any], known: Any) -> dict[str, Any]:
@@ -119,7 +115,7 @@ def canonical(keywords: Mapping[str, Any], known: Any) -> dict[str, Any]:
     # Targets and passes that are given as objects are extensions too.
     named = [*listed(options.get("target", ())), *listed(options.get("passes", ()))]
     objects = [item for item in named if not isinstance(item, str | os.PathLike)]
-    options["extensions"] = (*listed(options.get("extensions", ())), *objects)
+    options["extensions"] = anchored([*listed(options.get("extensions", ())), *objects])
     return options
 
 

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import inspect
+import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from onnxopt._native import Node, Pattern, Value
+from onnxopt._native import Node, Pattern, Value, is_onnx_operator
 from onnxopt.building import Declined
+from onnxopt.errors import OnnxOptWarning
 
 
 def _binary(op: str, reflected: bool = False) -> Callable[[Term, Any], Term]:
@@ -19,6 +21,11 @@ def _binary(op: str, reflected: bool = False) -> Callable[[Term, Any], Term]:
     return method
 
 
+def _is_along(axes: Any, value: Value) -> bool:
+    wanted = [axes] if isinstance(axes, int) else list(axes)
+    return value.producer is not None and value.producer.attribute("axes") == wanted
+
+
 class Term:
     """Stands for a value in a pattern. The operators + - * / ** and @ stand for nodes."""
 
@@ -26,6 +33,7 @@ class Term:
         self._owner = owner
         self._pattern = pattern
         self._variable = variable
+        self._outputs: list[Term] = [self]  # All of its node's, itself among them.
 
     __add__, __radd__ = _binary("Add"), _binary("Add", True)
     __sub__, __rsub__ = _binary("Sub"), _binary("Sub", True)
@@ -38,6 +46,9 @@ class Term:
     def __neg__(self) -> Term:
         term: Term = self._owner("Neg", self)
         return term
+
+    def __eq__(self, other: object) -> bool:
+        raise TypeError("== matches no node; write op.Equal")
 
     def __bool__(self) -> bool:
         raise TypeError("a pattern cannot branch on a value; use op.check, or decline in the rule")
@@ -67,9 +78,18 @@ class PatternBuilder:
         """Matches "Op", "domain:Op", or any of several with spaces between."""
         if any(operand is ... for operand in inputs[:-1]):
             raise TypeError("... can stand only for the last inputs")
-        pattern = Pattern.op(op, [self._operand(operand) for operand in inputs])
+        op = op.replace("::", ":")
+        for name in op.split():
+            if ":" not in name and not is_onnx_operator(name):
+                warnings.warn(f"ONNX has no operator {name}", OnnxOptWarning, stacklevel=2)
+        operands = [self._operand(operand) for operand in inputs]
+        if "axes" in attributes and len(inputs) == 1 and inputs[0] is not ...:
+            operands.append(Pattern.constant().optional())  # Later opsets have it as an input.
+        pattern = Pattern.op(op, operands)
         for name, wanted in attributes.items():
-            if not isinstance(wanted, Term):
+            if name == "axes" and not isinstance(wanted, Term):
+                pattern = pattern.with_check(f"along the axes {wanted}", partial(_is_along, wanted))
+            elif not isinstance(wanted, Term):
                 pattern = pattern.with_attribute(name, wanted)
             elif wanted._variable:
                 self._attributes.append((wanted._variable, len(self._nodes), name))
@@ -81,6 +101,8 @@ class PatternBuilder:
             Term(self, slot.named(self._captures[capture]))
             for slot, capture in zip(slots, self._nodes[-1], strict=True)
         ]
+        for term in terms:
+            term._outputs = terms
         return terms[0] if _outputs == 1 else tuple(terms)
 
     def constant(self, variable: Term) -> Term:
@@ -137,10 +159,14 @@ class Traced:
         self._op = op = PatternBuilder()
         self.variables = list(inspect.signature(describe).parameters)[1:]
         result = describe(op, **{name: op._variable(name) for name in self.variables})
-        root = result[0] if isinstance(result, tuple) and result else result
-        if not isinstance(root, Term) or not op._nodes or root._variable:
+        roots = list(result) if isinstance(result, tuple | list) and result else [result]
+        if not op._nodes or not all(isinstance(r, Term) and not r._variable for r in roots):
             raise TypeError("a pattern takes `op` first, and returns a node, as op.Relu(x) does")
-        self.pattern = root._pattern
+        outputs = roots[0]._outputs
+        if any(root._outputs is not outputs for root in roots):
+            raise TypeError("a pattern that returns several values must take them from one node")
+        self.slots = [list(map(id, outputs)).index(id(root)) for root in roots]
+        self.pattern = outputs[0]._pattern
         self.captures = op._captures
 
     def arguments(self, root: Node, values: list[Value | None], shared: bool) -> dict[str, Any]:
@@ -164,6 +190,8 @@ class Traced:
         for variable, index, name in self._op._attributes:
             if (writer := writers[index]) is not None:
                 attribute = writer.attribute(name)
+                if isinstance(attribute, Value):
+                    raise Declined(f"{name} is known only in a run")
                 if variable in seen and not _data.same(arguments[variable], attribute):
                     raise Declined(f"{variable} is both {arguments[variable]} and {attribute}")
                 arguments[variable] = attribute

@@ -17,7 +17,6 @@ from onnxopt.options import (
     LoweringOptions,
     Options,
     SessionOptions,
-    anchored,
     canonical,
     listed,
     translate,
@@ -60,7 +59,6 @@ class Recipe:
             settled = settled.copy()  # So that later edits do not reach it.
         self.source = os.path.abspath(settled) if isinstance(settled, str) else settled
         self.options = canonical(options, SessionOptions)
-        self.options["extensions"] = anchored(self.options["extensions"])
         if "target" in self.options:
             self.options["target"] = [_anchored_target(t) for t in listed(self.options["target"])]
 

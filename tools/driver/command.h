@@ -34,6 +34,7 @@ struct Command {
   bool time_passes = false;
   bool statistics = false;
   std::string reproducer;
+  bool reproduces_faults = true;  // Writes one for an internal fault, even unasked.
   bool list_passes = false;
   bool list_targets = false;
 

@@ -94,8 +94,9 @@ absl::Status Job::Transform() {
   }
   const std::optional<int> failed = watcher_.failed_pass();
   if (failed) watcher_.End();
-  const bool reproduce = failed && !absl::IsCancelled(status) &&
-                         (!command_.reproducer.empty() || absl::IsInternal(status));
+  const bool reproduce =
+      failed && !absl::IsCancelled(status) &&
+      (!command_.reproducer.empty() || (command_.reproduces_faults && absl::IsInternal(status)));
   return Within(command_.input,
                 {status.code(), absl::StrCat(status.message(),
                                              reproduce ? WriteReproducer(pipeline, *failed) : "")});

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import pickle
+import sys
 import threading
 
 import numpy as np
@@ -114,6 +115,32 @@ class RuleTest(Case):
         two = unary(split + split.replace("a, b", "c, d") + "y = Concat<axis = 1>(a, d)")
         self.assertIn("come from several", explanation(two, rejoin))
 
+    def test_results_stand_for_what_the_pattern_returns(self):
+        @onnxopt.rule(lambda op, x: op.Split(x, _outputs=2)[::-1])
+        def halves(op, x):
+            return op.Slice(x, [2], [4], [1]), op.Slice(x, [0], [2], [1])
+
+        body = "a, b = Split<axis = 1, num_outputs = 2>(x) y = Sub(a, b)"
+        model = onnxopt.apply(unary(body, "(float[n,4] x) => (float[n,2] y)"), [halves])
+        self.assertEqual(ops(model), ["Slice", "Slice", "Sub"])
+        self.assert_close(result(model), X[:, :2] - X[:, 2:])
+        surplus = onnxopt.rule(lambda op, x: op.Relu(x), name="r")(lambda op, x: (x, x))
+        self.assertRaisesRegex(TypeError, "returns 2 values", onnxopt.apply, CHAIN, surplus)
+
+    def test_axes_match_as_an_attribute_or_an_input(self):
+        @onnxopt.rule(lambda op, x, a: op.ReduceMax(op.ReduceMax(x, axes=[0]), axes=a))
+        def merge(op, x, a):
+            return op.ReduceMax(x, axes=[0, *a])
+
+        for opset in (13, 18):
+            for first, count in (([0], 1), ([1], 2)):
+                model = onnxopt.load(text("g (float[n,4] x) => (float y) { y = Abs(x) }", opset))
+                op = onnxopt.Builder(model.graph)
+                model.graph.outputs = [
+                    op.ReduceMax(op.ReduceMax(*model.inputs, axes=first), axes=1)
+                ]
+                self.assertEqual(ops(onnxopt.apply(model, merge)).count("ReduceMax"), count)
+
     def test_it_applies_inside_graphs_and_can_copy_its_root(self):
         @onnxopt.rule(lambda op, x: op.Neg(op.Abs(x)))
         def swap(op, x):
@@ -150,8 +177,12 @@ class RuleTest(Case):
             (lambda op, x: x, lambda op, x: x, "returns a node"),
             (lambda op, x: op.Relu(x), lambda op, y: y, "no parameter y"),
             (lambda op, x: op.Relu(x) if x else x, lambda op: None, "cannot branch"),
+            (lambda op, x: (op.Relu(x), op.Abs(x)), lambda op: None, "from one node"),
+            (lambda op, x: op.Relu(x), lambda x: x, "must be `op`"),
         ]:
             self.assertRaisesRegex(TypeError, cause, onnxopt.rule(pattern, name="r"), action)
+        with self.assertWarnsRegex(onnxopt.OnnxOptWarning, "no operator Rleu"):
+            onnxopt.rule(lambda op, x: op.Rleu(x), name="r")(lambda op: None)
         twins = [onnxopt.rule(lambda op, x: -x, name="r")(lambda op: None) for _ in range(2)]
         self.assertRaisesRegex(InvalidError, "twice", onnxopt.lower, CHAIN, extensions=twins)
         self.assertRaisesRegex(TypeError, "decorate", onnxopt.lower, CHAIN, extensions=print)
@@ -174,6 +205,10 @@ class PassTest(Case):
         self.assertEqual(lowered.statistics["soften.softened"], 1)
         self.assert_close(result(lowered, "sim"), -np.where(X > 0, X, X / 2) * [1, 2, 3, 4])
         self.assertEqual(named.notes, ["2.0 True"])
+
+    def test_simplify_runs_it_and_it_must_edit_in_place(self):
+        returns = onnxopt.model_pass(name="p", before="simplify")(lambda model: model.to_bytes())
+        self.assertRaisesRegex(TypeError, "in place", onnxopt.simplify, CHAIN, extensions=returns)
 
     def test_a_late_one_reads_the_plan_and_cannot_edit(self):
         seen = []
@@ -278,6 +313,12 @@ class OperatorTest(Case):
         self.assertEqual(sum(op.startswith("Fused") for op in ops(lowered)), 1, ops(lowered))
         self.assert_close(result(lowered, "sim"), -(abs(X) ** 3))
 
+    def test_random_nodes_are_not_merged(self):
+        draws = iter(range(2))
+        draw = onnxopt.kernel("my::Draw", elementwise=True, random=True)(lambda x: x + next(draws))
+        model = onnxopt.load(unary("a = my.Draw(x) b = my.Draw(x) y = Sub(b, a)"), extensions=draw)
+        self.assert_close(result(model), 1)
+
     def test_a_kernel_replaces_a_built_in_one(self):
         relu = onnxopt.kernel("Relu")(lambda x: x + 1)
         session = onnxopt.Session(
@@ -358,6 +399,18 @@ class FileTest(Case):
         for contents in (plain, b"\xef\xbb\xbf" + plain.replace(b"\n", b"\r\n"), latin):
             simplified = onnxopt.simplify(CHAIN, extensions=self.file("my rules.py", contents))
             self.assertEqual(ops(simplified), ["Softplus", "Mul", "Neg"])
+
+    def test_it_runs_once_for_a_model_and_its_copies(self):
+        path = self.file("target.py", "import onnxopt\nt = onnxopt.Target('t', extends='cuda')")
+        model = onnxopt.load(CHAIN, extensions=path)
+        path.unlink()
+        self.assertEqual(onnxopt.lower(model.copy(), target="t").plan.targets, ["t"])
+
+    def test_a_module_pickles_by_its_name(self):
+        session = onnxopt.Session(
+            unary("y = my.Cap(x)"), extensions=sys.modules[__name__], device="cpu"
+        )
+        self.assert_close(pickle.loads(pickle.dumps(session)).run(None, {"x": X})[0], np.tanh(X))
 
     def test_one_that_is_absent_or_empty(self):
         with self.assertRaisesRegex(onnxopt.NotFoundError, "absent.py"):

@@ -1,7 +1,9 @@
 """Inspecting and editing a model's nodes and values."""
 
+import copy
 import gc
 import threading
+from functools import partial
 
 import numpy as np
 from api.common import BRANCH, CHAIN, Case, X, ops, result, text
@@ -116,6 +118,9 @@ class EditTest(Case):
         array = np.zeros(1 << 16, np.float32)
         op = Builder(self.model.graph)
         self.assertFalse(np.shares_memory(op.constant(array).weight, array))
+        view = array[:]
+        view.flags.writeable = False
+        self.assertFalse(np.shares_memory(op.constant(view).weight, array))
         array.flags.writeable = False
         self.assertTrue(np.shares_memory(op.constant(array).weight, array))
 
@@ -194,6 +199,30 @@ class EditTest(Case):
         self.relu.output.name = "b"
         for use in (self.model.to_bytes, self.model.copy, lambda: onnxopt.lower(self.model)):
             self.assertRaisesRegex(InvalidError, "written twice", use)
+
+    def test_edits_get_the_check_that_follows_a_pass(self):
+        for mistake, cause in [
+            (lambda op, x: op.LeakyRelu(x, alpah=0.5), "alpah"),
+            (lambda op, x: op.Clip(x, min=0), "min"),
+            (lambda op, x: op.Rleu(x), "Rleu"),
+            (lambda op, x: op.Mul(x, np.ones(4)), "mix float and double"),
+        ]:
+            model = onnxopt.load(CHAIN)
+            wrong = mistake(Builder(model.graph), model.inputs[0])
+            for use in (model.to_bytes, partial(onnxopt.Session, model)):
+                self.assertRaisesRegex(InvalidError, f"the edited model: .*{cause}", use)
+            wrong.producer.erase()
+            self.assertEqual(ops(model.copy()), ["Relu", "Mul", "Neg"])
+
+    def test_literals_and_comparisons(self):
+        with Builder(self.model.graph) as op:
+            self.assertEqual(op.Where(op.Less(self.x, 0), 1, 0.5).type, "float[n,4]")
+            self.assertEqual(op.Reshape(op.ReduceMax(self.x), []).type, "float[]")
+            self.assertEqual(op.ReduceMax(self.x, axes=1).producer.attribute("axes"), [1])
+            self.assertEqual(op.Split(self.x, _outputs=2)[0].producer.attribute("num_outputs"), 2)
+            self.assertRaisesRegex(InvalidError, "op.Shape", op.Reshape, self.x, self.x.shape)
+            self.assertRaisesRegex(TypeError, "op.Equal", lambda: self.x == 0)
+        self.assertEqual(copy.deepcopy(self.x.shape), self.x.shape)
 
     def test_no_thread_edits_a_model_that_another_is_lowering(self):
         errors = []

@@ -16,6 +16,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime
 from api.common import CHAIN, Case, X, ops, result, text
 from models import collection
 from support import MODELS, ROOT, run
@@ -200,6 +201,52 @@ class SourceTest(Case):
         self.assertEqual((self.folder / "plan.html").stat().st_mode & 0o077, 0)
         self.assertRaises(onnxopt.InvalidError, lowered.save_report, path)
         self.assert_close(result(path), -np.maximum(X, 0) * [1, 2, 3, 4])
+
+
+class WrittenAfterEditsTest(Case):
+    """What is written after an edit, in a pass or outside one, is right in ONNX Runtime."""
+
+    def check(self, graph, edit, x, expected):
+        source = onnx.shape_inference.infer_shapes(onnxopt.load(text(graph)).to_proto())
+        direct = onnxopt.load(source)
+        edit(direct)
+        for model in (direct, onnxopt.apply(source, onnxopt.model_pass(name="edit")(edit))):
+            onnx.checker.check_model(model.to_proto(), full_check=True)
+            session = onnxruntime.InferenceSession(model.to_bytes())
+            self.assert_close(session.run(None, {"x": x})[0], expected)
+
+    def test_an_axis_that_becomes_dynamic(self):
+        graph = """g (float[1,4] x) => (float[1,4] y) {
+            a = Relu(x) s = Shape<end = 1>(a) f = Cast<to = 1>(s) y = Div(a, f) }"""
+        self.check(graph, lambda m: m.inputs[0].declare("float32", ["n", 4]), X, X.clip(0) / 2)
+
+    def test_another_element_type(self):
+        def edit(model):
+            for value in model.inputs + model.outputs:
+                value.declare(onnx.TensorProto.DOUBLE, value.shape)
+
+        self.check(
+            "g (float[n,4] x) => (float[n,4] y) { a = Abs(x) y = Neg(a) }",
+            edit,
+            X.astype(float),
+            -abs(X),
+        )
+
+    def test_a_node_after_an_output(self):
+        def edit(model):
+            last = onnxopt.Builder(model.graph).Abs(model.outputs[0])
+            model.outputs[0].replace_uses(last, but=[last.producer])
+
+        self.check("g (float[n,4] x) => (float[n,4] y) { y = Neg(x) }", edit, X, abs(X))
+
+    def test_a_branch_that_returns_an_outer_value(self):
+        def edit(model):
+            model.nodes[0].attribute("then_branch").outputs = model.inputs
+
+        graph = """g (float[n,4] x) => (float[n,4] y) <bool c = {1}> { y = If(c) <
+            then_branch = a () => (float[n,4] t) { t = Neg(x) },
+            else_branch = b () => (float[n,4] e) { e = Sin(x) }> }"""
+        self.check(graph, edit, X, X)
 
 
 class InterruptTest(Case):

@@ -197,7 +197,8 @@ class Editor:
         except onnxopt.Error as error:
             self.tally[type(error).__name__] += 1
         except TypeError as error:
-            if "argument" not in str(error):  # An edited node need not suit its definition.
+            # An edited node need not suit its definition.
+            if "argument" not in str(error):
                 raise
 
     def meddle(self, chance, steps=3):
@@ -213,8 +214,6 @@ class Editor:
 class RandomEditsTest(Case):
     def test_nothing_crashes_and_models_stay_well_formed(self):
         self.enterContext(warnings.catch_warnings(action="ignore", category=onnxopt.OnnxOptWarning))
-        os.environ["TMPDIR"] = str(self.folder)  # For the reproducers of passes that break a model.
-        self.addCleanup(os.environ.pop, "TMPDIR")
         tally = collections.Counter()
         for seed in range(*map(int, os.environ.get("ONNXOPT_SEEDS", "0:150").split(":"))):
             with self.subTest(seed=seed):
