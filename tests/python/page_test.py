@@ -24,6 +24,14 @@ document.body.replaceChildren(Object.assign(document.createElement("pre"), {
 </script>"""
 
 
+def answer_of(page, *flags):
+    command = [BROWSER, "--headless", "--no-sandbox", "--disable-gpu", "--dump-dom", *flags]
+    command += ["--disable-background-networking", f"--user-data-dir={page.parent / 'profile'}"]
+    command.append(page.as_uri())
+    source = subprocess.check_output(command, stderr=subprocess.DEVNULL, timeout=300)
+    return json.loads(html.unescape(re.search("<pre>(.*)</pre>", source.decode())[1]))
+
+
 @unittest.skipUnless(BROWSER, "Chromium is not installed")
 class PageTest(unittest.TestCase):
     def setUp(self):
@@ -40,10 +48,7 @@ class PageTest(unittest.TestCase):
         flags = ["--placement=gpu-first", "--pin=op:Sin=cpu", "-O0", *flags]
         run("onnx-opt", path, *flags, f"--report={page}")
         page.write_text(page.read_text() + PROBE % script)
-        command = [BROWSER, "--headless", "--no-sandbox", "--disable-gpu", "--dump-dom"]
-        command += ["--disable-background-networking", f"--user-data-dir={self.folder / 'profile'}"]
-        source = subprocess.check_output([*command, page.as_uri()], stderr=subprocess.DEVNULL)
-        return json.loads(html.unescape(re.search("<pre>(.*)</pre>", source.decode())[1]))
+        return answer_of(page)
 
     def test_it_is_titled_with_the_files_name(self):
         name = "<b>résumé & @REPORT@.onnx"
