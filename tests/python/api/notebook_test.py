@@ -3,11 +3,11 @@
 import html
 import unittest
 
+from api.common import CHAIN, Case
 from page_test import BROWSER, answer_of
 from placement_test import HOSTILE
 
 import onnxopt
-from api.common import CHAIN, Case
 
 NOTEBOOK = """<!doctype html><meta charset="utf-8"><script>
 onmessage = ({ data }) => document.body.append(Object.assign(document.createElement("pre"), {
@@ -29,7 +29,9 @@ class NotebookTest(Case):
         model.node("scale").name = HOSTILE
         cell = onnxopt.lower(model, target="cpu", optimize=False)._repr_html_()
         start, end, _ = cell.rpartition('"></iframe>')
-        notebook = self.file("notebook.html", f"{NOTEBOOK}{start}{html.escape(PROBE)}{end}".encode())
+        notebook = self.file(
+            "notebook.html", f"{NOTEBOOK}{start}{html.escape(PROBE)}{end}".encode()
+        )
         # In the notebook's process, the frame's message arrives before virtual time runs out.
         flags = ["--disable-features=IsolateSandboxedIframes", "--virtual-time-budget=10000"]
         self.assertEqual(answer_of(notebook, *flags), [["relu", HOSTILE, "neg"], "null"])
