@@ -1,7 +1,6 @@
-# The HIP runtime and hipRTC, without headers. `./dev test` adds it on a machine that has Debian's
-# libamdhip64-dev and no ROCm, so that the AMD plug-in is built and its kernels are compiled. A
-# plug-in meant for use must take headers and libraries from one ROCm install.
+# What `./dev test` adds so that the kernels are compiled for AMD: hipRTC, and a reader of its code.
 channels:
   - conda-forge
 dependencies:
   - hip-runtime-amd=6.3.3
+  - llvm-tools-19

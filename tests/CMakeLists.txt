@@ -7,7 +7,8 @@ target_link_libraries(test_support PUBLIC onnxopt::passes GTest::gmock GTest::gt
 # The code under test is what needs optimising, and it is not here.
 target_compile_options(test_support PUBLIC -O0)
 
-set(needs_gpu GpuKernelsTest.*:GpuSessionTest.*:*/gpu_*)
+set(needs_gpu GpuKernelsTest.*:*/gpu_*)
+set(needs_emulator Emu*:*/emu_*)
 set(needs_toolkit *GpuCompileTest*)
 set(sessions *SessionTest.*:CachingAllocatorTest.*)
 
@@ -23,17 +24,26 @@ foreach(part ir passes driver runtime)
     onnxopt_target(${part}_tests PCH_FROM test_support)
     target_link_libraries(${part}_tests PRIVATE
       test_support onnxopt::${part} nlohmann_json::nlohmann_json GTest::gmock_main)
-    add_part(${part} ${part}_tests -${needs_gpu}:${needs_toolkit}:${sessions})
+    add_part(${part} ${part}_tests -${needs_gpu}:${needs_emulator}:${needs_toolkit}:${sessions})
   endif()
 endforeach()
 
 if(TARGET runtime_tests)
-  add_part(sessions runtime_tests ${sessions}-${needs_gpu})
+  find_package(miniz CONFIG REQUIRED)
+  target_link_libraries(runtime_tests PRIVATE onnx-run-code onnxopt::driver miniz::miniz)
+  add_part(sessions runtime_tests ${sessions}-${needs_gpu}:${needs_emulator})
   add_part(gpu runtime_tests ${needs_gpu})
-  add_part(gpu_compile runtime_tests ${needs_toolkit})
-  set_tests_properties(gpu gpu_compile PROPERTIES
+  set(may_skip gpu)
+  foreach(architecture gfx90a gfx942 gfx1100 gfx1201 sm_90)
+    add_part(gpu_compile_${architecture} runtime_tests ${needs_toolkit}/${architecture})
+    set_tests_properties(gpu_compile_${architecture} PROPERTIES COST 50)
+    list(APPEND may_skip gpu_compile_${architecture})
+  endforeach()
+  set_tests_properties(${may_skip} PROPERTIES
     SKIP_REGULAR_EXPRESSION "PASSED  \\] 0 tests\\.\n[^F]*$")
-  set_tests_properties(gpu_compile PROPERTIES COST 100)
+  if(TARGET onnxopt_hip_emu)
+    add_part(emu_sessions runtime_tests ${needs_emulator})
+  endif()
 endif()
 
 onnxopt_add_golden_tests(golden PATHS golden)
@@ -49,6 +59,9 @@ if(Python_FOUND)
   if(NOT ONNXOPT_PYTHON)
     list(FILTER scripts EXCLUDE REGEX ^api/)
   endif()
+  if(NOT TARGET onnxopt_hip_emu)
+    list(FILTER scripts EXCLUDE REGEX ^emu_)
+  endif()
   foreach(script IN LISTS scripts)
     string(REGEX REPLACE "_test.py$" "" name ${script})
     string(REPLACE / _ name ${name})
@@ -63,7 +76,8 @@ endif()
 
 # Tests run side by side, where a spinning thread would starve the one that it waits for.
 set(environment ONNXOPT_PROGRAMS=${CMAKE_RUNTIME_OUTPUT_DIRECTORY} OMP_WAIT_POLICY=passive
-  ONNXOPT_CHECK_PASSES=1 PYTHONPATH=${PROJECT_BINARY_DIR}/python)
+  ONNXOPT_CHECK_PASSES=1 PYTHONPATH=${PROJECT_BINARY_DIR}/python
+  ONNXOPT_TEST_CACHE=${CMAKE_CURRENT_BINARY_DIR}/kernels)
 if(EXISTS ${onnx_package}/backend/test/data/node)
   list(APPEND environment ONNXOPT_OPERATOR_CASES=${onnx_package}/backend/test/data/node)
 endif()

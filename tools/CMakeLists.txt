@@ -37,5 +37,7 @@ if(ONNXOPT_RUNTIME)
   if(miniz_FOUND)
     onnxopt_program(onnx-run onnx_run onnxopt::driver onnxopt::runtime miniz::miniz
       nlohmann_json::nlohmann_json)
+    onnxopt_embed(onnx-run-code KernelSampleFiles
+      ${CMAKE_CURRENT_SOURCE_DIR}/onnx_run/kernel_samples.txt)
   endif()
 endif()

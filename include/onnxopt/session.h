@@ -22,7 +22,8 @@
 namespace onnxopt {
 
 struct SessionOptions : Extensions {
-  std::string device = "auto";  // "auto", "cpu", "sim", "gpu" or "gpu:N".
+  // "auto", "cpu", "sim", "gpu", "gpu:N" or, in a build with the tests, "emu:ARCH".
+  std::string device = "auto";
   // How a plain model is lowered. With no targets, it is lowered for the device.
   Options lowering = [] {
     Options options;
@@ -33,15 +34,19 @@ struct SessionOptions : Extensions {
   int threads = 0;               // For host kernels; zero means one a core.
   bool graph_capture = true;     // Replays GPU work from the second run of a set of shapes on.
   bool vendor_libraries = true;  // cuBLASLt and cuDNN, where they are present.
-  bool tensor_cores = true;      // Without them, NVIDIA runs the kernels that AMD does.
+  bool tensor_cores = true;      // Matrix instructions; without them, plain multiply-adds.
   bool tf32 = false;             // Lets float products round their operands to TF32.
   // Compiled kernels and chosen algorithms. Unset: the user's cache folder. Empty: none.
   std::optional<std::string> cache_directory = {};
   int max_bindings = 32;                         // Sets of input shapes that stay prepared.
   std::optional<int64_t> gpu_memory_limit = {};  // Caps what runs allocate, beyond the weights.
 
-  uint64_t seed = 0;        // The simulated GPU's order of work: 0 is latest, 1 earliest.
+  // The simulated GPU's order of work: 0 is latest, 1 earliest. With any but 0, the emulated one
+  // takes the ways to compute a product in turn.
+  uint64_t seed = 0;
   bool verify_plan = true;  // Turn it off only to watch "sim" catch an unsafe plan.
+
+  bool portable_kernels = false;  // Lets an NVIDIA GPU use only what AMD's have too.
 };
 
 // By input name. A tensor's space must be GPU where the plan has that input on the GPU.

@@ -51,7 +51,7 @@ nb::object ToDlpack(nb::handle_t<GpuTensor> self, std::optional<uintptr_t> strea
 
 DlpackDevice DlpackDeviceOf(const Session& session, int index) {
   constexpr int kCpu = 1, kCuda = 2, kRocm = 10, kExtension = 12;
-  if (session.device_vendor().empty())
+  if (session.device_vendor().empty() || session.device_name().starts_with("emu:"))
     return {session.device_name() == "cpu" ? kCpu : kExtension, 0};
   return {session.device_vendor() == "AMD" ? kRocm : kCuda, index};
 }

@@ -58,11 +58,12 @@ class Options(LoweringOptions, total=False):
 class DeviceOptions(TypedDict, total=False):
     """The flags of onnx-run that choose how a session runs."""
 
-    device: str  # "auto", "cpu", "sim", "gpu" or "gpu:N".
+    device: str  # "auto", "cpu", "sim", "gpu", "gpu:N" or "emu:ARCH".
     threads: int
     tf32: bool
     vendor_libs: bool
     tensor_cores: bool
+    portable_kernels: bool
     graph_capture: bool
     cache_dir: Path
     seed: int
@@ -76,7 +77,7 @@ _PLURALS = {"pin": "pins", "dim": "dims", "shape": "shapes", "extension": "exten
 _SPELLINGS = {**_PLURALS, "targets": "target", "O": "optimize"}
 _FLAGS = {plural: flag for flag, plural in _PLURALS.items()}
 _SWITCHES = {"freeze_dims", "external_data", "explain", "quiet", "print", "time_passes", "stats"}
-_SWITCHES |= {"tf32"}
+_SWITCHES |= {"tf32", "portable_kernels"}
 _ON_BY_DEFAULT = {"reuse", "cpu_fallback", "vendor_libs", "tensor_cores", "graph_capture"}
 _INSTEAD = {"providers": "device", "sess_options": "threads", "intra_op_num_threads": "threads"}
 

@@ -37,9 +37,9 @@ CachingAllocator::CachingAllocator(std::shared_ptr<Device> device, Space space,
 
 CachingAllocator::~CachingAllocator() {
   device_->Activate().IgnoreError();
-  Collect(/*wait=*/true).IgnoreError();
+  AwaitReleasedBlocks();
   ReleaseIdleSegments();
-  fenced_.clear();
+  if (relay_ != nullptr) device_->DestroyStream(relay_);
   for (EventHandle event : spare_events_) device_->DestroyEvent(event);
 }
 
@@ -202,25 +202,50 @@ absl::StatusOr<std::shared_ptr<void>> CachingAllocator::AllocateWhole(int64_t by
   });
 }
 
-void CachingAllocator::Release(Block* block, absl::Span<const StreamHandle> streams) {
+absl::Status CachingAllocator::AddFence(Block& block, StreamHandle stream, bool lent) {
+  if (spare_events_.empty()) {
+    ASSIGN_OR_RETURN(EventHandle event, device_->CreateEvent(/*timed=*/false));
+    spare_events_.push_back(event);
+  }
+  EventHandle event = spare_events_.back();
+  RETURN_IF_ERROR(device_->Record(event, stream));
+  if (lent) {
+    if (relay_ == nullptr) {
+      ASSIGN_OR_RETURN(relay_, device_->CreateStream());
+    }
+    RETURN_IF_ERROR(device_->StreamWait(relay_, event));
+    RETURN_IF_ERROR(device_->Record(event, relay_));
+  }
+  spare_events_.pop_back();
+  block.fences.push_back(std::make_shared<Fence>(*this, event));
+  return absl::OkStatus();
+}
+
+void CachingAllocator::Release(Block* block, absl::Span<const StreamHandle> streams, bool lent) {
   const std::lock_guard lock(mutex_);
   stats_.leased_bytes -= block->bytes;
+  if (lent) device_->Activate().IgnoreError();
   for (StreamHandle stream : streams) {
     // If the device fails here, nothing can tell when the block is free, so it is never used again.
-    if (spare_events_.empty()) {
-      const absl::StatusOr<EventHandle> event = device_->CreateEvent(/*timed=*/false);
-      if (!event.ok()) return;
-      spare_events_.push_back(*event);
-    }
-    EventHandle event = spare_events_.back();
-    if (!device_->Record(event, stream).ok()) return;
-    spare_events_.pop_back();
-    block->fences.push_back(std::make_shared<Fence>(*this, event));
+    if (!AddFence(*block, stream, lent).ok()) return;
   }
   if (streams.empty()) {
     MakeReady(block);
   } else {
-    Insert(fenced_[streams.size() == 1 ? streams[0] : nullptr], block);
+    Insert(fenced_[streams.size() == 1 && !lent ? streams[0] : nullptr], block);
+  }
+}
+
+void CachingAllocator::AwaitReleasedBlocks() {
+  const std::lock_guard lock(mutex_);
+  if (Collect(/*wait=*/true).ok()) return;
+  // A wait fails only once the device has, and then no work runs any more.
+  for (auto& [stream, list] : fenced_) {
+    while (!list.empty()) {
+      Block* block = list.begin()->second;
+      Remove(block);
+      MakeReady(block);
+    }
   }
 }
 

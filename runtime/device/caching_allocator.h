@@ -29,11 +29,16 @@ class CachingAllocator : public std::enable_shared_from_this<CachingAllocator> {
         : allocator_(std::move(allocator)), block_(block) {}
     Lease(const Lease&) = delete;
     Lease& operator=(const Lease&) = delete;
-    ~Lease() { allocator_->Release(block_, streams_); }
+    ~Lease() { allocator_->Release(block_, streams_, lent_); }
 
     void* data() const;
     // Work on `stream` uses the block.
     void UseOn(StreamHandle stream);
+    // Likewise for a caller's stream, which may be destroyed or captured once the lease has ended.
+    void LendTo(StreamHandle stream) {
+      UseOn(stream);
+      lent_ = true;
+    }
     // The holder will keep the lease until all work that uses it has finished.
     void Settle() { streams_.clear(); }
 
@@ -41,6 +46,7 @@ class CachingAllocator : public std::enable_shared_from_this<CachingAllocator> {
     std::shared_ptr<CachingAllocator> allocator_;
     Block* block_;
     absl::InlinedVector<StreamHandle, 2> streams_;
+    bool lent_ = false;
   };
 
   struct Stats {
@@ -62,6 +68,9 @@ class CachingAllocator : public std::enable_shared_from_this<CachingAllocator> {
   // Exactly `bytes` from the device, under the same cap, and given back to it when released.
   absl::StatusOr<std::shared_ptr<void>> AllocateWhole(int64_t bytes);
 
+  // Lets go of every event. Call it before destroying a stream on which blocks were used.
+  void AwaitReleasedBlocks();
+
   Stats stats() const;
 
  private:
@@ -78,8 +87,9 @@ class CachingAllocator : public std::enable_shared_from_this<CachingAllocator> {
     std::vector<std::shared_ptr<Fence>> fences;  // What must pass before anyone may have it.
   };
 
-  void Release(Block* block, absl::Span<const StreamHandle> streams);
+  void Release(Block* block, absl::Span<const StreamHandle> streams, bool lent);
   // The rest need the mutex held.
+  absl::Status AddFence(Block& block, StreamHandle stream, bool lent);
   static void Insert(FreeList& list, Block* block);
   static void Remove(Block* block);
   static Block* Take(FreeList& list, int64_t bytes);
@@ -98,6 +108,7 @@ class CachingAllocator : public std::enable_shared_from_this<CachingAllocator> {
   FreeList ready_;
   std::map<StreamHandle, FreeList> fenced_;  // By their one stream; under null, those of several.
   std::vector<EventHandle> spare_events_;
+  StreamHandle relay_ = nullptr;  // Waits for callers' streams, and bears the events in their place.
   Stats stats_;
 };
 

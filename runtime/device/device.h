@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <utility>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "onnxopt/kernel.h"
@@ -23,7 +25,11 @@ struct DeviceInfo {
   std::string target;  // What plain models are lowered for.
   std::string vendor;  // As targets spell it; empty when the device runs any vendor's plan.
   bool can_capture = false;
+  // Whether two streams that joined a capture may each wait for the other. On AMD, ending such a
+  // capture recurses without end.
+  bool captures_mutual_waits = true;
   bool audits = false;  // Wants to be told what each node reads and writes.
+  std::vector<std::pair<std::string, std::string>> details = {};  // For a report of a bug.
 };
 
 // Bytes that a node reads or writes, and the value that they stand for.
@@ -61,6 +67,7 @@ class Device {
   virtual Space SpaceOf(const void* data) = 0;
 
   virtual absl::StatusOr<StreamHandle> CreateStream() = 0;
+  // Afterwards, nobody may wait for or ask about an event that was last recorded on it.
   virtual void DestroyStream(StreamHandle stream) = 0;
   virtual absl::StatusOr<EventHandle> CreateEvent(bool timed) = 0;
   virtual void DestroyEvent(EventHandle event) = 0;
@@ -68,7 +75,7 @@ class Device {
   virtual absl::Status Record(EventHandle event, StreamHandle stream) = 0;
   virtual absl::Status StreamWait(StreamHandle stream, EventHandle event) = 0;
   virtual absl::Status HostWait(EventHandle event) = 0;
-  virtual bool IsDone(EventHandle event) = 0;
+  virtual bool IsDone(EventHandle event) = 0;  // False too if the device cannot tell.
   virtual absl::StatusOr<double> MicrosecondsBetween(EventHandle start, EventHandle end) = 0;
 
   // Queues a copy between any two spaces.
@@ -86,6 +93,10 @@ class Device {
 
   // Between these two, work that this thread queues on `stream`, and on streams that wait for it,
   // is recorded instead of run. Every kernel that is recorded has run before with the same state.
+  //
+  // The streams and events must serve nothing else, and are destroyed if the capture fails. HIP
+  // leaves such streams unusable, takes a question about an earlier event of a capturing stream for
+  // an error, and lets an event carry one graph's nodes into the next.
   virtual absl::Status BeginCapture(StreamHandle stream);
   virtual absl::StatusOr<ReplayHandle> EndCapture(StreamHandle stream);
   virtual absl::Status Replay(ReplayHandle replay, StreamHandle stream);
@@ -103,6 +114,11 @@ class Device {
 using OpenGpuFunction = void(int index, const SessionOptions& options,
                              absl::StatusOr<std::unique_ptr<Device>>* result);
 inline constexpr char kOpenGpuSymbol[] = "OnnxOptOpenGpu";
+
+// And this one, for OpenCompiler().
+using OpenCompilerFunction = void(const char* architecture, const SessionOptions& options,
+                                  absl::StatusOr<std::unique_ptr<Device>>* result);
+inline constexpr char kOpenCompilerSymbol[] = "OnnxOptOpenCompiler";
 
 }  // namespace onnxopt
 

@@ -5,12 +5,10 @@
 namespace onnxopt {
 
 absl::StatusOr<std::unique_ptr<Streams>> Streams::Create(std::shared_ptr<Device> device,
-                                                         int num_streams, int num_events) {
-  auto streams = std::make_unique<Streams>(std::move(device));
-  for (int count = 0; count <= num_events; ++count) {
-    ASSIGN_OR_RETURN(EventHandle event, streams->device_->CreateEvent(/*timed=*/false));
-    streams->events_.push_back(event);
-  }
+                                                         int num_streams, int num_events,
+                                                         Purpose purpose) {
+  auto streams = std::make_unique<Streams>(std::move(device), purpose);
+  streams->events_.resize(num_events + 1);
   for (int count = 0; count < num_streams; ++count) {
     ASSIGN_OR_RETURN(StreamHandle stream, streams->device_->CreateStream());
     streams->streams_.push_back(stream);
@@ -20,18 +18,37 @@ absl::StatusOr<std::unique_ptr<Streams>> Streams::Create(std::shared_ptr<Device>
 
 Streams::~Streams() {
   device_->Activate().IgnoreError();
-  Drain().IgnoreError();
+  if (purpose_ == Purpose::kWork) Drain().IgnoreError();
   for (StreamHandle stream : streams_) device_->DestroyStream(stream);
-  for (EventHandle event : events_) device_->DestroyEvent(event);
+  for (const Event& event : events_) {
+    if (event.handle != nullptr) device_->DestroyEvent(event.handle);
+  }
+}
+
+absl::Status Streams::RecordOn(Event& event, StreamHandle stream) {
+  if (event.handle == nullptr) {
+    ASSIGN_OR_RETURN(event.handle, device_->CreateEvent(/*timed=*/false));
+  }
+  return device_->Record(event.handle, stream);
 }
 
 absl::Status Streams::Record(int event, int stream) {
-  return device_->Record(events_[event], streams_[stream]);
+  events_[event].stream = stream;
+  return RecordOn(events_[event], streams_[stream]);
 }
 
 absl::Status Streams::Wait(int stream, int event) {
-  return stream == kHostStream ? device_->HostWait(events_[event])
-                               : device_->StreamWait(streams_[stream], events_[event]);
+  const auto [handle, recorded_on] = events_[event];
+  if (handle == nullptr) return absl::OkStatus();
+  if (stream == kHostStream) return device_->HostWait(handle);
+  // No cycle forms if a stream waits directly only for those of lower numbers. Stream 0 is exempt,
+  // and passes the other waits on.
+  if (purpose_ == Purpose::kCapture && !device_->info().captures_mutual_waits && stream > 0 &&
+      recorded_on >= stream) {
+    RETURN_IF_ERROR(Wait(0, event));
+    return Order(0, stream);
+  }
+  return device_->StreamWait(streams_[stream], handle);
 }
 
 absl::Status Streams::Order(int earlier, int later) {
@@ -42,8 +59,8 @@ absl::Status Streams::Order(int earlier, int later) {
 }
 
 absl::Status Streams::OrderHandles(StreamHandle earlier, StreamHandle later) {
-  RETURN_IF_ERROR(device_->Record(events_.back(), earlier));
-  return device_->StreamWait(later, events_.back());
+  RETURN_IF_ERROR(RecordOn(events_.back(), earlier));
+  return device_->StreamWait(later, events_.back().handle);
 }
 
 absl::Status Streams::Drain() {

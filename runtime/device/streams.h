@@ -11,9 +11,14 @@ namespace onnxopt {
 // A device's streams and events under the plan's numbers. kHostStream is the calling thread.
 class Streams {
  public:
+  // Those for kCapture serve one capture, which begins on stream 0.
+  enum class Purpose : uint8_t { kWork, kCapture };
+
   static absl::StatusOr<std::unique_ptr<Streams>> Create(std::shared_ptr<Device> device,
-                                                         int num_streams, int num_events);
-  explicit Streams(std::shared_ptr<Device> device) : device_(std::move(device)) {}
+                                                         int num_streams, int num_events,
+                                                         Purpose purpose = Purpose::kWork);
+  Streams(std::shared_ptr<Device> device, Purpose purpose)
+      : device_(std::move(device)), purpose_(purpose) {}
   Streams(const Streams&) = delete;
   Streams& operator=(const Streams&) = delete;
   ~Streams();  // Waits for the streams' work.
@@ -25,7 +30,7 @@ class Streams {
   }
 
   absl::Status Record(int event, int stream);
-  absl::Status Wait(int stream, int event);
+  absl::Status Wait(int stream, int event);  // Does nothing before the event's first record.
   // Makes what comes next on `later` follow all that is now on `earlier`.
   absl::Status Order(int earlier, int later);
   // The same between two of the device's streams, either of which may be the caller's.
@@ -34,10 +39,18 @@ class Streams {
   absl::Status Drain();
 
  private:
+  struct Event {
+    EventHandle handle = nullptr;  // Made by the first record.
+    int stream = 0;                // Of the last one.
+  };
+
+  absl::Status RecordOn(Event& event, StreamHandle stream);
+
   std::shared_ptr<Device> device_;
+  Purpose purpose_;
   std::vector<StreamHandle> streams_;
   // A wait refers to the last record before it, so Order gets by with the one extra at the end.
-  std::vector<EventHandle> events_;
+  std::vector<Event> events_;
 };
 
 }  // namespace onnxopt

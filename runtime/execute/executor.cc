@@ -295,9 +295,8 @@ absl::Status Executor::CopyBytes(const Slot& from, int64_t from_offset, Slot& to
   void* write_at = target.mutable_data<std::byte>() + to_offset;
   const void* read_at = source.data<std::byte>() + from_offset;
   if (stream != kHostStream) {
-    for (auto* lease : {from.lease, to.lease}) {
-      if (lease != nullptr) lease->UseOn(lane_.handle(stream));
-    }
+    lane_.UseOn(from, stream);
+    lane_.UseOn(to, stream);
     RETURN_IF_ERROR(lane_.streams().device().Copy(write_at, target.space(), read_at, source.space(),
                                                   bytes, lane_.handle(stream)));
   } else if (source.space() == Space::kGpu || target.space() == Space::kGpu) {
@@ -332,7 +331,6 @@ absl::Status Executor::RunSteps(absl::Span<const Step> steps) {
 
 absl::Status Executor::RunStep(const Step& step) {
   for (const int event : step.waits) {
-    if (captured_events_ && !(*captured_events_)[event]) continue;
     RETURN_IF_ERROR(lane_.streams().Wait(step.stream, event));
     if (step.stream == kHostStream) RETURN_IF_ERROR(lane_.TakeFailure());
   }
@@ -404,7 +402,7 @@ absl::Status Executor::RunKernel(const Step& step) {
   }
   for (int slot = 0; step.stream != kHostStream && slot < node.num_inputs(); ++slot) {
     if (node.input(slot) == nullptr || node.plan.reads[slot] != Access::kGpu) continue;
-    if (auto* lease = lane_.slot(*node.input(slot)).lease) lease->UseOn(lane_.handle(step.stream));
+    lane_.UseOn(lane_.slot(*node.input(slot)), step.stream);
   }
   Context context(*this, step, arguments, std::move(facts));
   RETURN_IF_ERROR(Guarded([&] { return step.kernel->Run(context); }));

@@ -16,13 +16,29 @@ absl::StatusOr<std::unique_ptr<Lane>> Lane::Create(const Program& program,
   lane->slots_.resize(program.model().value_id_limit());
   lane->is_used_.resize(lane->slots_.size());
   if (!program.planned()) return lane;
+  lane->device_ = std::move(device);
   ASSIGN_OR_RETURN(lane->streams_,
-                   Streams::Create(std::move(device), program.num_streams(), program.num_events()));
+                   Streams::Create(lane->device_, program.num_streams(), program.num_events()));
   ASSIGN_OR_RETURN(
       lane->fault_flag_,
       lane->allocators_[static_cast<int>(Space::kPinned)]->AllocateWhole(sizeof(int32_t)));
   *lane->fault_flag() = 0;
   return lane;
+}
+
+Lane::~Lane() {
+  if (streams_ == nullptr) return;
+  // The allocators outlive the streams, and hold events that were recorded on them.
+  device_->Activate().IgnoreError();
+  for (const std::shared_ptr<CachingAllocator>& allocator : allocators_) {
+    allocator->AwaitReleasedBlocks();
+  }
+}
+
+absl::Status Lane::OpenCaptureStreams() {
+  ASSIGN_OR_RETURN(capture_streams_, Streams::Create(device_, streams_->size(), program_->num_events(),
+                                                     Streams::Purpose::kCapture));
+  return absl::OkStatus();
 }
 
 absl::StatusOr<Instance*> Lane::Prepare(const std::shared_ptr<const Schedule>& schedule,
@@ -64,14 +80,15 @@ absl::StatusOr<Slot> Lane::Allocate(DType dtype, absl::Span<const int64_t> dims,
     ASSIGN_OR_RETURN(Tensor tensor, Tensor::Allocate(dtype, dims));
     return Slot{std::move(tensor)};
   }
-  ASSIGN_OR_RETURN(auto lease, allocator->Allocate(*bytes, handle(stream)));
+  ASSIGN_OR_RETURN(auto lease,
+                   allocator->Allocate(*bytes, stream == kHostStream ? nullptr : streams_->handle(stream)));
   return Slot{Tensor(dtype, dims, lease->data(), space, lease), lease.get()};
 }
 
 absl::Status Lane::TakeFailure() {
   absl::Status status;
   for (int stream = 0; stream < streams_->size(); ++stream) {
-    status.Update(streams_->device().TakeFailure(handle(stream)));
+    status.Update(streams_->device().TakeFailure(streams_->handle(stream)));
   }
   const std::atomic_ref flag(*fault_flag());
   if (flag.load() == 0) return status;

@@ -68,6 +68,7 @@ class Lane {
   static absl::StatusOr<std::unique_ptr<Lane>> Create(const Program& program,
                                                       std::shared_ptr<Device> device,
                                                       Allocators allocators);
+  ~Lane();
 
   // Grows the arenas to fit `schedule`, and keeps at most `limit` instances. The lane must be idle.
   absl::StatusOr<Instance*> Prepare(const std::shared_ptr<const Schedule>& schedule, int limit);
@@ -84,9 +85,17 @@ class Lane {
   int32_t* fault_flag() const { return static_cast<int32_t*>(fault_flag_.get()); }
   // The first failure of the GPU work that has finished, which is then forgotten.
   absl::Status TakeFailure();
-  Streams& streams() const { return *streams_; }
+
+  // Where work is issued: between the next two calls, to streams that only one capture uses.
+  Streams& streams() const { return capture_streams_ != nullptr ? *capture_streams_ : *streams_; }
+  absl::Status OpenCaptureStreams();
+  void CloseCaptureStreams() { capture_streams_ = nullptr; }
   StreamHandle handle(int stream) const {
-    return stream == kHostStream ? nullptr : streams_->handle(stream);
+    return stream == kHostStream ? nullptr : streams().handle(stream);
+  }
+  // Work on the GPU's `stream` uses the slot's memory.
+  void UseOn(const Slot& slot, int stream) const {
+    if (slot.lease != nullptr) slot.lease->UseOn(streams_->handle(stream));
   }
 
   Slot& slot(const Value& value) { return slots_[value.id()]; }
@@ -102,7 +111,9 @@ class Lane {
   std::array<std::shared_ptr<void>, 3> arenas_;
   std::array<int64_t, 3> arena_bytes_ = {};
   std::shared_ptr<void> fault_flag_;
+  std::shared_ptr<Device> device_;
   std::unique_ptr<Streams> streams_;  // Null for an unplanned program.
+  std::unique_ptr<Streams> capture_streams_;
   std::list<Instance> instances_;     // The most recently used first.
   std::vector<Slot> slots_;
   std::vector<int> used_slots_;

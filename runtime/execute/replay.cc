@@ -4,7 +4,9 @@
 // more than the plan asks and never less, so its waits need no change.
 #include <set>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/container/flat_hash_set.h"
+#include "ir/support/guarded.h"
 #include "onnxopt/status.h"
 #include "runtime/execute/executor.h"
 
@@ -40,10 +42,11 @@ Replay Executor::Capture(const Segment& segment) {
   const std::vector<int> streams(used.begin(), used.end());
 
   Device& device = lane_.streams().device();
-  if (!device.BeginCapture(lane_.handle(0)).ok()) return {};
+  const absl::Cleanup close = [&] { lane_.CloseCaptureStreams(); };
+  if (!lane_.OpenCaptureStreams().ok() || !device.BeginCapture(lane_.handle(0)).ok()) return {};
   captured_events_.emplace(program_.num_events());
   absl::Status status = Fork(0, streams);
-  if (status.ok()) status = RunSteps(steps);
+  if (status.ok()) status = Guarded([&] { return RunSteps(steps); });
   status.Update(Join(streams, 0));
   const std::vector<bool> recorded = *std::exchange(captured_events_, std::nullopt);
   const absl::StatusOr<ReplayHandle> graph = device.EndCapture(lane_.handle(0));

@@ -11,13 +11,19 @@
 
 namespace onnxopt::hip {
 
+// With whatever else, beyond its flags, changes the code that it makes.
 std::string CompilerVersion();
+// False where calls of CompileModule() wait for each other.
+bool CompilesInParallel();
 // They forbid the compiler to contract a * b + c, which would make a fused kernel differ from its
 // nodes. Device code asks for one rounding by calling MultiplyAdd().
 std::vector<std::string> CompilerFlags(const std::string& architecture);
 // Machine code for `architecture`. Needs no GPU.
 absl::StatusOr<std::string> CompileModule(const std::string& source,
                                           const std::string& architecture);
+
+// Whether LibraryMethods() can have any.
+bool HasLibraries();
 
 absl::Status UploadAndWait(void* to, const void* from, int64_t bytes);
 

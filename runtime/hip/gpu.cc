@@ -44,7 +44,7 @@ std::string EntryPoint(const KernelSource& source, std::string_view symbol) {
   return absl::Substitute(R"(
 namespace onnxopt::hip::$0_scope {
 $1
-extern "C" __global__ void ONNXOPT_BOUNDS($2, $3) $0(const ONNXOPT_GRID_CONSTANT $4 params) {
+ONNXOPT_KERNEL($0, $4, $2, $3) {
   $5
   $6(params);
 }
@@ -57,7 +57,7 @@ extern "C" __global__ void ONNXOPT_BOUNDS($2, $3) $0(const ONNXOPT_GRID_CONSTANT
 
 struct Batch {
   std::vector<DeviceFunction*> functions;
-  std::string text = "#define ONNXOPT_DEVICE_CODE\n";
+  std::string text;
   std::set<std::string_view> files;
   absl::StatusOr<std::string> code;
 };
@@ -72,13 +72,21 @@ const std::string& SourcesHash() {
   return kHash;
 }
 
+GpuProperties Restricted(GpuProperties properties, const SessionOptions& options) {
+  if (options.portable_kernels) {
+    properties.architecture.features = {};
+    properties.max_shared_bytes = std::min(properties.max_shared_bytes, kPortableSharedBytes);
+  }
+  return properties;
+}
+
 }  // namespace
 
 absl::Status DeviceFunction::LaunchUntyped(const Grid& grid, const void* params,
                                            void* stream) const {
   if (grid.x == 0 || grid.y == 0 || grid.z == 0) return absl::OkStatus();
   if (!loaded()) return Internal("the kernel ", source_.function, " has not been compiled");
-  if (grid.x > INT32_MAX || grid.y > UINT16_MAX || grid.z > UINT16_MAX) {
+  if (grid.x > UINT32_MAX / grid.threads || grid.y > UINT16_MAX || grid.z > UINT16_MAX) {
     return Internal("the kernel ", source_.function, " asks for a grid of ", grid.x, "x", grid.y,
                     "x", grid.z, " blocks, more than a GPU launches");
   }
@@ -87,12 +95,27 @@ absl::Status DeviceFunction::LaunchUntyped(const Grid& grid, const void* params,
 }
 
 Gpu::Gpu(GpuProperties properties, const SessionOptions& options, Device* device)
-    : properties_(std::move(properties)),
+    : properties_(Restricted(std::move(properties), options)),
       device_(device),
       tf32_(options.tf32),
-      tensor_cores_(options.tensor_cores && properties_.compute_capability >= 80),
-      vendor_libraries_(options.vendor_libraries && options.tensor_cores && device != nullptr),
-      cache_(options.cache_directory) {}
+      tensor_cores_(options.tensor_cores),
+      vendor_libraries_(options.vendor_libraries && options.tensor_cores && !options.portable_kernels && device != nullptr && HasLibraries()),
+      cache_(options.cache_directory),
+      preamble_("#define ONNXOPT_DEVICE_CODE\n" + Definitions(architecture())),
+      compiler_(absl::StrCat(CompilerVersion(), " ",
+                             absl::StrJoin(CompilerFlags(architecture().name), " "))),
+      turn_(properties_.emulated ? options.seed : 0) {}
+
+const MatrixInstruction* Gpu::InstructionFor(DType dtype) const {
+  const Architecture& offers = architecture();
+  const MatrixInstruction* instruction = nullptr;
+  if (dtype == DType::kFloat16 || dtype == DType::kBFloat16) {
+    instruction = &offers.halves;
+  } else if (dtype == DType::kFloat32) {
+    instruction = tf32_ && !offers.tf32.name.empty() ? &offers.tf32 : &offers.floats;
+  }
+  return tensor_cores_ && instruction != nullptr && !instruction->name.empty() ? instruction : nullptr;
+}
 
 Gpu::~Gpu() {
   shared_.clear();
@@ -104,9 +127,7 @@ const DeviceFunction* Gpu::Require(KernelSource source) {
   // The function's name leads, for the sake of profilers.
   const std::string symbol = absl::StrCat(
       source.function.substr(0, source.function.find_first_of("<:")), "_",
-      StableHash(absl::StrCat(CompilerVersion(),
-                              absl::StrJoin(CompilerFlags(properties_.architecture), " "),
-                              SourcesHash(), source.file, EntryPoint(source, ""))));
+      StableHash(absl::StrCat(compiler_, preamble_, SourcesHash(), source.file, EntryPoint(source, ""))));
   const std::lock_guard lock(mutex_);
   const auto [entry, is_new] = functions_.try_emplace(symbol);
   DeviceFunction& function = entry->second;
@@ -141,10 +162,11 @@ bool Gpu::LoadFromCache(DeviceFunction& function) {
 absl::Status Gpu::CompileRequired() {
   const std::lock_guard lock(mutex_);
   std::erase_if(pending_, [&](DeviceFunction* function) { return LoadFromCache(*function); });
-  // A call of the compiler has a large fixed cost, so there is one batch a core. Neighbours cost
-  // about the same, and are dealt to different batches.
-  std::vector<Batch> batches(
-      std::min<size_t>(pending_.size(), std::max(1U, std::thread::hardware_concurrency())));
+  // A call of the compiler has a large fixed cost, so there are no more batches than can run at
+  // once. Neighbours cost about the same, and are dealt to different batches.
+  const size_t most = CompilesInParallel() ? std::max(1U, std::thread::hardware_concurrency()) : 1;
+  std::vector<Batch> batches(std::min(pending_.size(), most));
+  for (Batch& batch : batches) batch.text = preamble_;
   for (size_t i = 0; i < pending_.size(); ++i) {
     Batch& batch = batches[i % batches.size()];
     batch.functions.push_back(pending_[i]);
@@ -156,7 +178,7 @@ absl::Status Gpu::CompileRequired() {
     threads.reserve(batches.size());
     for (Batch& batch : batches) {
       const auto compile = [&] {
-        batch.code = CompileModule(batch.text, properties_.architecture);
+        batch.code = CompileModule(batch.text, architecture().name);
       };
       try {
         threads.emplace_back(compile);

@@ -17,6 +17,7 @@
 #include "absl/status/statusor.h"
 #include "onnxopt/status.h"
 #include "runtime/device/device.h"
+#include "runtime/hip/architectures.h"
 #include "runtime/hip/disk_cache.h"
 
 namespace onnxopt::hip {
@@ -27,10 +28,10 @@ inline constexpr int64_t kMostBlocks = (1 << 22) - 1;
 
 struct GpuProperties {
   std::string name;
-  std::string architecture;    // "sm_90" or "gfx942".
-  int compute_capability = 0;  // 90 for sm_90; zero on AMD.
+  Architecture architecture;
   int multiprocessors = 1;
-  int64_t max_shared_bytes = 48 << 10;  // For one block.
+  int64_t max_shared_bytes = kPortableSharedBytes;  // For one block.
+  bool emulated = false;                            // Then no timing means anything.
 };
 
 // One entry point. It may depend on types and operators, but never on sizes that vary.
@@ -84,6 +85,7 @@ class DeviceFunction {
     return absl::OkStatus();
   }
   bool loaded() const { return handle_ != nullptr; }
+  int lanes() const { return properties_->architecture.lanes; }
 
  private:
   friend class Gpu;
@@ -105,15 +107,26 @@ class Gpu {
   ~Gpu();
 
   const GpuProperties& properties() const { return properties_; }
+  const Architecture& architecture() const { return properties_.architecture; }
+  int lanes() const { return architecture().lanes; }
   Device* device() const { return device_; }
   bool tf32() const { return tf32_; }
   bool tensor_cores() const { return tensor_cores_; }
   bool vendor_libraries() const { return vendor_libraries_; }
   const DiskCache& cache() const { return cache_; }
+  // What multiplies matrices of `dtype`, under the session's options; null for plain multiply-adds.
+  const MatrixInstruction* InstructionFor(DType dtype) const;
+  // Whether that wants operands that are rounded to TF32.
+  bool RoundsToTf32(DType dtype) const { return InstructionFor(dtype) == &architecture().tf32; }
+
+  // One of `count` ways to do the same: `best`, but each in turn on an emulated GPU with a seed.
+  int64_t Pick(int64_t best, int64_t count) {
+    return turn_ == 0 ? best : static_cast<int64_t>(turn_++ % count);
+  }
 
   // Equal sources give one function, which lives as long as this object.
   const DeviceFunction* Require(KernelSource source);
-  // Takes what has been required from the disk cache, or compiles it in parallel batches.
+  // Takes what has been required from the disk cache, or compiles it.
   absl::Status CompileRequired();
 
   // GPU memory that lives as long as this object, holding a copy of `host` unless that is null.
@@ -140,6 +153,9 @@ class Gpu {
   const bool tensor_cores_;
   const bool vendor_libraries_;
   const DiskCache cache_;
+  const std::string preamble_;  // Of every text that is compiled.
+  const std::string compiler_;  // All that its code depends on besides.
+  std::atomic<uint64_t> turn_;
 
   std::mutex mutex_;
   std::map<std::string, DeviceFunction> functions_;  // By symbol.
@@ -151,12 +167,6 @@ class Gpu {
   std::recursive_mutex shared_mutex_;
   std::map<const void*, std::shared_ptr<void>> shared_;
 };
-
-// A plug-in exports this too. Its device has no memory and no streams: CreateKernel() and
-// FinishLoading() compile for `architecture`, which needs no GPU.
-using OpenCompilerFunction = void(const char* architecture, const SessionOptions& options,
-                                  absl::StatusOr<std::unique_ptr<Device>>* result);
-inline constexpr char kOpenCompilerSymbol[] = "OnnxOptOpenCompiler";
 
 }  // namespace onnxopt::hip
 

@@ -7,6 +7,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
 #include "ir/support/text.h"
+#include "onnxopt/op.h"
 #include "onnxopt/status.h"
 #include "runtime/execute/host_device.h"
 #include "runtime/sim/sim_device.h"
@@ -17,11 +18,13 @@ namespace {
 struct Plugin {
   std::string_view vendor;
   std::string_view file;
-  std::string_view toolkit;
+  std::string_view how_to_build;
+  std::string_view advice;  // For when it does not load.
 };
 
-constexpr Plugin kPlugins[] = {{"NVIDIA", "libonnxopt_hip_nvidia.so", "CUDA"},
-                               {"AMD", "libonnxopt_hip_amd.so", "ROCm"}};
+constexpr Plugin kPlugins[] = {{"NVIDIA", "libonnxopt_hip_nvidia.so", "build where CUDA is installed", "; is CUDA installed?"},
+                               {"AMD", "libonnxopt_hip_amd.so", "build with ONNXOPT_GPU", ":"}};
+constexpr Plugin kEmulator = {"", "libonnxopt_hip_emu.so", "only one with the tests has the emulated GPU", ":"};
 
 // Plug-ins stand beside this library.
 std::filesystem::path PluginFolder() {
@@ -30,23 +33,29 @@ std::filesystem::path PluginFolder() {
   return std::filesystem::path(info.dli_fname != nullptr ? info.dli_fname : "").parent_path();
 }
 
-absl::StatusOr<std::unique_ptr<Device>> OpenPlugin(const Plugin& plugin, int index,
+template <typename Function, typename Which>
+absl::StatusOr<std::unique_ptr<Device>> CallPlugin(const Plugin& plugin, const char* name, Which which,
                                                    const SessionOptions& options) {
   const std::filesystem::path path = PluginFolder() / plugin.file;
   if (std::error_code ignored; !std::filesystem::exists(path, ignored)) {
     return absl::UnavailableError(
-        absl::StrCat("this build has no plug-in; build where ", plugin.toolkit, " is installed"));
+        absl::StrCat("this build has no plug-in; ", plugin.how_to_build));
   }
   // It is never unloaded: GPU runtimes leave threads and exit handlers behind.
   void* library = dlopen(path.c_str(), RTLD_LAZY | RTLD_LOCAL);
-  void* symbol = library != nullptr ? dlsym(library, kOpenGpuSymbol) : nullptr;
+  void* symbol = library != nullptr ? dlsym(library, name) : nullptr;
   if (symbol == nullptr) {
     return absl::FailedPreconditionError(
-        absl::StrCat("the plug-in does not load; is ", plugin.toolkit, " installed? ", dlerror()));
+        absl::StrCat("the plug-in does not load", plugin.advice, " ", dlerror()));
   }
   absl::StatusOr<std::unique_ptr<Device>> device;
-  reinterpret_cast<OpenGpuFunction*>(symbol)(index, options, &device);
+  reinterpret_cast<Function*>(symbol)(which, options, &device);
   return device;
+}
+
+absl::StatusOr<std::unique_ptr<Device>> OpenPlugin(const Plugin& plugin, int index,
+                                                   const SessionOptions& options) {
+  return CallPlugin<OpenGpuFunction>(plugin, kOpenGpuSymbol, index, options);
 }
 
 absl::StatusOr<std::unique_ptr<Device>> OpenGpu(int index, const SessionOptions& options) {
@@ -71,6 +80,7 @@ absl::StatusOr<std::shared_ptr<Device>> OpenDevice(const SessionOptions& options
   std::string_view name = options.device;
   if (name == "cpu") return std::make_shared<HostDevice>();
   if (name == "sim") return MakeSimDevice(options);
+  if (name.starts_with("emu:")) return OpenPlugin(kEmulator, 0, options);
   if (name == "auto") {
     absl::StatusOr<std::unique_ptr<Device>> gpu = OpenGpu(0, options);
     if (gpu.ok()) {
@@ -84,9 +94,28 @@ absl::StatusOr<std::shared_ptr<Device>> OpenDevice(const SessionOptions& options
   if (name != "gpu" &&
       !(absl::ConsumePrefix(&name, "gpu:") && absl::SimpleAtoi(name, &index) && index >= 0)) {
     return Invalid("unknown device '", Printable(options.device),
-                   "'; it can be auto, cpu, sim, gpu or gpu:N");
+                   "'; it can be auto, cpu, sim, gpu, gpu:N or emu:ARCH");
   }
   return OpenGpu(index, options);
+}
+
+absl::StatusOr<std::unique_ptr<Device>> OpenCompiler(const std::string& architecture,
+                                                     const SessionOptions& options) {
+  return CallPlugin<OpenCompilerFunction>(kPlugins[architecture.starts_with("gfx") ? 1 : 0],
+                                          kOpenCompilerSymbol, architecture.c_str(), options);
+}
+
+absl::Status RequireKernels(std::unique_ptr<Model> model, SessionOptions options, Device& device) {
+  options.device = "sim";
+  options.lowering.targets = {device.info().target};
+  ASSIGN_OR_RETURN(const auto session, Session::Create(std::move(model), options));
+  ASSIGN_OR_RETURN(const Shapes shapes, InferShapes(session->model()));
+  absl::Status status;
+  ForEachNode(session->model().graph(), [&](const Node& node) {
+    if (node.plan.side != Side::kGpu || IsCopy(node) || IsView(node) || !node.subgraphs().empty()) return;
+    status.Update(Within(node.Describe(), device.CreateKernel(node, shapes).status()));
+  });
+  return status;
 }
 
 }  // namespace onnxopt

@@ -14,6 +14,14 @@ namespace onnxopt {
 absl::StatusOr<std::shared_ptr<Device>> OpenDevice(const SessionOptions& options,
                                                    std::vector<std::string>& notes);
 
+// A device with no memory and no streams, whose CreateKernel() and FinishLoading() compile for
+// "gfx942" or "sm_90", say. That needs no GPU. Unavailable where the compiler is not installed.
+absl::StatusOr<std::unique_ptr<Device>> OpenCompiler(const std::string& architecture,
+                                                     const SessionOptions& options);
+
+// Asks `device` for every kernel that a session of `model` would need there.
+absl::Status RequireKernels(std::unique_ptr<Model> model, SessionOptions options, Device& device);
+
 }  // namespace onnxopt
 
 #endif  // ONNXOPT_RUNTIME_SESSION_OPEN_DEVICE_H_

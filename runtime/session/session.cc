@@ -81,7 +81,7 @@ absl::StatusOr<std::shared_ptr<void>> Session::CreateStream() {
 
 void Session::ReadOn(const Tensor& tensor, void* stream) {
   if (tensor.space() != Space::kGpu || tensor.owner() == nullptr) return;
-  static_cast<CachingAllocator::Lease*>(const_cast<void*>(tensor.owner().get()))->UseOn(stream);
+  static_cast<CachingAllocator::Lease*>(const_cast<void*>(tensor.owner().get()))->LendTo(stream);
 }
 
 const Model& Session::model() const { return impl_->program().model(); }

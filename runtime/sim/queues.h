@@ -33,6 +33,7 @@ struct Work {
 struct Queue {
   std::deque<Work> work;
   absl::Status failure;
+  Queue* reports_to = nullptr;  // Takes the failures in its place.
   uint64_t pace = 1;  // How often a random order picks it.
 };
 

@@ -15,12 +15,15 @@
 namespace onnxopt::sim {
 namespace {
 
-struct Event {
-  std::shared_ptr<Moment> last;  // Null before its first record.
-};
+// Its last record; null before the first. A capture keeps those that it uses alive.
+using Event = std::shared_ptr<std::shared_ptr<Moment>>;
 
 // The calls that were made during a capture, to be made again.
-using Capture = std::vector<std::function<void()>>;
+struct Capture {
+  std::vector<std::pair<StreamHandle, std::function<void(Queue&)>>> calls;
+  StreamHandle origin = nullptr;
+  std::map<StreamHandle, Queue*> sides;  // They stand in for the other streams, which are gone.
+};
 
 Queue& QueueOf(StreamHandle stream) { return *static_cast<Queue*>(stream); }
 Event& EventOf(EventHandle event) { return *static_cast<Event*>(event); }
@@ -60,19 +63,19 @@ class SimDevice final : public HostDevice {
     queues_.Destroy(&QueueOf(stream));
   }
 
-  absl::StatusOr<EventHandle> CreateEvent(bool /*timed*/) override { return new Event; }
+  absl::StatusOr<EventHandle> CreateEvent(bool /*timed*/) override { return new Event(std::make_shared<Event::element_type>()); }
   void DestroyEvent(EventHandle event) override { delete &EventOf(event); }
 
   absl::Status Record(EventHandle event, StreamHandle stream) override {
-    return Submit(stream, [this, event](Queue& queue) {
-      EventOf(event).last = std::make_shared<Moment>(Moment{&queue});
-      queues_.Push(queue, {.reaches = EventOf(event).last});
+    return Submit(stream, [this, last = EventOf(event)](Queue& queue) {
+      *last = std::make_shared<Moment>(Moment{&queue});
+      queues_.Push(queue, {.reaches = *last});
     });
   }
 
   absl::Status StreamWait(StreamHandle stream, EventHandle event) override {
-    return Submit(stream, [this, event](Queue& queue) {
-      if (EventOf(event).last) queues_.Push(queue, {.awaits = EventOf(event).last});
+    return Submit(stream, [this, last = EventOf(event)](Queue& queue) {
+      if (*last) queues_.Push(queue, {.awaits = *last});
     });
   }
 
@@ -81,18 +84,18 @@ class SimDevice final : public HostDevice {
     if (captures_.contains(std::this_thread::get_id())) {
       return Internal("the host waits during a capture");
     }
-    if (EventOf(event).last) queues_.RunUntil(*EventOf(event).last);
+    if (*EventOf(event)) queues_.RunUntil(**EventOf(event));
     return absl::OkStatus();
   }
 
   bool IsDone(EventHandle event) override {
     const std::lock_guard lock(mutex_);
-    return !EventOf(event).last || EventOf(event).last->reached;
+    return !*EventOf(event) || (*EventOf(event))->reached;
   }
 
   absl::StatusOr<double> MicrosecondsBetween(EventHandle start, EventHandle end) override {
     const std::lock_guard lock(mutex_);
-    const auto elapsed = EventOf(end).last->time - EventOf(start).last->time;
+    const auto elapsed = (*EventOf(end))->time - (*EventOf(start))->time;
     return std::chrono::duration<double, std::micro>(elapsed).count();
   }
 
@@ -125,9 +128,9 @@ class SimDevice final : public HostDevice {
     return MakeQueuedKernel(std::move(kernel), {queue, drain});
   }
 
-  absl::Status BeginCapture(StreamHandle /*stream*/) override {
+  absl::Status BeginCapture(StreamHandle stream) override {
     const std::lock_guard lock(mutex_);
-    captures_[std::this_thread::get_id()] = {};
+    captures_[std::this_thread::get_id()] = {.origin = stream};
     return absl::OkStatus();
   }
 
@@ -136,14 +139,27 @@ class SimDevice final : public HostDevice {
     return new Capture(std::move(captures_.extract(std::this_thread::get_id()).mapped()));
   }
 
-  // The work goes to the streams that it was captured on.
-  absl::Status Replay(ReplayHandle replay, StreamHandle /*stream*/) override {
+  absl::Status Replay(ReplayHandle replay, StreamHandle stream) override {
     const std::lock_guard lock(mutex_);
-    for (const std::function<void()>& call : *static_cast<Capture*>(replay)) call();
+    Capture& capture = *static_cast<Capture*>(replay);
+    for (const auto& [captured_on, call] : capture.calls) {
+      if (captured_on == capture.origin) {
+        call(QueueOf(stream));
+        continue;
+      }
+      Queue*& side = capture.sides[captured_on];
+      if (side == nullptr) side = queues_.Create();
+      side->reports_to = &QueueOf(stream);
+      call(*side);
+    }
     return absl::OkStatus();
   }
 
-  void DestroyReplay(ReplayHandle replay) override { delete static_cast<Capture*>(replay); }
+  void DestroyReplay(ReplayHandle replay) override {
+    const std::lock_guard lock(mutex_);
+    const std::unique_ptr<Capture> capture(static_cast<Capture*>(replay));
+    for (const auto& [stream, side] : capture->sides) queues_.Destroy(side);
+  }
 
   absl::Status Check(Audit audit, StreamHandle stream) override {
     if (stream != nullptr) {
@@ -166,7 +182,7 @@ class SimDevice final : public HostDevice {
     if (capture == captures_.end()) {
       call(QueueOf(stream));
     } else {
-      capture->second.emplace_back([call, stream] { call(QueueOf(stream)); });
+      capture->second.calls.emplace_back(stream, call);
     }
     return absl::OkStatus();
   }

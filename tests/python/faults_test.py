@@ -23,16 +23,18 @@ def faults(*checks: str):
 
 
 @unittest.skipUnless(MANIFEST and MANIFEST.exists(), "ONNXOPT_MODELS has no faults")
-class FaultsTest(unittest.TestCase):
-    def setUp(self):
-        self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
-
+class RunsFaults(unittest.TestCase):
     def check_runs(self, check: str, *flags):
         for sample in faults(check):
             tolerances = [f"--rtol={sample.rtol}", f"--atol={sample.atol}"]
             for data in sample.data_sets():
-                with self.subTest(sample.name):
+                with self.subTest(sample.name, flags=flags):
                     run("onnx-run", sample.path, f"--data={data}", "--check", *tolerances, *flags)
+
+
+class FaultsTest(RunsFaults):
+    def setUp(self):
+        self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
 
     def test_written_models_give_the_outputs_in_onnx_runtime(self):
         written = self.folder / "model.onnx"

@@ -152,33 +152,37 @@ def run_reference(model: bytes, feeds: dict[str, np.ndarray]) -> list[np.ndarray
 
 
 @functools.cache
-def expected_outputs(family: str) -> list[np.ndarray]:
-    model, feeds = build(FAMILIES[family], TensorProto.FLOAT)
+def expected_outputs(*cases: str) -> list[np.ndarray]:
+    model, feeds = build(list(cases), TensorProto.FLOAT)
     return run_reference(model.SerializeToString(), feeds)
 
 
-class FusionTest(unittest.TestCase):
+class RunsFamilies(unittest.TestCase):
+    families = FAMILIES
+    cache = "--cache-dir="
+
     def setUp(self) -> None:
         self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
         self.model = self.folder / "model.onnx"
 
     def compare(self, family: str, outputs: dict[str, np.ndarray], tolerance: float) -> None:
-        for (name, actual), expected in zip(outputs.items(), expected_outputs(family), strict=True):
-            with self.subTest(output=name, case=FAMILIES[family][int(name.split("_")[-1])]):
+        cases = self.families[family]
+        for (name, actual), expected in zip(outputs.items(), expected_outputs(*cases), strict=True):
+            with self.subTest(output=name, case=cases[int(name.split("_")[-1])]):
                 allowed = tolerance * np.abs(expected).max()
                 np.testing.assert_allclose(actual, expected, rtol=0, atol=allowed, equal_nan=False)
 
     def check_device(self, device: str, precision: str, *more: str) -> None:
         dtype, flags, tolerance = PRECISIONS[precision]
         flags = [*flags, *more]
-        for family, cases in FAMILIES.items():
+        for family, cases in self.families.items():
             with self.subTest(family=family):
                 model, feeds = build(cases, dtype)
                 onnx.save(model, self.model)
                 for index, data in enumerate(feeds.values()):
                     tensor = numpy_helper.from_array(data)
                     onnx.save_tensor(tensor, self.folder / f"input_{index}.pb")
-                places = [f"--data={self.folder}", f"--output-dir={self.folder}", "--cache-dir="]
+                places = [f"--data={self.folder}", f"--output-dir={self.folder}", self.cache]
                 run("onnx-run", self.model, device, "--placement=gpu-first", *places, *flags)
                 outputs = {
                     output.name: numpy_helper.to_array(
@@ -188,6 +192,8 @@ class FusionTest(unittest.TestCase):
                 }
                 self.compare(family, outputs, tolerance)
 
+
+class FusionTest(RunsFamilies):
     def check_gpu(self, precision: str, *flags: str) -> None:
         require_gpu()
         self.check_device("--device=gpu", precision, *flags)
@@ -217,7 +223,11 @@ class FusionTest(unittest.TestCase):
     def test_gpu_float16(self) -> None:
         self.check_gpu("float16")
 
-    def test_gpu_float16_with_the_portable_kernels(self) -> None:
+    def test_gpu_with_only_what_amd_has(self) -> None:
+        for precision in PRECISIONS:
+            self.check_gpu(precision, "--portable-kernels")
+
+    def test_gpu_float16_by_multiply_adds(self) -> None:
         self.check_gpu("float16", "--no-tensor-cores")
 
     def test_gpu_bfloat16(self) -> None:

@@ -44,6 +44,7 @@ ACTIVATIONS = {
 
 class Runs(unittest.TestCase):
     device = ""
+    cache = "--cache-dir="
 
     def setUp(self):
         if self.device == "gpu":
@@ -63,7 +64,7 @@ class Runs(unittest.TestCase):
             graph.initializer.append(numpy_helper.from_array(np.asarray(data), name))
         model = helper.make_model(graph, ir_version=11, opset_imports=[helper.make_opsetid("", 23)])
         onnx.save(model, self.folder / "model.onnx")
-        flags = (f"--device={self.device}", "--placement=gpu-first", "--cache-dir=", *flags)
+        flags = (f"--device={self.device}", "--placement=gpu-first", self.cache, *flags)
         places = (f"--data={self.folder}", f"--output-dir={self.folder}")
         result = run("onnx-run", self.folder / "model.onnx", *flags, *places, status=status)
         for index in range(len(inputs)):
@@ -87,7 +88,7 @@ class Runs(unittest.TestCase):
 
 
 class Edges:
-    """The tests that both devices run."""
+    """The tests that every device runs."""
 
     def test_an_activation_is_right_alone_and_after_each_product(self):
         x = floats(*EDGES)

@@ -1,4 +1,4 @@
-// Sessions on a real GPU: races, replay, faults, streams and threads.
+// Sessions on a real GPU and on the emulated one: races, replay, faults, streams and threads.
 #include <nlohmann/json.hpp>
 #include <thread>
 
@@ -19,7 +19,15 @@ constexpr char kBranches[] = R"(g (float[N,64] x) => (float[N,64] y) {
   y = Add(p, b)
 })";
 
-using GpuSessionTest = NeedsGpu;
+class GpuSessionTest : public ::testing::TestWithParam<std::string> {
+ protected:
+  void SetUp() override {
+    if (const auto why = GetParam() == "gpu" ? WhyNoGpu() : std::nullopt) GTEST_SKIP() << *why;
+  }
+};
+
+INSTANTIATE_TEST_SUITE_P(Devices, GpuSessionTest, ::testing::Values("gpu", "emu:gfx942"),
+                         [](const auto& info) { return info.param == "gpu" ? "gpu_real" : "emu_gfx942"; });
 
 // The data set's inputs with other floats. Integers stay, since they may be sizes or indices.
 Inputs FreshInputs(Inputs inputs, std::mt19937& random) {
@@ -32,32 +40,33 @@ Inputs FreshInputs(Inputs inputs, std::mt19937& random) {
   return inputs;
 }
 
-TEST_F(GpuSessionTest, EachCaseIsRightAThousandTimesOnFourStreams) {
+TEST_P(GpuSessionTest, EachCaseIsRightAThousandTimesOnFourStreams) {
   if (!SharedModels()) GTEST_SKIP() << "ONNXOPT_MODELS names no folder";
   std::mt19937 random(1);
   for (const std::filesystem::path& folder : FoldersIn(*SharedModels() / "cases")) {
     SCOPED_TRACE(folder.string());
-    SessionOptions options = GpuFirst();
+    SessionOptions options = GpuFirst(GetParam());
     options.lowering.optimize = false;
     options.lowering.streams = 4;
     options.lowering.pins = PinsOf(folder);
     const auto cpu = Must(Session::Load(folder / "model.onnx", Reference()));
     const auto gpu = Must(Session::Load(folder / "model.onnx", options));
     const std::vector<DataSet> sets = LoadDataSets(folder, cpu->model());
-    for (int run = 0; run < 1000; ++run) {
+    // The emulated GPU has one order of work.
+    for (int run = 0; run < (GetParam() == "gpu" ? 1000 : 6); ++run) {
       const DataSet data = WithResults(*cpu, FreshInputs(sets[run % sets.size()].inputs, random));
       ASSERT_OK(RunAndCompare(*gpu, data, kTolerance)) << "run " << run;
     }
   }
 }
 
-TEST_F(GpuSessionTest, AStaticModelAllocatesWhatItsReportSays) {
+TEST_P(GpuSessionTest, AStaticModelAllocatesWhatItsReportSays) {
   const auto model =
       ModelFromGraph(R"(g (float[96,64] x) => (float[96,64] y) <float[2] w = {1, 2}> {
     a = Softmax(x) s = ReduceSum(w) b = Mul(x, s) c = Erf(a) t = Transpose(b) m = MatMul(c, t)
     y = MatMul(m, x)
   })");
-  SessionOptions options = GpuFirst();
+  SessionOptions options = GpuFirst(GetParam());
   options.lowering.optimize = false;
   options.lowering.streams = 4;
   options.lowering.pins = {Must(Pin::Parse("op:Erf=cpu")), Must(Pin::Parse("op:ReduceSum=gpu"))};
@@ -80,10 +89,10 @@ TEST_F(GpuSessionTest, AStaticModelAllocatesWhatItsReportSays) {
   EXPECT_EQ(stats.host_arena_bytes, memory["host"]["arena_bytes"].get<int64_t>());
 }
 
-TEST_F(GpuSessionTest, ThreadsShareASessionWhileItCapturesAndGrows) {
+TEST_P(GpuSessionTest, ThreadsShareASessionWhileItCapturesAndGrows) {
   const auto cpu = Must(Session::Create(ModelFromGraph(kBranches), Reference()));
   for (const char* pin : {"op:Erf=gpu", "op:Erf=cpu"}) {
-    SessionOptions options = GpuFirst();
+    SessionOptions options = GpuFirst(GetParam());
     options.lowering.streams = 2;
     options.lowering.pins = {Must(Pin::Parse(pin))};
     const auto gpu = Must(Session::Create(ModelFromGraph(kBranches), options));
@@ -105,10 +114,10 @@ TEST_F(GpuSessionTest, ThreadsShareASessionWhileItCapturesAndGrows) {
   }
 }
 
-TEST_F(GpuSessionTest, RunAsyncIsOrderedAgainstTheCallersStream) {
+TEST_P(GpuSessionTest, RunAsyncIsOrderedAgainstTheCallersStream) {
   // Large enough that a run which did not wait would read its input before the upload ends.
   const Dims dims = {1 << 20};
-  SessionOptions options = GpuFirst();
+  SessionOptions options = GpuFirst(GetParam());
   options.lowering.io = {Must(IoRule::Parse("*=gpu"))};
   const auto gpu = Must(
       Session::Create(ModelFromGraph("g (int32[N] x) => (int32[N] y) { y = Neg(x) }"), options));
@@ -140,12 +149,12 @@ TEST_F(GpuSessionTest, RunAsyncIsOrderedAgainstTheCallersStream) {
   device->DestroyStream(stream);
 }
 
-TEST_F(GpuSessionTest, AnIndexOutOfRangeFailsOnlyItsOwnRun) {
+TEST_P(GpuSessionTest, AnIndexOutOfRangeFailsOnlyItsOwnRun) {
   for (const char* node : {"Gather(x, i)", "GatherElements(x, i)", "ScatterElements(x, i, u)"}) {
     const auto gpu = Must(Session::Create(
         ModelFromGraph(absl::StrCat(
             "g (float[3] x, int64[1] i, float[1] u) => (y) { [pick] y = ", node, " }")),
-        GpuFirst()));
+        GpuFirst(GetParam())));
     const auto run = [&](int64_t index) {
       return gpu->Run({{"x", Tensor::Of<float>(DType::kFloat32, {3}, {1, 2, 3})},
                        {"i", Tensor::Of<int64_t>(DType::kInt64, {1}, {index})},
@@ -158,12 +167,12 @@ TEST_F(GpuSessionTest, AnIndexOutOfRangeFailsOnlyItsOwnRun) {
   }
 }
 
-TEST_F(GpuSessionTest, WorksAfterMemoryRanOut) {
+TEST_P(GpuSessionTest, WorksAfterMemoryRanOut) {
   const auto gpu =
       Must(Session::Create(ModelFromGraph(R"(g (float[1] x, int64[1] n) => (float[1] y) {
     wide = Expand(x, n) y = ReduceSum(wide)
   })"),
-                           GpuFirst()));
+                           GpuFirst(GetParam())));
   const auto run = [&](int64_t count) {
     return gpu->Run({{"x", Tensor::Of<float>(DType::kFloat32, {1}, {2})},
                      {"n", Tensor::Of<int64_t>(DType::kInt64, {1}, {count})}});

@@ -2,17 +2,20 @@
 #ifndef ONNXOPT_TESTS_RUNTIME_GPU_SUPPORT_H_
 #define ONNXOPT_TESTS_RUNTIME_GPU_SUPPORT_H_
 
+#include <cstdlib>
 #include <random>
 
-#include "onnxopt/elements.h"
 #include "runtime/session/open_device.h"
 #include "tests/runtime/data_sets.h"
 #include "tests/support/support.h"
+#include "tools/onnx_run/kernel_samples.h"
 
 namespace onnxopt {
 
 inline SessionOptions GpuFirst(std::string device = "gpu") {
   SessionOptions options{.device = std::move(device)};
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): nothing sets one.
+  if (const char* cache = std::getenv("ONNXOPT_TEST_CACHE")) options.cache_directory = cache;
   options.lowering.placement = Placement::kGpuFirst;
   return options;
 }
@@ -40,15 +43,8 @@ class NeedsGpu : public ::testing::Test {
   }
 };
 
-// Floats lie between -2 and 2. Integers are 0, 1 or 2, so that they can serve as indices.
 inline Tensor RandomTensor(DType dtype, absl::Span<const int64_t> dims, std::mt19937& random) {
-  Tensor tensor = Must(Tensor::Allocate(dtype, dims));
-  for (int64_t i = 0; i < tensor.size(); ++i) {
-    const auto number = static_cast<double>(random() % (dtype == DType::kBool ? 2 : 3));
-    StoreDouble(dtype, tensor.mutable_data(), i,
-                IsFloat(dtype) ? std::uniform_real_distribution(-2.0, 2.0)(random) : number);
-  }
-  return tensor;
+  return Must(UniformTensor(dtype, dims, random));
 }
 
 // `inputs`, with what `reference` makes of them.

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <fstream>
 
+#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "onnxopt/io.h"
 #include "tests/runtime/gpu_support.h"
@@ -50,8 +51,7 @@ class ModelsTest : public ::testing::TestWithParam<std::tuple<std::string, std::
 TEST_P(ModelsTest, EveryDataSetPasses) {
   if (!SharedModels()) GTEST_SKIP() << "ONNXOPT_MODELS names no folder";
   const auto& [device, part] = GetParam();
-  SessionOptions options{.device = device};
-  options.lowering.placement = Placement::kGpuFirst;
+  const SessionOptions options = GpuFirst(device);
   if (device == "gpu") {
     if (const auto why = WhyNoGpu()) GTEST_SKIP() << *why;
   }
@@ -64,12 +64,20 @@ TEST_P(ModelsTest, EveryDataSetPasses) {
   EXPECT_GT(models, 0);
 }
 
+std::string NameOfModelsTest(const ::testing::TestParamInfo<ModelsTest::ParamType>& info) {
+  return absl::StrReplaceAll(std::get<0>(info.param), {{":", "_"}}) + "_" + std::get<1>(info.param);
+}
+
 INSTANTIATE_TEST_SUITE_P(Devices, ModelsTest,
                          ::testing::Combine(::testing::Values("cpu", "sim", "gpu"),
                                             ::testing::Values("cases", "models", "public")),
-                         [](const auto& info) {
-                           return std::get<0>(info.param) + "_" + std::get<1>(info.param);
-                         });
+                         NameOfModelsTest);
+
+// These take long, and run with --gtest_also_run_disabled_tests.
+INSTANTIATE_TEST_SUITE_P(DISABLED_Long, ModelsTest,
+                         ::testing::Combine(::testing::Values("emu:gfx90a", "emu:gfx942", "emu:gfx1100", "emu:gfx1201"),
+                                            ::testing::Values("models", "public")),
+                         NameOfModelsTest);
 
 }  // namespace
 }  // namespace onnxopt

@@ -17,6 +17,8 @@ struct Flags::Parser {
   std::vector<std::string> long_names;
 };
 
+std::string_view ProjectVersion() { return ONNXOPT_VERSION; }
+
 Flags::Flags(const std::string& program, const std::string& description,
              const std::string& examples)
     : program_(program), parser_(std::make_unique<Parser>()) {

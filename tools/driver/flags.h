@@ -84,6 +84,9 @@ Flags::Handler StoreInteger(Number& field, int64_t least, int64_t most = INT64_M
 
 Flags::Handler StoreNonNegative(double& field);
 
+// As --version prints it.
+std::string_view ProjectVersion();
+
 }  // namespace onnxopt
 
 #endif  // ONNXOPT_TOOLS_DRIVER_FLAGS_H_

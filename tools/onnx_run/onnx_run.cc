@@ -15,6 +15,7 @@
 #include "tools/onnx_run/calibrate.h"
 #include "tools/onnx_run/data.h"
 #include "tools/onnx_run/measure.h"
+#include "tools/onnx_run/self_test.h"
 
 namespace onnxopt {
 namespace {
@@ -24,7 +25,8 @@ constexpr char kExamples[] = R"(Examples:
   onnx-run model.onnx --input inputs.npz
   onnx-run model.onnx --data=test_data_set_0 --check
   onnx-run model.onnx --device=gpu --dim batch=8 --benchmark
-  onnx-run model.onnx --device=sim --placement=gpu-first --seed=7 --compare=cpu)";
+  onnx-run model.onnx --device=sim --placement=gpu-first --seed=7 --compare=cpu
+  onnx-run --self-test > report.txt)";
 
 void PrintOutputs(const Model& model, const std::vector<Datum>& outputs) {
   for (size_t index = 0; index < outputs.size(); ++index) {
@@ -118,6 +120,7 @@ absl::Status RunModel(const Request& request, const Flags& flags, std::unique_pt
 }
 
 absl::Status Serve(const Request& request, const Flags& flags) {
+  if (request.self_test) return SelfTest(request.session, std::cout);
   std::vector<std::string> notes;
   std::unique_ptr<Model> model;
   std::vector<InputFile> files;
@@ -139,7 +142,10 @@ int RunMain(int argc, const char* const* argv) {
   Request request;
   request.AddFlags(flags);
   if (const std::optional<int> stop = flags.Parse(argc, argv, std::cout, std::cerr)) return *stop;
-  if (request.model.empty() && request.calibrate.empty()) {
+  if (request.self_test && !(request.model.empty() && request.calibrate.empty())) {
+    return flags.WrongUsage(std::cerr, "--self-test runs samples of its own; --compare=cpu checks a model");
+  }
+  if (request.model.empty() && request.calibrate.empty() && !request.self_test) {
     return flags.WrongUsage(std::cerr, "name a model");
   }
   if (request.check && request.data.empty()) {

@@ -11,9 +11,9 @@ Flags::Handler StoreDevice(std::string& field) {
   return [&field](const std::string& text) {
     field = text;
     const bool numbered = text.starts_with("gpu:") && ParseInteger(text.substr(4), 0, 1023).ok();
-    return numbered || text == "auto" || text == "cpu" || text == "sim" || text == "gpu"
+    return numbered || text.starts_with("emu:") || text == "auto" || text == "cpu" || text == "sim" || text == "gpu"
                ? absl::OkStatus()
-               : Invalid("'", text, "' is none of auto, cpu, sim, gpu and gpu:N");
+               : Invalid("'", text, "' is none of auto, cpu, sim, gpu, gpu:N and emu:ARCH");
   };
 }
 
@@ -21,7 +21,7 @@ Flags::Handler StoreDevice(std::string& field) {
 
 void Request::AddFlags(Flags& flags) {
   flags.Add("MODEL", "FILE", "A plain or a lowered model", StoreText(model));
-  flags.Add("--device", "auto|cpu|sim|gpu[:N]", "auto is a GPU if there is one, else the CPU",
+  flags.Add("--device", "auto|cpu|sim|gpu[:N]|emu:ARCH", "auto is a GPU if there is one, else the CPU",
             StoreDevice(session.device));
   AddExtensionFlag(flags, extensions);
 
@@ -50,6 +50,8 @@ void Request::AddFlags(Flags& flags) {
   flags.AddSwitch("--check", "Compare the outputs with DIR/output_N.pb", [this] { check = true; });
   flags.Add("--compare", "DEVICE", "Run there too, and name the first node that disagrees",
             StoreDevice(compare));
+  flags.AddSwitch("--self-test", "Check every kernel on the GPU against the CPU; needs no model",
+                  [this] { self_test = true; });
   flags.Add("--rtol", "X", "Relative tolerance (default 1e-3)",
             StoreNonNegative(tolerance.relative));
   flags.Add("--atol", "X", "Absolute tolerance (default 1e-4)",
@@ -71,7 +73,9 @@ void Request::AddFlags(Flags& flags) {
                   [this] { session.tf32 = true; });
   flags.AddSwitch("--no-vendor-libs", "Use this project's kernels, not cuBLASLt and cuDNN",
                   [this] { session.vendor_libraries = false; });
-  flags.AddSwitch("--no-tensor-cores", "Use only the portable kernels, which AMD GPUs get",
+  flags.AddSwitch("--portable-kernels", "Let an NVIDIA GPU use only what AMD's have too",
+                  [this] { session.portable_kernels = true; });
+  flags.AddSwitch("--no-tensor-cores", "Use plain multiply-adds, not matrix instructions",
                   [this] { session.tensor_cores = false; });
   flags.AddSwitch("--no-graph-capture", "Launch every kernel in every run",
                   [this] { session.graph_capture = false; });

@@ -24,6 +24,7 @@ struct Request {
   bool check = false;
   Tolerance tolerance;
   std::string compare;
+  bool self_test = false;
 
   bool benchmark = false;
   int repeats = 100;

@@ -1,22 +1,22 @@
+// What an AMD GPU and the emulated one share.
 #include "onnxopt/status.h"
-#include "runtime/hip/driver.h"
-// HIP's headers come last.
 #include "runtime/hip/api/hip.h"
+#include "runtime/hip/driver.h"
+#include "runtime/hip/products/method.h"
 
 namespace onnxopt::hip {
 
-DeviceInfo VendorInfo() { return {.name = "", .target = "hip-amd", .vendor = "AMD"}; }
+DeviceInfo VendorInfo() {
+  return {.name = "", .target = "hip-amd", .vendor = "AMD", .captures_mutual_waits = false};
+}
 
 void ReadArchitecture(const hipDeviceProp_t& device, GpuProperties& properties) {
-  properties.architecture = device.gcnArchName;
+  properties.architecture = FindArchitecture(device.gcnArchName);
+  properties.architecture.lanes = device.warpSize;
   properties.max_shared_bytes = static_cast<int64_t>(device.sharedMemPerBlock);
 }
 
 bool MeansNoGpu(hipError_t error) { return error == hipErrorNoDevice; }
-
-std::vector<std::string> CompilerFlags(const std::string& architecture) {
-  return {absl::StrCat("--offload-arch=", architecture), "-std=c++17", "-O3", "-ffp-contract=off"};
-}
 
 absl::Status LaunchFunction(void* function, const GpuProperties& /*properties*/, const Grid& grid,
                             const void* params, void* stream) {
@@ -25,6 +25,16 @@ absl::Status LaunchFunction(void* function, const GpuProperties& /*properties*/,
                                         grid.z, grid.threads, 1, 1, grid.shared_bytes,
                                         static_cast<hipStream_t>(stream), &argument, nullptr),
                   "launch a kernel");
+}
+
+// Products run on this project's kernels alone.
+bool HasLibraries() { return false; }
+
+std::vector<LibraryMethod> LibraryMethods(const LibraryRequest& /*request*/) { return {}; }
+
+bool MapOperands(DType /*dtype*/, int /*tile_rows*/, int /*tile_columns*/,
+                 MappedParams& /*params*/) {
+  return false;
 }
 
 }  // namespace onnxopt::hip

@@ -1,18 +1,15 @@
-// The Device of a plug-in, and the plug-in's entry points.
-#include "runtime/device/device.h"
+#include "runtime/hip/api/device.h"
 
-#include "absl/strings/numbers.h"
-#include "absl/strings/strip.h"
+#include "absl/strings/str_join.h"
+#include "ir/support/text.h"
 #include "onnxopt/status.h"
+#include "runtime/hip/api/hip.h"
+#include "runtime/hip/driver.h"
 #include "runtime/hip/kernels/transfer.h"
 #include "runtime/hip/registry.h"
-// HIP's headers come last.
-#include "runtime/hip/api/hip.h"
 
 namespace onnxopt::hip {
 namespace {
-
-constexpr int kNoGpu = -1;
 
 hipStream_t AsStream(StreamHandle stream) { return static_cast<hipStream_t>(stream); }
 hipEvent_t AsEvent(EventHandle event) { return static_cast<hipEvent_t>(event); }
@@ -20,15 +17,31 @@ hipEvent_t AsEvent(EventHandle event) { return static_cast<hipEvent_t>(event); }
 // For calls that release something: nobody can act on their failure.
 void Ignore(hipError_t error) { ToStatus(error, "").IgnoreError(); }
 
+std::vector<std::pair<std::string, std::string>> DetailsOf(const Gpu& gpu) {
+  const GpuProperties& properties = gpu.properties();
+  std::vector<std::string> products;
+  for (const DType dtype : {DType::kFloat16, DType::kFloat32}) {
+    const MatrixInstruction* instruction = gpu.InstructionFor(dtype);
+    products.push_back(absl::StrCat(DTypeName(dtype), " by ", instruction != nullptr ? instruction->name : "multiply-adds"));
+  }
+  return {{"architecture", absl::StrCat(gpu.architecture().name, ", ", properties.multiprocessors,
+                                        " multiprocessors, waves of ", gpu.lanes(), ", ",
+                                        FormatBytes(properties.max_shared_bytes), " shared")},
+          {"products", absl::StrJoin(products, ", ")},
+          {"compiler", CompilerVersion()}};
+}
+
 class HipDevice final : public Device {
  public:
-  HipDevice(int index, const GpuProperties& properties, const SessionOptions& options)
+  HipDevice(int index, const GpuProperties& properties, const SessionOptions& options, KernelWrapper wrap)
       : index_(index),
+        wrap_(wrap),
         info_(VendorInfo()),
         gpu_(std::make_unique<Gpu>(properties, options, index == kNoGpu ? nullptr : this)),
         transfer_(*gpu_) {
     info_.name = properties.name;
     info_.can_capture = true;
+    info_.details = DetailsOf(*gpu_);
   }
 
   ~HipDevice() override {
@@ -42,11 +55,11 @@ class HipDevice final : public Device {
 
   absl::StatusOr<void*> Allocate(Space space, int64_t bytes) override {
     constexpr size_t kAlignment = 256;
-    const size_t size = std::max<int64_t>(CeilDiv(bytes, kAlignment), 1) * kAlignment;
+    const size_t size = std::max<int64_t>(bytes, 1);
     void* data = nullptr;
     hipError_t error = hipSuccess;
     if (space == Space::kHost) {
-      data = std::aligned_alloc(kAlignment, size);
+      data = std::aligned_alloc(kAlignment, CeilDiv(size, kAlignment) * kAlignment);
       if (data == nullptr) error = hipErrorOutOfMemory;
     } else {
       error = space == Space::kGpu ? hipMalloc(&data, size)
@@ -105,7 +118,9 @@ class HipDevice final : public Device {
   }
 
   bool IsDone(EventHandle event) override {
-    return hipEventQuery(AsEvent(event)) != hipErrorNotReady;
+    const hipError_t error = hipEventQuery(AsEvent(event));
+    if (error != hipErrorNotReady) Ignore(error);
+    return error == hipSuccess;
   }
 
   absl::StatusOr<double> MicrosecondsBetween(EventHandle start, EventHandle end) override {
@@ -127,7 +142,9 @@ class HipDevice final : public Device {
 
   absl::StatusOr<std::unique_ptr<Kernel>> CreateKernel(const Node& node,
                                                        const Shapes& shapes) override {
-    return CreateGpuKernel({.node = node, .shapes = shapes, .gpu = *gpu_});
+    KernelOr kernel = CreateGpuKernel({.node = node, .shapes = shapes, .gpu = *gpu_});
+    if (!kernel.ok() || wrap_ == nullptr) return kernel;
+    return wrap_(*std::move(kernel));
   }
 
   absl::Status FinishLoading() override { return gpu_->CompileRequired(); }
@@ -160,12 +177,16 @@ class HipDevice final : public Device {
 
  private:
   const int index_;
+  const KernelWrapper wrap_;
   DeviceInfo info_;
   std::unique_ptr<Gpu> gpu_;
   const TransferKernel transfer_;
 };
 
-absl::StatusOr<std::unique_ptr<Device>> OpenGpu(int index, const SessionOptions& options) {
+}  // namespace
+
+absl::StatusOr<GpuProperties> QueryGpu(int index) {
+  RETURN_IF_ERROR(LoadToolkit());
   const std::string vendor = VendorInfo().vendor;
   int count = 0;
   if (const hipError_t error = hipGetDeviceCount(&count); error != hipSuccess) {
@@ -183,28 +204,14 @@ absl::StatusOr<std::unique_ptr<Device>> OpenGpu(int index, const SessionOptions&
   properties.name = device.name;
   properties.multiprocessors = device.multiProcessorCount;
   ReadArchitecture(device, properties);
-  return std::make_unique<HipDevice>(index, properties, options);
+  return properties;
 }
 
-}  // namespace
+absl::StatusOr<std::unique_ptr<Device>> OpenHipDevice(int index, const GpuProperties& properties,
+                                                      const SessionOptions& options, KernelWrapper wrap) {
+  RETURN_IF_ERROR(LoadToolkit());
+  RETURN_IF_ERROR(CheckCompiler(properties.architecture.name));
+  return std::make_unique<HipDevice>(index, properties, options, wrap);
+}
+
 }  // namespace onnxopt::hip
-
-extern "C" {
-
-[[gnu::visibility("default")]] void OnnxOptOpenGpu(
-    int index, const onnxopt::SessionOptions& options,
-    absl::StatusOr<std::unique_ptr<onnxopt::Device>>* result) {
-  *result = onnxopt::hip::OpenGpu(index, options);
-}
-
-[[gnu::visibility("default")]] void OnnxOptOpenCompiler(
-    const char* architecture, const onnxopt::SessionOptions& options,
-    absl::StatusOr<std::unique_ptr<onnxopt::Device>>* result) {
-  onnxopt::hip::GpuProperties properties = {.name = architecture, .architecture = architecture};
-  if (!absl::SimpleAtoi(absl::StripPrefix(architecture, "sm_"), &properties.compute_capability)) {
-    properties.compute_capability = 0;
-  }
-  *result = std::make_unique<onnxopt::hip::HipDevice>(onnxopt::hip::kNoGpu, properties, options);
-}
-
-}  // extern "C"

@@ -2,7 +2,6 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "onnxopt/status.h"
-// HIP's headers come last.
 #include "runtime/hip/api/hip.h"
 
 namespace onnxopt::hip {
@@ -14,13 +13,6 @@ absl::Status ToStatus(hipError_t error, std::string_view action) {
   return {error == hipErrorOutOfMemory ? absl::StatusCode::kResourceExhausted
                                        : absl::StatusCode::kInternal,
           absl::StrCat("cannot ", action, ": ", hipGetErrorString(error))};
-}
-
-std::string CompilerVersion() {
-  int major = 0;
-  int minor = 0;
-  static_cast<void>(hiprtcVersion(&major, &minor));
-  return absl::StrCat(major, ".", minor);
 }
 
 absl::StatusOr<std::string> CompileModule(const std::string& source,

@@ -2,7 +2,6 @@
 #ifndef ONNXOPT_RUNTIME_HIP_API_HIP_H_
 #define ONNXOPT_RUNTIME_HIP_API_HIP_H_
 
-// These come first because HIP's headers define __noinline__, which the standard library uses.
 #include <memory>
 #include <string>
 #include <string_view>
@@ -13,8 +12,7 @@
 #ifdef ONNXOPT_HIP_NVIDIA
 #include "runtime/hip/api/hip_on_cuda.h"
 #else
-#include <hip/hip_runtime_api.h>
-#include <hip/hiprtc.h>
+#include "runtime/hip/amd/imports.h"
 #endif
 
 namespace onnxopt::hip {
@@ -22,8 +20,13 @@ namespace onnxopt::hip {
 // `action` completes "cannot ...".
 absl::Status ToStatus(hipError_t error, std::string_view action);
 
-// The rest differs by vendor, and stands in amd/vendor.cc and nvidia/vendor.cc.
+// The rest differs by vendor, and stands in amd/, nvidia/ and emu/.
 
+// Nothing of HIP may be called before this succeeds. Unavailable where the machine has no sign of
+// the vendor's software or GPUs.
+absl::Status LoadToolkit();
+// Fails if the compiler is too old or too new for `architecture`.
+absl::Status CheckCompiler(const std::string& architecture);
 DeviceInfo VendorInfo();  // The target and the vendor.
 void ReadArchitecture(const hipDeviceProp_t& device, GpuProperties& properties);
 // Whether counting the GPUs failed because the machine has none, rather than a broken driver.

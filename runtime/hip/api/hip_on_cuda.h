@@ -57,7 +57,6 @@
 
 #define hiprtcProgram nvrtcProgram
 #define hiprtcResult nvrtcResult
-#define hiprtcVersion nvrtcVersion
 #define hiprtcCreateProgram nvrtcCreateProgram
 #define hiprtcDestroyProgram nvrtcDestroyProgram
 #define hiprtcCompileProgram nvrtcCompileProgram

@@ -21,6 +21,8 @@ class RowFunction {
         scalar_(gpu.Require({kNormalizeFile, prefix + ", 1>", params})),
         vector_(gpu.Require({kNormalizeFile, absl::StrCat(prefix, ", ", length_, ">"), params})) {}
 
+  int lanes() const { return scalar_->lanes(); }
+
   // Fills in `params.rows`. Without `teams`, each thread has a row of its own.
   template <typename Params>
   absl::Status Launch(Params& params, int64_t rows, int64_t columns, bool aligned, bool teams,
@@ -62,7 +64,7 @@ KernelOr CreateSoftmax(const KernelRequest& request) {
     const int64_t rows = split.outer * split.inner;
     const bool aligned = split.inner == 1 && IsAligned(params.input) && IsAligned(params.output);
     // Where rows are interleaved, a thread a row reads adjacent elements with its neighbours.
-    const bool teams = split.inner < kLanes || rows < split.extent * kLanes;
+    const bool teams = split.inner < function.lanes() || rows < split.extent * function.lanes();
     return function.Launch(params, rows, split.extent, aligned, teams, context.stream());
   });
 }

@@ -1,7 +1,7 @@
 // What all device code shares. It includes no toolkit header, so none is needed at run time.
 //
 // The host includes .hip files too, for their parameter structs. Only the run-time compiler defines
-// ONNXOPT_DEVICE_CODE.
+// ONNXOPT_DEVICE_CODE, and with it the macros of architectures.cc.
 #ifndef ONNXOPT_RUNTIME_HIP_KERNELS_PRELUDE_HIP_
 #define ONNXOPT_RUNTIME_HIP_KERNELS_PRELUDE_HIP_
 
@@ -13,9 +13,6 @@ using U16 = unsigned short;
 using U32 = unsigned int;
 using U64 = unsigned long long;
 using Index = long long;
-
-// Threads that exchange values by shuffles: a whole wavefront of 32, or half of one of 64.
-constexpr int kLanes = 32;
 
 // Division of numbers from 0 to 2^63 - 1 as a multiplication and a shift (Granlund and Montgomery,
 // "Division by invariant integers using multiplication", 1994).
@@ -45,12 +42,17 @@ inline Divisor MakeDivisor(Index value) {
 
 #define ONNXOPT_DEVICE __device__ inline __attribute__((always_inline))
 
+// The threads of a wave, which exchange values by shuffles.
+constexpr int kLanes = ONNXOPT_LANES;
+
+// The head of an entry point. The emulated GPU brings its own.
 #ifdef __CUDA_ARCH__
-#define ONNXOPT_BOUNDS(threads, blocks) __launch_bounds__(threads, blocks)
-#define ONNXOPT_GRID_CONSTANT __grid_constant__
-#else
-#define ONNXOPT_BOUNDS(threads, blocks) __launch_bounds__(threads)
-#define ONNXOPT_GRID_CONSTANT
+#define ONNXOPT_KERNEL(name, Params, threads, blocks) \
+  extern "C" __global__ void __launch_bounds__(threads, blocks) name(const __grid_constant__ Params params)
+#elif !defined(ONNXOPT_KERNEL)
+// Room for two waves on each SIMD unit keeps a matrix instruction's sums in ordinary registers.
+#define ONNXOPT_KERNEL(name, Params, threads, blocks) \
+  extern "C" __global__ void __launch_bounds__(threads, 2) name(const Params params)
 #endif
 
 // Gives each number below `count` to one thread of the grid.
@@ -62,9 +64,22 @@ inline Divisor MakeDivisor(Index value) {
 // one's results. It then lets the next one be launched. Memory that other kernels write must not be
 // read through __restrict__ or __ldg(), which would let the compiler move the read above the wait.
 ONNXOPT_DEVICE void AwaitEarlierKernels() {
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+#ifdef ONNXOPT_DEPENDENT_LAUNCH
   asm volatile("griddepcontrol.wait;" ::: "memory");
   asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
+// The kernel's parameters again. What is read through the result is read no earlier than here. AMD's
+// compiler otherwise loads every field at the start, and runs out of scalar registers.
+template <typename Params>
+ONNXOPT_DEVICE const Params& Reread(const Params& params) {
+#ifdef __AMDGCN__
+  auto* place = (const __attribute__((address_space(4))) Params*)__builtin_amdgcn_kernarg_segment_ptr();
+  asm volatile("" : "+s"(place));
+  return *(const Params*)place;
+#else
+  return params;
 #endif
 }
 

@@ -65,7 +65,7 @@ absl::Status Recurrent(KernelContext& context, const DeviceFunction& function) {
   const Grid grid = {
       .x = batch,
       .y = directions,
-      .threads = static_cast<int>(std::min<int64_t>(hidden * kLanes, kRecurrentThreads)),
+      .threads = static_cast<int>(std::min<int64_t>(hidden * function.lanes(), kRecurrentThreads)),
       .shared_bytes = hidden * kRecurrentRows * int64_t{sizeof(float)}};
   return function.LaunchInPieces(grid, params, context.stream());
 }

@@ -32,15 +32,15 @@ absl::Status FillNest(const Dims& dims, const Dims& strides, const Axes& axes, N
 }
 
 // Neighbouring threads read neighbouring elements, whether those are kept or reduced.
-void ChooseTeam(ReduceParams& params) {
+void ChooseTeam(ReduceParams& params, int lanes) {
   constexpr int kPerThread = 4;
   const int wanted = static_cast<int>(std::bit_ceil<uint64_t>(
       std::min<int64_t>(CeilDiv(params.reduced.count, kPerThread), kBlockThreads)));
   params.team_is_adjacent = params.reduced_strides.at[0] == 1 || params.kept.dims[0].value < 8;
-  params.team = params.team_is_adjacent ? wanted : std::min(wanted, kBlockThreads / kLanes);
+  params.team = params.team_is_adjacent ? wanted : std::min(wanted, kBlockThreads / lanes);
   // With this many outputs the GPU is busy anyway, and a smaller team has less to exchange.
   if (params.kept.count >= (params.team_is_adjacent ? 1 << 13 : 1 << 18)) {
-    params.team = std::min(params.team, params.team_is_adjacent ? kLanes : 1);
+    params.team = std::min(params.team, params.team_is_adjacent ? lanes : 1);
   }
 }
 
@@ -63,7 +63,7 @@ absl::Status Reduce(KernelContext& context, const DeviceFunction& function) {
                          .partials = context.workspace().data()};
   RETURN_IF_ERROR(FillNest(input.dims(), strides, kept, params.kept, params.kept_strides));
   RETURN_IF_ERROR(FillNest(input.dims(), strides, reduced, params.reduced, params.reduced_strides));
-  ChooseTeam(params);
+  ChooseTeam(params, function.lanes());
 
   Grid grid = GridFor(params.kept.count, kBlockThreads / params.team);
   constexpr int64_t kEnoughBlocks = 512;

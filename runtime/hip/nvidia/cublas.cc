@@ -123,7 +123,7 @@ std::optional<Call> Describe(const Cublas& cublas, const LibraryRequest& request
 }
 
 absl::Status Launch(const Cublas& cublas, Call call, const ProductParams& problem,
-                    KernelContext& context) {
+                    const LaunchPlace& place) {
   void* out = problem.segments[0].out.data;
   const void* residual = call.finishes ? problem.epilogue.residual.data : nullptr;
   const float beta = residual != nullptr ? 1 : 0;
@@ -131,8 +131,8 @@ absl::Status Launch(const Cublas& cublas, Call call, const ProductParams& proble
   const cublasStatus_t status = cublas.cublasLtMatmul(
       cublas.handle, &call.operation, &problem.epilogue.alpha, problem.b.data, call.layouts.data(),
       problem.a.data, &call.layouts[1], &beta, residual != nullptr ? residual : out,
-      &call.layouts[2], out, &call.layouts[3], &call.algorithm, context.workspace().data(),
-      context.workspace().size(), static_cast<cudaStream_t>(context.stream()));
+      &call.layouts[2], out, &call.layouts[3], &call.algorithm, place.workspace.data(),
+      place.workspace.size(), static_cast<cudaStream_t>(place.stream));
   if (status == CUBLAS_STATUS_SUCCESS) return absl::OkStatus();
   return Internal("cuBLASLt failed with status ", status, "; try --no-vendor-libs");
 }
@@ -173,8 +173,8 @@ std::vector<LibraryMethod> CublasMethods(const LibraryRequest& request) {
   for (int i = 0; i < count && failures == 0; ++i) {
     call->algorithm = results[i].algo;
     const auto launch = [&cublas, call = *call](const ProductParams& problem,
-                                                KernelContext& context) {
-      return Launch(cublas, call, problem, context);
+                                                const LaunchPlace& place) {
+      return Launch(cublas, call, problem, place);
     };
     methods.push_back({{absl::StrCat("cuBLASLt ", i), launch}, call->finishes});
   }

@@ -127,15 +127,15 @@ bool Describe(const Cudnn& cudnn, const LibraryRequest& request, Descriptors& d)
 }
 
 absl::Status Launch(Cudnn& cudnn, const Descriptors& d, cudnnConvolutionFwdAlgo_t algorithm,
-                    bool finishes, const ProductParams& problem, KernelContext& context) {
+                    bool finishes, const ProductParams& problem, const LaunchPlace& place) {
   const Epilogue& epilogue = problem.epilogue;
   void* out = problem.segments[0].out.data;
-  const absl::Span<std::byte> workspace = context.workspace();
+  const absl::Span<std::byte> workspace = place.workspace;
   const bool adds_residual = finishes && epilogue.residual.data != nullptr;
   const float beta = adds_residual ? 1 : 0;
   const std::lock_guard lock(cudnn.mutex);
   cudnnStatus_t status =
-      cudnn.cudnnSetStream(cudnn.handle, static_cast<cudaStream_t>(context.stream()));
+      cudnn.cudnnSetStream(cudnn.handle, static_cast<cudaStream_t>(place.stream));
   if (status == CUDNN_STATUS_SUCCESS && finishes) {
     status = cudnn.cudnnConvolutionBiasActivationForward(
         cudnn.handle, &epilogue.alpha, d.in.get(), problem.a.data, d.filter.get(), problem.b.data,
@@ -174,8 +174,8 @@ std::vector<LibraryMethod> CudnnMethods(const LibraryRequest& request) {
   for (const bool finishes : {false, true}) {
     if (finishes && !(IsSimple(epilogue) && epilogue.bias.data != nullptr)) continue;
     const auto launch = [&cudnn, d, finishes](const ProductParams& problem,
-                                              KernelContext& context) {
-      return Launch(cudnn, d, kAlgorithm, finishes, problem, context);
+                                              const LaunchPlace& place) {
+      return Launch(cudnn, d, kAlgorithm, finishes, problem, place);
     };
     methods.push_back({{finishes ? "cuDNN fused" : "cuDNN", launch}, finishes});
   }

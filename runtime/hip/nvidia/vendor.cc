@@ -7,8 +7,7 @@ namespace onnxopt::hip {
 DeviceInfo VendorInfo() { return {.name = "", .target = "hip-nvidia", .vendor = "NVIDIA"}; }
 
 void ReadArchitecture(const hipDeviceProp_t& device, GpuProperties& properties) {
-  properties.compute_capability = device.major * 10 + device.minor;
-  properties.architecture = absl::StrCat("sm_", properties.compute_capability);
+  properties.architecture = FindArchitecture(absl::StrCat("sm_", device.major, device.minor));
   properties.max_shared_bytes = static_cast<int64_t>(device.sharedMemPerBlockOptin);
 }
 
@@ -20,9 +19,32 @@ bool MeansNoGpu(hipError_t error) {
           version == 0);
 }
 
+// The plug-in is linked with it.
+absl::Status LoadToolkit() { return absl::OkStatus(); }
+
+absl::Status CheckCompiler(const std::string& architecture) {
+  int count = 0;
+  static_cast<void>(nvrtcGetNumSupportedArchs(&count));
+  std::vector<int> known(count);
+  static_cast<void>(nvrtcGetSupportedArchs(known.data()));
+  for (const int number : known) {
+    if (architecture == absl::StrCat("sm_", number)) return absl::OkStatus();
+  }
+  return absl::FailedPreconditionError(absl::StrCat(CompilerVersion(), " cannot compile for ", architecture));
+}
+
+std::string CompilerVersion() {
+  int major = 0;
+  int minor = 0;
+  static_cast<void>(nvrtcVersion(&major, &minor));
+  return absl::StrCat("NVRTC ", major, ".", minor);
+}
+
+bool CompilesInParallel() { return true; }
+
 std::vector<std::string> CompilerFlags(const std::string& architecture) {
   // Code is compiled for the very GPU that runs it, so it may use Hopper's own instructions.
-  return {absl::StrCat("--gpu-architecture=", architecture, architecture == "sm_90" ? "a" : ""),
+  return {absl::StrCat("--gpu-architecture=", architecture, FindArchitecture(architecture).features.copy_engine ? "a" : ""),
           "--std=c++17", "--device-as-default-execution-space", "--fmad=false"};
 }
 
@@ -55,7 +77,7 @@ absl::Status LaunchFunction(void* function, const GpuProperties& properties, con
   config.dynamicSmemBytes = grid.shared_bytes;
   config.stream = static_cast<hipStream_t>(stream);
   config.attrs = hopper;
-  config.numAttrs = properties.compute_capability < 90 ? 0 : has_clusters ? 2 : 1;
+  config.numAttrs = !properties.architecture.features.dependent_launch ? 0 : has_clusters ? 2 : 1;
   void* argument = const_cast<void*>(params);
   return ToStatus(cudaLaunchKernelExC(&config, function, &argument), "launch a kernel");
 }

@@ -200,7 +200,7 @@ class AttentionKernel final : public Kernel {
       ASSIGN_OR_RETURN(const Tensor* scores, context.Output(kScores));
       params.query_tiles = MakeDivisor(params.queries);
       RETURN_IF_ERROR(scores_->LaunchInPieces(
-          {.x = sizes.batch * sizes.query_heads * params.queries, .threads = kLanes},
+          {.x = sizes.batch * sizes.query_heads * params.queries, .threads = scores_->lanes()},
           ScoresParams{params, heads_of(scores, params.keys),
                        static_cast<int>(node.GetInt("qk_matmul_output_mode", 0))},
           context.stream()));

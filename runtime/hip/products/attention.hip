@@ -169,6 +169,12 @@ ONNXOPT_DEVICE float Weight(float score, float maximum) {
   return QuickExp2((score - (maximum == -Infinity() ? 0.0f : maximum)) * kLog2E);
 }
 
+// A power of two that makes the weights of `keys` keys add up to at most one. Then the sums overflow
+// only where the result does.
+ONNXOPT_DEVICE float ShrinkOfWeights(int keys) {
+  return BitCast<float>(U32(127 - 32 + __clz(keys)) << 23);
+}
+
 // Divides by the total of a row's weights.
 struct Normaliser {
   // With no weight at all the sums are zeros, or the NaN of a value.
@@ -207,9 +213,7 @@ ONNXOPT_DEVICE void ScalarAttention(const AttentionParams& p) {
     }
   };
 
-  // Weights are scaled by a power of two so that they add up to at most one. Then the sums overflow
-  // only where the result does.
-  const float shrink = BitCast<float>(U32(127 - 32 + __clz(end)) << 23);
+  const float shrink = ShrinkOfWeights(end);
   float maximum = -Infinity();
   float total = 0;
   Four sums = {};
@@ -223,7 +227,7 @@ ONNXOPT_DEVICE void ScalarAttention(const AttentionParams& p) {
         left[row][member].at[i] =
             column < p.depth ? Widen(block.QueryRow<T>(p.q, query)[column * p.q.column]) : 0.0f;
       }
-      load_right(p.k, first_key, first, p.depth);
+      load_right(Reread(p).k, first_key, first, p.depth);
       __syncthreads();
       for (int d = 0; d < (Least(kTile, p.depth - first) + 3) / 4; ++d) {
         const Four q = left[row][d];
@@ -236,11 +240,12 @@ ONNXOPT_DEVICE void ScalarAttention(const AttentionParams& p) {
       }
     }
 
+    const AttentionParams& masks = Reread(p);
     float raised = maximum;
 #pragma unroll
     for (int j = 0; j < kEach; ++j) {
       scores[j] =
-          block.Masked<T>(p, query, first_key + member + j * kTeam, Capped(p, scores[j] * p.scale));
+          block.Masked<T>(masks, query, first_key + member + j * kTeam, Capped(masks, scores[j] * masks.scale));
       raised = fmaxf(raised, scores[j]);
     }
     raised = TeamReduce(raised, kTeam, Maximum());
@@ -254,7 +259,7 @@ ONNXOPT_DEVICE void ScalarAttention(const AttentionParams& p) {
       total += left[row][key / 4].at[key % 4] = Weight(scores[j], maximum) * shrink;
       sums.at[j] *= decay;
     }
-    load_right(p.v, first_key, block.column_tile * kTile, p.width);
+    load_right(Reread(p).v, first_key, block.column_tile * kTile, p.width);
     __syncthreads();
     for (int key = 0; key < Least(kTile, end - first_key); key += 4) {
       const Four weights = left[row][key / 4];
@@ -268,18 +273,19 @@ ONNXOPT_DEVICE void ScalarAttention(const AttentionParams& p) {
   }
 
   total = TeamReduce(total, kTeam, Sum());
+  const AttentionParams& last = Reread(p);
 #pragma unroll
   for (int i = 0; i < kEach; ++i) {
     const int column = block.column_tile * kTile + member * kEach + i;
     if (block.top + row < p.queries && column < p.width) {
-      block.QueryRow<T>(p.out, query)[column * p.out.column] =
-          Narrow<T>(Normaliser(p, total)(sums.at[i]));
+      block.QueryRow<T>(last.out, query)[column * last.out.column] =
+          Narrow<T>(Normaliser(last, total)(sums.at[i]));
     }
   }
-  block.MendHidden<T>(p, total, block.top + row, block.column_tile * kTile + member * kEach, kEach);
+  block.MendHidden<T>(last, total, block.top + row, block.column_tile * kTile + member * kEach, kEach);
 }
 
-// One query a block of kLanes threads.
+// One query a block of one wave.
 template <typename T>
 ONNXOPT_DEVICE void AttentionScores(const ScoresParams& p) {
   const AttentionBlock block(p, 1);

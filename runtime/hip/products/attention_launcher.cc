@@ -2,7 +2,8 @@
 
 #include <algorithm>
 
-#include "runtime/hip/products/tiling.h"
+#include "runtime/hip/products/matrix_attention.hip"
+#include "runtime/hip/products/problem.hip"
 #include "runtime/hip/products/tuner.h"
 #include "runtime/hip/registry.h"
 
@@ -10,8 +11,8 @@ namespace onnxopt::hip {
 namespace {
 
 constexpr int kLargestHead = 128;
-constexpr int kWarps = 4;
-constexpr int kWarpQueries = 16;
+// Of the next tile, in each thread's registers. Twice this is taken where there is no choice.
+constexpr int kMostHeldBytes = 128;
 
 }  // namespace
 
@@ -20,40 +21,53 @@ absl::StatusOr<AttentionLauncher> AttentionLauncher::Create(Gpu& gpu, DType dtyp
   if (BitWidth(dtype) > 32) return Unsupported("no GPU kernel attends in ", DTypeName(dtype));
   ASSIGN_OR_RETURN(const std::string type, DeviceFloatType(dtype));
   AttentionLauncher launcher;
-  launcher.properties_ = &gpu.properties();
+  launcher.gpu_ = &gpu;
   launcher.element_bytes_ = BitWidth(dtype) / 8;
   launcher.scalar_ = gpu.Require(
       {"products/attention.hip", absl::StrCat("ScalarAttention<", type, ">"), "AttentionParams"});
-  if (!UsesTensorCores(gpu, dtype) || !head_size || *head_size > kLargestHead) return launcher;
+  const MatrixInstruction* instruction = gpu.InstructionFor(dtype);
+  if (instruction == nullptr || !head_size || *head_size > kLargestHead) return launcher;
 
   launcher.padded_size_ = static_cast<int>(std::max<int64_t>(32, SizeClass(*head_size)));
-  for (const auto& [split, warp_keys] : {std::pair(1, 64), std::pair(kWarps, 32)}) {
-    Variant variant = {kWarps * kWarpQueries / split, split * warp_keys, nullptr};
-    if (launcher.SharedBytes(variant, INT32_MAX) > gpu.properties().max_shared_bytes) continue;
+  for (const int split : {1, kAttentionWaves}) {
+    const int wave_keys = launcher.WaveKeys(*instruction, split);
+    Variant variant = {kAttentionWaves * kFragment / split, split * wave_keys, nullptr};
+    if (wave_keys == 0 || launcher.SharedBytes(variant, INT32_MAX) > gpu.properties().max_shared_bytes) continue;
     variant.function =
-        gpu.Require({.file = "products/tensor_attention.hip",
-                     .function = absl::StrCat("TensorAttention<", type, ", ", launcher.padded_size_,
-                                              ", ", split, ", ", warp_keys, ">"),
+        gpu.Require({.file = "products/matrix_attention.hip",
+                     .function = Instance("MatrixAttention", {Instance(instruction->name, {type}),
+                                                              launcher.padded_size_, split, wave_keys}),
                      .params = "AttentionParams",
-                     .max_threads = kWarps * kLanes,
+                     .max_threads = kAttentionWaves * gpu.lanes(),
                      .min_blocks = launcher.padded_size_ <= 64 ? 3 : 2,
                      .awaits_itself = true});
-    launcher.tensor_.push_back(variant);
+    launcher.matrix_.push_back(variant);
   }
   return launcher;
 }
 
-// One or two tiles of keys and of values, which the warps' results overwrite at the end.
-int64_t AttentionLauncher::SharedBytes(const Variant& variant, int keys) const {
-  const int64_t tile = int64_t{variant.keys} * (padded_size_ * element_bytes_ + kChunkBytes);
-  const int64_t results = int64_t{kWarps} * kWarpQueries * (padded_size_ + 8) * 4;
-  return std::max((keys > variant.keys ? 4 : 2) * tile, results);
+// Zero if even the fewest would not fit in registers.
+int AttentionLauncher::WaveKeys(const MatrixInstruction& instruction, int split) const {
+  const int most = split == 1 ? 64 : 32;
+  if (gpu_->architecture().features.asynchronous_copies) return most;
+  const int held_bytes = kMostHeldBytes / instruction.operand_copies * kAttentionWaves * gpu_->lanes();
+  const int keys = held_bytes / (2 * padded_size_ * element_bytes_) / split;
+  return 2 * keys < kFragment ? 0 : std::clamp(keys, kFragment, most);
 }
 
-bool AttentionLauncher::SuitsTensorCores(const AttentionParams& params) const {
+// One or two tiles of keys and of values, which the waves' results overwrite at the end.
+int64_t AttentionLauncher::SharedBytes(const Variant& variant, int keys) const {
+  const int64_t tile = int64_t{variant.keys} * (padded_size_ * element_bytes_ + kChunkBytes);
+  const bool alternates = keys > variant.keys && gpu_->architecture().features.asynchronous_copies;
+  const bool merges = variant.queries < kAttentionWaves * kFragment;
+  const int64_t results = int64_t{kAttentionWaves} * kFragment * (padded_size_ + 8) * 4;
+  return std::max((alternates ? 4 : 2) * tile, merges ? results : 0);
+}
+
+bool AttentionLauncher::SuitsMatrixKernel(const AttentionParams& params) const {
   const int width = kChunkBytes / element_bytes_;
   const auto operands = {params.q, params.k.latest, params.v.latest, params.out};
-  return !tensor_.empty() && params.past == 0 && params.softcap <= 0 && params.depth > 0 &&
+  return !matrix_.empty() && params.past == 0 && params.softcap <= 0 && params.depth > 0 &&
          params.depth % width == 0 && params.width % width == 0 &&
          std::max(params.depth, params.width) <= padded_size_ && params.bias.column <= 1 &&
          params.condition.column <= 1 &&
@@ -69,16 +83,16 @@ absl::Status AttentionLauncher::Launch(AttentionParams params, int64_t batch, vo
     return batch * params.heads.value * params.query_tiles.value;
   };
   if (params.width == 0) return absl::OkStatus();
-  if (!SuitsTensorCores(params)) {
+  if (!SuitsMatrixKernel(params)) {
     params.column_tiles = MakeDivisor(CeilDiv(params.width, kScalarWidth));
     const Grid grid = {.x = blocks_of(kScalarQueries) * params.column_tiles.value};
     return scalar_->LaunchInPieces(grid, params, stream);
   }
-  const bool fills_gpu = params.queries > kWarpQueries &&
-                         2 * blocks_of(tensor_.front().queries) >= properties_->multiprocessors;
-  const Variant& variant = fills_gpu ? tensor_.front() : tensor_.back();
+  const bool fills_gpu = params.queries > kFragment &&
+                         2 * blocks_of(matrix_.front().queries) >= gpu_->properties().multiprocessors;
+  const Variant& variant = matrix_[gpu_->Pick(fills_gpu ? 0 : std::ssize(matrix_) - 1, std::ssize(matrix_))];
   const Grid grid = {.x = blocks_of(variant.queries),
-                     .threads = kWarps * kLanes,
+                     .threads = kAttentionWaves * gpu_->lanes(),
                      .shared_bytes = SharedBytes(variant, params.keys)};
   return variant.function->LaunchInPieces(grid, params, stream);
 }

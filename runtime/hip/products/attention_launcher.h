@@ -26,14 +26,15 @@ class AttentionLauncher {
     const DeviceFunction* function;
   };
 
-  bool SuitsTensorCores(const AttentionParams& params) const;
+  bool SuitsMatrixKernel(const AttentionParams& params) const;
+  int WaveKeys(const MatrixInstruction& instruction, int split) const;
   int64_t SharedBytes(const Variant& variant, int keys) const;
 
-  const GpuProperties* properties_ = nullptr;
+  Gpu* gpu_ = nullptr;
   int element_bytes_ = 0;
   int padded_size_ = 0;
   const DeviceFunction* scalar_ = nullptr;
-  std::vector<Variant> tensor_;  // The one with the most queries a block first.
+  std::vector<Variant> matrix_;  // The one with the most queries a block first.
 };
 
 }  // namespace onnxopt::hip

@@ -1,23 +1,24 @@
 // How a block multiplies one step of its tile, from shared memory into registers.
 //
-// Spill() writes the sums to rows of kColumns + kSumsPadding.
+// Spill() writes the sums in the order of SumOffset().
 #ifndef ONNXOPT_RUNTIME_HIP_PRODUCTS_CORES_HIP_
 #define ONNXOPT_RUNTIME_HIP_PRODUCTS_CORES_HIP_
 
 #include "runtime/hip/products/loaders.hip"
+#include "runtime/hip/products/matrix.hip"
+#include "runtime/hip/products/sums.hip"
 
 #ifdef ONNXOPT_DEVICE_CODE
 
 namespace onnxopt::hip {
 
-template <typename T, int kTileRows, int kTileColumns, int kTileThreads, bool kTensorCores>
+template <typename T, int kTileRows, int kTileColumns, int kTileThreads, bool kRoundsToTf32>
 struct CoreBase {
   using Element = T;
   static constexpr int kRows = kTileRows;
   static constexpr int kColumns = kTileColumns;
   static constexpr int kThreads = kTileThreads;
-  static constexpr int kPitch = kColumns + kSumsPadding;
-  static constexpr bool kTf32 = kTensorCores && kSame<T, float>;
+  static constexpr bool kTf32 = kRoundsToTf32;
 };
 
 // Plain multiply-adds, for every GPU. The threads stand 16 abreast.
@@ -54,7 +55,7 @@ class ScalarCore : public CoreBase<T, kRows, kColumns, kThreads, false> {
 #pragma unroll
     for (int i = 0; i < kMyRows; ++i) {
 #pragma unroll
-      for (int j = 0; j < kMyColumns; ++j) to[Row(i) * this->kPitch + Column(j)] = sums_[i][j];
+      for (int j = 0; j < kMyColumns; ++j) to[SumOffset<kColumns>(Row(i), Column(j))] = sums_[i][j];
     }
   }
 
@@ -68,65 +69,90 @@ class ScalarCore : public CoreBase<T, kRows, kColumns, kThreads, false> {
   Wide<T> sums_[kMyRows][kMyColumns] = {};
 };
 
-#ifdef ONNXOPT_AMPERE
-
-// One fragment of 16 rows and 8 columns, whose corner is `to`.
-ONNXOPT_DEVICE void SpillFragment(float* to, int pitch, const float* sums) {
-  const int lane = threadIdx.x % kLanes;
-  to += lane / 4 * pitch + lane % 4 * 2;
-  StoreVec(to, Vec<float, 2>{{sums[0], sums[1]}});
-  StoreVec(to + 8 * pitch, Vec<float, 2>{{sums[2], sums[3]}});
+// Stores a lane's share of the fragment whose corner is at `top` and `left` in a tile of sums.
+template <typename Matrix, int kColumns>
+ONNXOPT_DEVICE void SpillFragment(float* to, int top, int left, const typename Matrix::Sums& sums) {
+#pragma unroll
+  for (int h = 0; h < Matrix::kRows; ++h) {
+#pragma unroll
+    for (int i = 0; i < Matrix::kColumns; i += Matrix::kRun) {
+      Vec<float, Matrix::kRun> run;
+#pragma unroll
+      for (int j = 0; j < Matrix::kRun; ++j) run.at[j] = sums.at[h][i + j];
+      StoreVec(to + SumOffset<kColumns>(top + Matrix::Row(h), left + Matrix::Column(i)), run);
+    }
+  }
 }
 
-// Tensor cores from Ampere on. Each warp takes 32 rows and half of the columns.
-template <typename T, int kRows, int kColumns, int kThreads>
-class WarpCore : public CoreBase<T, kRows, kColumns, kThreads, true> {
-  static_assert(kThreads == 2 * kRows);
-  static constexpr int kFragments = kColumns / 16;
+// The least power of two whose square is at least `n`.
+constexpr int RootOf(int n) { return n <= 1 ? 1 : 2 * RootOf((n + 3) / 4); }
+
+// An instruction of matrix.hip. The waves take parts of the tile that are as square as can be,
+// since those need the fewest loads. In a tile with too few fragments, some only help to copy.
+template <typename Matrix, int kRows, int kColumns, int kThreads>
+class MatrixCore
+    : public CoreBase<typename Matrix::Element, kRows, kColumns, kThreads, Matrix::kTf32> {
+  static constexpr int kFragments = kRows / kFragment * (kColumns / kFragment);
+  static constexpr int kWaves = kThreads / kLanes < kFragments ? kThreads / kLanes : kFragments;
+  // A wave's fragments.
+  static constexpr int kAcross = RootOf(kFragments / kWaves);
+  static constexpr int kDown = kFragments / kWaves / kAcross;
+  static constexpr int kWavesAcross = kColumns / kFragment / kAcross;
+  static_assert(kWavesAcross > 0 && kDown * kFragment <= kRows);
 
  public:
   ONNXOPT_DEVICE void Multiply(const U8* a, const U8* b) {
-    const int lane = threadIdx.x % kLanes;
+    if (IsIdle()) return;
 #pragma unroll
-    for (int chunk = 0; chunk < kStepChunks; chunk += 2) {
-      U32 left[2][4];
+    for (int load = 0; load < kStepChunks / 4; ++load) {
+      typename Matrix::Operand left[kDown][2];
 #pragma unroll
-      for (int i = 0; i < 2; ++i) {
-        LoadMatrices(left[i], a + ChunkOffset(Top() + 16 * i + lane % 16, chunk + lane / 16));
-      }
+      for (int i = 0; i < kDown; ++i) Load<true>(left[i], a, Top(i), load);
 #pragma unroll
-      for (int j = 0; j < kFragments; j += 2) {
-        U32 right[4];
-        LoadMatrices(right, b + ChunkOffset(Left() + 8 * j + lane / 16 * 8 + lane % 8,
-                                            chunk + lane / 8 % 2));
+      for (int j = 0; j < kAcross; ++j) {
+        typename Matrix::Operand right[2];
+        Load<false>(right, b, Left(j), load);
 #pragma unroll
-        for (int i = 0; i < 2; ++i) {
-          WarpMultiply<T>(sums_[i][j], left[i], right[0], right[1]);
-          WarpMultiply<T>(sums_[i][j + 1], left[i], right[2], right[3]);
+        for (int k = 0; k < 2; ++k) {
+#pragma unroll
+          for (int i = 0; i < kDown; ++i) Matrix::Multiply(sums_[i][j], left[i][k], right[k]);
         }
       }
     }
   }
 
   ONNXOPT_DEVICE void Spill(float* to) const {
+    if (IsIdle()) return;
 #pragma unroll
-    for (int i = 0; i < 2; ++i) {
+    for (int i = 0; i < kDown; ++i) {
 #pragma unroll
-      for (int j = 0; j < kFragments; ++j) {
-        SpillFragment(to + (Top() + 16 * i) * this->kPitch + Left() + 8 * j, this->kPitch,
-                      sums_[i][j]);
+      for (int j = 0; j < kAcross; ++j) {
+        SpillFragment<Matrix, kColumns>(to, Top(i), Left(j), sums_[i][j]);
       }
     }
   }
 
  private:
-  static ONNXOPT_DEVICE int Top() { return threadIdx.x / (2 * kLanes) * 32; }
-  static ONNXOPT_DEVICE int Left() { return threadIdx.x / kLanes % 2 * (kColumns / 2); }
+  static ONNXOPT_DEVICE bool IsIdle() {
+    return kWaves * kLanes < kThreads && threadIdx.x >= kWaves * kLanes;
+  }
+  static ONNXOPT_DEVICE int Top(int i) {
+    return (threadIdx.x / kLanes / kWavesAcross * kDown + i) * kFragment;
+  }
+  static ONNXOPT_DEVICE int Left(int j) {
+    return (threadIdx.x / kLanes % kWavesAcross * kAcross + j) * kFragment;
+  }
+  template <bool kLeft>
+  static ONNXOPT_DEVICE void Load(typename Matrix::Operand (&to)[2], const U8* tile, int top,
+                                  int load) {
+    Matrix::template LoadShared<kLeft>(to, [&](int row, int i) {
+      return reinterpret_cast<const Chunk*>(tile + top * kStepBytes +
+                                             ChunkOffset(row, ChunkOfLoad<kStepChunks>(load, i)));
+    });
+  }
 
-  float sums_[2][kFragments][4] = {};
+  typename Matrix::Sums sums_[kDown][kAcross] = {};
 };
-
-#endif
 
 }  // namespace onnxopt::hip
 

@@ -43,6 +43,8 @@ ProductParams OneSegment(const ProductParams& problem, int index, int element_by
   return part;
 }
 
+LaunchPlace PlaceOf(const KernelContext& context) { return {context.stream(), context.workspace()}; }
+
 template <typename Test>
 bool AllBatchAxes(const ProductParams& problem, const Test& test) {
   return std::all_of(problem.batch, problem.batch + problem.batch_rank,
@@ -172,15 +174,15 @@ std::vector<ProductMethod> ProductEngine::VendorMethods(const ProductParams& pro
     std::vector<LibraryMethod> chosen;
     chosen.reserve(parts.size());
     for (const std::vector<LibraryMethod>& part : parts) chosen.push_back(part[index]);
-    const auto launch = [this, chosen, bytes](const ProductParams& whole, KernelContext& context) {
+    const auto launch = [this, chosen, bytes](const ProductParams& whole, const LaunchPlace& place) {
       for (size_t i = 0; i < chosen.size(); ++i) {
         ProductParams part = OneSegment(whole, static_cast<int>(i), bytes);
-        RETURN_IF_ERROR(chosen[i].method.launch(part, context));
+        RETURN_IF_ERROR(chosen[i].method.launch(part, place));
         if (chosen[i].finishes) continue;
         part.epilogue.alpha = 1;
         part.column_tiles = MakeSmallDivisor(part.columns / form_.chunk_width());
         RETURN_IF_ERROR(finish_->Launch(GridFor(Index{part.rows} * part.column_tiles.value), part,
-                                        context.stream()));
+                                        place.stream));
       }
       return absl::OkStatus();
     };
@@ -191,13 +193,13 @@ std::vector<ProductMethod> ProductEngine::VendorMethods(const ProductParams& pro
 
 std::string ProductEngine::Search(const ProductParams& problem, Alignment alignment,
                                   const std::vector<ProductMethod>& own,
-                                  KernelContext& context) const {
-  const Tuner& tuner = gpu_->Shared<Tuner>();
+                                  const LaunchPlace& place) const {
+  Tuner& tuner = gpu_->Shared<Tuner>();
   std::string best = own[0].name;
   double best_time = std::numeric_limits<double>::infinity();
   const auto consider = [&](const ProductMethod& method, double handicap) {
     const std::optional<double> time =
-        tuner.Time([&] { return method.launch(problem, context); }, context.stream());
+        tuner.Time([&](void* stream) { return method.launch(problem, {stream, place.workspace}); }, place.stream);
     if (time && (*time + handicap) * kNoise < best_time) {
       best = method.name;
       best_time = *time + handicap;
@@ -205,7 +207,7 @@ std::string ProductEngine::Search(const ProductParams& problem, Alignment alignm
   };
   for (size_t i = 0; i < std::min(own.size(), kMostTimedMethods); ++i) consider(own[i], 0);
   if (alignment.libraries && best_time >= kLeastLibraryMicroseconds) {
-    for (const ProductMethod& method : VendorMethods(problem, std::ssize(context.workspace()))) {
+    for (const ProductMethod& method : VendorMethods(problem, std::ssize(place.workspace))) {
       consider(method, kLibraryHandicapMicroseconds);
     }
   }
@@ -213,17 +215,19 @@ std::string ProductEngine::Search(const ProductParams& problem, Alignment alignm
 }
 
 ProductMethod ProductEngine::Choose(const ProductParams& problem, Alignment alignment,
-                                    KernelContext& context) const {
-  const int64_t workspace_bytes = std::ssize(context.workspace());
+                                    const LaunchPlace& place) const {
+  const int64_t workspace_bytes = std::ssize(place.workspace);
   const std::vector<ProductMethod> own =
       tilings_.Methods(problem, alignment.contiguous, workspace_bytes);
   Tuner& tuner = gpu_->Shared<Tuner>();
   const double operations = 2.0 * static_cast<double>(BatchCount(problem)) * problem.rows *
                             problem.columns * problem.chunks * form_.chunk_width();
-  if (!tuner.CanTime() || operations < kLeastTimedOperations) return own[0];
+  if (gpu_->properties().emulated || operations < kLeastTimedOperations) {
+    return own[gpu_->Pick(0, std::ssize(own))];
+  }
 
   const std::string name = tuner.Choose(KeyOf(problem, alignment),
-                                        [&] { return Search(problem, alignment, own, context); });
+                                        [&] { return Search(problem, alignment, own, place); });
   // A choice that was made for other sizes of the class, or other libraries, may not be on offer.
   const bool is_library = absl::StartsWith(name, kLibraryPrefix) && alignment.libraries;
   for (const ProductMethod& method : is_library ? VendorMethods(problem, workspace_bytes) : own) {
@@ -240,11 +244,11 @@ absl::Status ProductEngine::Run(ProductParams problem, KernelContext& context) c
   if (context.state() == nullptr) {
     auto choice = std::make_unique<Choice>();
     choice->alignment = alignment;
-    choice->method = Choose(problem, alignment, context);
+    choice->method = Choose(problem, alignment, PlaceOf(context));
     context.state() = std::move(choice);
   }
   const auto& choice = static_cast<const Choice&>(*context.state());
-  if (choice.alignment == alignment) return choice.method.launch(problem, context);
+  if (choice.alignment == alignment) return choice.method.launch(problem, PlaceOf(context));
   // The caller's memory has moved. This run may be recorded, so nothing is timed.
   return RunPart(problem, context);
 }
@@ -252,8 +256,7 @@ absl::Status ProductEngine::Run(ProductParams problem, KernelContext& context) c
 absl::Status ProductEngine::RunPart(ProductParams problem, KernelContext& context) const {
   problem.vector_stores = HasVectorStores(problem);
   const bool contiguous = AlignmentOf(problem).contiguous;
-  return tilings_.Methods(problem, contiguous, std::ssize(context.workspace()))[0].launch(problem,
-                                                                                          context);
+  return tilings_.Methods(problem, contiguous, std::ssize(context.workspace()))[0].launch(problem, PlaceOf(context));
 }
 
 }  // namespace onnxopt::hip

@@ -45,9 +45,9 @@ class ProductEngine {
   std::vector<ProductMethod> VendorMethods(const ProductParams& problem,
                                            int64_t workspace_bytes) const;
   std::string Search(const ProductParams& problem, Alignment alignment,
-                     const std::vector<ProductMethod>& own, KernelContext& context) const;
+                     const std::vector<ProductMethod>& own, const LaunchPlace& place) const;
   ProductMethod Choose(const ProductParams& problem, Alignment alignment,
-                       KernelContext& context) const;
+                       const LaunchPlace& place) const;
 
   Gpu* gpu_ = nullptr;
   ProductForm form_;

@@ -79,6 +79,8 @@ ONNXOPT_DEVICE float QuickExp2(float x) {
 #ifdef __CUDA_ARCH__
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
+#elif __has_builtin(__builtin_amdgcn_exp2f)
+  return __builtin_amdgcn_exp2f(x);
 #else
   return __builtin_exp2f(x);
 #endif
@@ -88,13 +90,13 @@ ONNXOPT_DEVICE float QuickInverse(float x) {
   asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
 #else
-  return 1.0f / x;
+  return __builtin_amdgcn_rcpf(x);
 #endif
 }
 constexpr float kLog2E = 1.4426950408889634f;
 
 ONNXOPT_DEVICE float Clamped(float x, float low, float high) {
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+#ifdef ONNXOPT_AMPERE_ARITHMETIC
   asm("max.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(low));
   asm("min.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(high));
   return x;
@@ -196,7 +198,7 @@ ONNXOPT_DEVICE Loaded<T, V> LoadFrom(const Plane& plane, Index offset) {
 // Two floats as the halves of a word, the first in the low one.
 template <typename T>
 ONNXOPT_DEVICE U32 PackPair(float low, float high) {
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+#ifdef ONNXOPT_AMPERE_ARITHMETIC
   U32 pair;
   if constexpr (kSame<T, Half>) {
     asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));

@@ -26,7 +26,7 @@ struct MappedParams {
 constexpr int kSwizzleAlignment = 1024;
 constexpr int kMaxStages = 16;
 
-#if defined(ONNXOPT_DEVICE_CODE) && defined(__CUDA_ARCH_FEAT_SM90_ALL)
+#if defined(ONNXOPT_DEVICE_CODE) && defined(ONNXOPT_COPY_ENGINE)
 
 // Rows of 128 bytes with the 128-byte swizzle, in groups of eight that are 1,024 bytes apart.
 ONNXOPT_DEVICE U64 MatrixDescriptor(U32 shared, int chunk) {
@@ -56,7 +56,7 @@ ONNXOPT_DEVICE U64 MatrixDescriptor(U32 shared, int chunk) {
   }
 
 // Four warps start to add 64 rows times 2 N columns, over two chunks of depth. Each warp holds 16
-// rows, as in WarpMultiply.
+// rows, as in Mma, eight columns after another.
 template <typename T, int N>
 ONNXOPT_DEVICE void GroupMultiply(float (&d)[N], U64 a, U64 b) {
   if constexpr (N == 16) {
@@ -73,7 +73,7 @@ ONNXOPT_DEVICE void GroupMultiply(float (&d)[N], U64 a, U64 b) {
 
 // Four warps take 64 rows.
 template <typename T, int kRows, int kColumns, int kThreads>
-class GroupCore : public CoreBase<T, kRows, kColumns, kThreads, true> {
+class GroupCore : public CoreBase<T, kRows, kColumns, kThreads, kSame<T, float>> {
   static_assert(kThreads == 2 * kRows);
 
  public:
@@ -99,9 +99,10 @@ class GroupCore : public CoreBase<T, kRows, kColumns, kThreads, true> {
 
   ONNXOPT_DEVICE void Spill(float* to) const {
 #pragma unroll
-    for (int j = 0; j < kColumns / 8; ++j) {
-      SpillFragment(to + threadIdx.x / kLanes * 16 * this->kPitch + 8 * j, this->kPitch,
-                    sums_ + 4 * j);
+    for (int j = 0; j < kColumns / kFragment; ++j) {
+      const float* d = sums_ + 8 * j;
+      SpillFragment<Mma<T>, kColumns>(to, threadIdx.x / kLanes * kFragment, j * kFragment,
+                                      {{{d[0], d[1], d[4], d[5]}, {d[2], d[3], d[6], d[7]}}});
     }
   }
 

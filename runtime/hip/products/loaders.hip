@@ -1,11 +1,12 @@
 // How an operand's rows reach shared memory, one step of the depth at a time.
 //
-// Fetch() starts the next step's loads, and Deliver() completes them once the block has multiplied
-// an earlier step. Settle() runs when a thread's own asynchronous copies have arrived.
+// Fetch() starts the next step's loads, into a Held, and Deliver() completes them once the block has
+// multiplied an earlier step. Settle() runs when a thread's own asynchronous copies have arrived.
+// A loader that IsPlain() can fetch several whole steps into registers with next to no arithmetic.
 #ifndef ONNXOPT_RUNTIME_HIP_PRODUCTS_LOADERS_HIP_
 #define ONNXOPT_RUNTIME_HIP_PRODUCTS_LOADERS_HIP_
 
-#include "runtime/hip/products/instructions.hip"
+#include "runtime/hip/products/copies.hip"
 #include "runtime/hip/products/problem.hip"
 
 #ifdef ONNXOPT_DEVICE_CODE
@@ -24,24 +25,44 @@ struct Slab {
   int first_row;
   int rows;  // Of the whole operand. Later ones repeat the last, and their sums are dropped.
   int first_step;
+  int end_chunk;  // Of the block's share of the depth. Zeros follow.
 };
 
+// Has the compiler keep a value, which it would otherwise compute again in every step.
+template <typename T>
+ONNXOPT_DEVICE void Keep(T& value) {
+#ifdef __CUDA_ARCH__
+  if constexpr (sizeof(T) == 8) {
+    asm volatile("" : "+l"(value));
+  } else {
+    asm volatile("" : "+r"(value));
+  }
+#endif
+}
+
 // Eight neighbouring threads copy the chunks of one row.
-template <typename Core, int kRows>
+template <typename Core, int kRows, bool kTf32>
 class ChunkCopier {
  public:
   static constexpr int kRowsPerPass = Core::kThreads / kStepChunks;
   static constexpr int kPasses = kRows / kRowsPerPass;
   static_assert(kRows % kRowsPerPass == 0 && kRowsPerPass % 8 == 0);
 
-  ONNXOPT_DEVICE void Deliver(U8* tile) {
-#ifndef ONNXOPT_AMPERE
+  using Held = Copy[kPasses];
+
+  static ONNXOPT_DEVICE void Deliver(U8* tile, const Held& held) {
 #pragma unroll
-    for (int pass = 0; pass < kPasses; ++pass) *Place(tile, pass) = held_[pass];
-#endif
+    for (int pass = 0; pass < kPasses; ++pass) held[pass].template Deliver<kTf32>(Place(tile, pass));
   }
 
  protected:
+  template <int kSteps, typename FirstOf>
+  static ONNXOPT_DEVICE void CopyPlain(Held (&held)[kSteps], const FirstOf& first_of) {
+#pragma unroll
+    for (int i = 0; i < kSteps * kPasses; ++i) {
+      held[i / kPasses][i % kPasses].Start(nullptr, first_of(i % kPasses) + i / kPasses * kStepChunks, true);
+    }
+  }
   static ONNXOPT_DEVICE int Row(int pass) {
     return threadIdx.x / kStepChunks + pass * kRowsPerPass;
   }
@@ -49,26 +70,13 @@ class ChunkCopier {
     return reinterpret_cast<Chunk*>(tile + ChunkOffset(Row(0), threadIdx.x % kStepChunks) +
                                     pass * kRowsPerPass * kStepBytes);
   }
-
-  ONNXOPT_DEVICE void Copy(U8* tile, int pass, const void* from, bool valid) {
-#ifdef ONNXOPT_AMPERE
-    CopyChunkAsync(Place(tile, pass), from, valid);
-#else
-    held_[pass] = valid ? *static_cast<const Chunk*>(from) : Chunk{};
-#endif
-  }
-
- private:
-#ifndef ONNXOPT_AMPERE
-  Chunk held_[kPasses];
-#endif
 };
 
 // Weights that were packed at load: each row's chunks stand in order.
 struct Packed {
   template <typename Core, int kRows>
-  class Loader : public ChunkCopier<Core, kRows> {
-    using Base = ChunkCopier<Core, kRows>;
+  class Loader : public ChunkCopier<Core, kRows, false> {
+    using Base = ChunkCopier<Core, kRows, false>;
     using T = typename Core::Element;
 
    public:
@@ -77,20 +85,29 @@ struct Packed {
     ONNXOPT_DEVICE Loader(const ProductParams& p, const Slab& slab)
         : data_(reinterpret_cast<const Chunk*>(static_cast<const T*>(slab.operand.data) +
                                                slab.offset)),
-          chunk_(slab.first_step * kStepChunks + threadIdx.x % kStepChunks) {
+          chunk_(slab.first_step * kStepChunks + threadIdx.x % kStepChunks),
+          end_(slab.end_chunk) {
 #pragma unroll
       for (int pass = 0; pass < Base::kPasses; ++pass) {
         starts_[pass] = Least(slab.first_row + Base::Row(pass), slab.rows - 1) * p.chunks;
+        Keep(starts_[pass]);
       }
     }
 
-    ONNXOPT_DEVICE void Fetch(const ProductParams& p, U8* tile) {
-      const bool valid = chunk_ < p.chunks;
+    ONNXOPT_DEVICE void Fetch(const ProductParams& p, U8* tile, typename Base::Held& held) {
+      const bool valid = chunk_ < end_;
 #pragma unroll
       for (int pass = 0; pass < Base::kPasses; ++pass) {
-        this->Copy(tile, pass, data_ + (starts_[pass] + (valid ? chunk_ : 0)), valid);
+        held[pass].Start(Base::Place(tile, pass), data_ + (starts_[pass] + chunk_), valid);
       }
       chunk_ += kStepChunks;
+    }
+
+    static ONNXOPT_DEVICE bool IsPlain(const ProductParams&) { return true; }
+    template <int kSteps>
+    ONNXOPT_DEVICE void FetchPlain(typename Base::Held (&held)[kSteps]) {
+      Base::CopyPlain(held, [&](int pass) { return data_ + (starts_[pass] + chunk_); });
+      chunk_ += kSteps * kStepChunks;
     }
 
     // Starts the next `steps` on their way from memory to the cache.
@@ -108,6 +125,7 @@ struct Packed {
    private:
     const Chunk* data_;
     int chunk_;
+    int end_;
     int starts_[Base::kPasses];
   };
 };
@@ -116,13 +134,13 @@ struct Packed {
 // chunks. The operand has fewer than 2^31 elements.
 struct Contiguous {
   template <typename Core, int kRows>
-  class Loader : public ChunkCopier<Core, kRows> {
-    using Base = ChunkCopier<Core, kRows>;
+  class Loader : public ChunkCopier<Core, kRows, Core::kTf32> {
+    using Base = ChunkCopier<Core, kRows, Core::kTf32>;
     using T = typename Core::Element;
 
    public:
     ONNXOPT_DEVICE Loader(const ProductParams& p, const Slab& slab)
-        : data_(static_cast<const T*>(slab.operand.data) + slab.offset) {
+        : data_(static_cast<const T*>(slab.operand.data) + slab.offset), end_(slab.end_chunk) {
       const OperandAxis& y = p.a.axes[0];
       const OperandAxis& x = p.a.axes[1];
 #pragma unroll
@@ -132,11 +150,14 @@ struct Contiguous {
         top_[pass] = Peel(image, y.positions) * y.stride - y.pad;
         starts_[pass] = U32(image) * U32(p.a.image_step) + U32(top_[pass]) * U32(y.step) +
                         U32(left_[pass]) * U32(x.step);
+        Keep(left_[pass]);
+        Keep(top_[pass]);
+        Keep(starts_[pass]);
       }
       chunk_ = slab.first_step * kStepChunks + threadIdx.x % kStepChunks;
     }
 
-    ONNXOPT_DEVICE void Fetch(const ProductParams& p, U8* tile) {
+    ONNXOPT_DEVICE void Fetch(const ProductParams& p, U8* tile, typename Base::Held& held) {
       const OperandAxis& y = p.a.axes[0];
       const OperandAxis& x = p.a.axes[1];
       int tap = chunk_;
@@ -144,23 +165,29 @@ struct Contiguous {
       const int dx = Peel(tap, p.taps[1]) * x.dilation;
       const int dy = tap * y.dilation;
       const U32 offset = U32(dy) * U32(y.step) + U32(dx) * U32(x.step) + channel;
-      const U32 height = chunk_ < p.chunks ? y.extent : 0;
+      const U32 height = chunk_ < end_ ? y.extent : 0;
 #pragma unroll
       for (int pass = 0; pass < Base::kPasses; ++pass) {
-        const bool valid = U32(top_[pass] + dy) < height && U32(left_[pass] + dx) < U32(x.extent);
-        this->Copy(tile, pass, data_ + (valid ? starts_[pass] + offset : 0), valid);
+        const bool valid = (U32(top_[pass] + dy) < height) & (U32(left_[pass] + dx) < U32(x.extent));
+        held[pass].Start(Base::Place(tile, pass), data_ + (starts_[pass] + offset), valid);
       }
       chunk_ += kStepChunks;
+    }
+
+    static ONNXOPT_DEVICE bool IsPlain(const ProductParams& p) { return p.plain_rows; }
+    template <int kSteps>
+    ONNXOPT_DEVICE void FetchPlain(typename Base::Held (&held)[kSteps]) {
+      Base::CopyPlain(held, [&](int pass) {
+        return reinterpret_cast<const Chunk*>(data_ + (starts_[pass] + chunk_ * U32(kChunkBytes / sizeof(T))));
+      });
+      chunk_ += kSteps * kStepChunks;
     }
 
     ONNXOPT_DEVICE void Settle(U8* tile) {
       if constexpr (Core::kTf32) {
 #pragma unroll
         for (int pass = 0; pass < Base::kPasses; ++pass) {
-          Chunk chunk = *Base::Place(tile, pass);
-#pragma unroll
-          for (U32& word : chunk.at) word = RoundToTf32(word);
-          *Base::Place(tile, pass) = chunk;
+          *Base::Place(tile, pass) = Rounded<true>(*Base::Place(tile, pass));
         }
       }
     }
@@ -168,6 +195,7 @@ struct Contiguous {
    private:
     const T* data_;
     int chunk_;
+    int end_;
     int top_[Base::kPasses];
     int left_[Base::kPasses];
     U32 starts_[Base::kPasses];
@@ -206,6 +234,7 @@ struct Gathered {
 
    public:
     static constexpr bool kConstant = false;
+    using Held = Word[kPasses][kWidth];
 
     ONNXOPT_DEVICE Loader(const ProductParams& p, const Slab& slab)
         : operand_(slab.operand), chunk_(slab.first_step * kStepChunks + threadIdx.x / kRows) {
@@ -226,18 +255,18 @@ struct Gathered {
       data_ += origins_[kLast] * last.step;
     }
 
-    ONNXOPT_DEVICE void Fetch(const ProductParams& p, U8*) {
+    ONNXOPT_DEVICE void Fetch(const ProductParams& p, U8*, Held& held) {
 #pragma unroll
       for (int pass = 0; pass < kPasses; ++pass) {
-        Gather(p, chunk_ + pass * kChunksPerPass, held_[pass]);
+        Gather(p, chunk_ + pass * kChunksPerPass, held[pass]);
       }
       chunk_ += kStepChunks;
     }
 
-    ONNXOPT_DEVICE void Deliver(U8* tile) {
+    static ONNXOPT_DEVICE void Deliver(U8* tile, const Held& passes) {
 #pragma unroll
       for (int pass = 0; pass < kPasses; ++pass) {
-        const Word* held = held_[pass];
+        const Word* held = passes[pass];
         Chunk chunk;
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
@@ -247,16 +276,15 @@ struct Gathered {
             chunk.at[i] = U32(held[i * kWidth / 4] >> i % (4 / kWidth) * 32);
           }
         }
-        if constexpr (Core::kTf32) {
-#pragma unroll
-          for (U32& word : chunk.at) word = RoundToTf32(word);
-        }
         *reinterpret_cast<Chunk*>(
             tile + ChunkOffset(threadIdx.x % kRows, threadIdx.x / kRows + pass * kChunksPerPass)) =
-            chunk;
+            Rounded<Core::kTf32>(chunk);
       }
     }
 
+    static ONNXOPT_DEVICE bool IsPlain(const ProductParams&) { return false; }
+    template <int kSteps>
+    ONNXOPT_DEVICE void FetchPlain(Held (&)[kSteps]) {}
     ONNXOPT_DEVICE void Settle(U8*) {}
 
    private:
@@ -285,7 +313,7 @@ struct Gathered {
       from += first * step;
 #pragma unroll
       for (int i = 0; i < kWidth; ++i, from += step) {
-        values[i] = valid >> i & 1 ? Word(*reinterpret_cast<const Bits*>(from)) : 0;
+        values[i] = valid >> i & 1 ? Word(LoadGlobal(reinterpret_cast<const Bits*>(from))) : 0;
       }
     }
 
@@ -295,7 +323,6 @@ struct Gathered {
     int origins_[kAxes];
     int first_tap_;  // Those of the last axis that fall inside the operand.
     int end_tap_;
-    Word held_[kPasses][kWidth];
   };
 };
 

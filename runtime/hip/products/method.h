@@ -13,10 +13,16 @@
 
 namespace onnxopt::hip {
 
+// Where a product is queued, and the scratch memory that it may use there.
+struct LaunchPlace {
+  void* stream;
+  absl::Span<std::byte> workspace;
+};
+
 // It serves the sizes that it was made for, at any addresses of the same alignment.
 struct ProductMethod {
   std::string name;  // The same in every process.
-  std::function<absl::Status(const ProductParams&, KernelContext&)> launch;
+  std::function<absl::Status(const ProductParams&, const LaunchPlace&)> launch;
 };
 
 inline Index BatchCount(const ProductParams& problem) {

@@ -50,7 +50,7 @@ Curve CurveOf(const Activation& activation) {
 
 // To the nearest, as RoundToTf32 does on the GPU.
 uint32_t RoundedToTf32(uint32_t bits) {
-  return (bits & 0x7f800000U) == 0x7f800000U ? bits : (bits + 0x1000U) & ~0x1fffU;
+  return (bits & 0x7fffffffU) > 0x7f800000U ? bits | 0x400000U : (bits + 0x1000U) & ~0x1fffU;
 }
 
 // Goes in blocks, because the rows of a matrix on the right of a product are its columns.
@@ -141,7 +141,7 @@ void PackWeights(const Gpu& gpu, const ProductParams& problem, const ProductForm
     }
     auto* words = reinterpret_cast<uint32_t*>(to);
     PackAs(part, form.depth_axes, count, words);
-    if (UsesTensorCores(gpu, form.dtype)) {
+    if (gpu.RoundsToTf32(form.dtype)) {
       const int64_t total = count * row_bytes / sizeof(*words);
       std::transform(words, words + total, words, RoundedToTf32);
     }

@@ -15,7 +15,7 @@ namespace onnxopt::hip {
 constexpr int kChunkBytes = 16;
 constexpr int kStepChunks = 8;  // The depth that a block takes in at a time.
 constexpr int kStepBytes = kStepChunks * kChunkBytes;
-constexpr int kSumsPadding = 8;  // Of each row of a tile's sums in shared memory.
+constexpr int kSumsPadding = 8;  // Of each row of a tile's sums, where copies are asynchronous.
 
 constexpr int kMinDepthAxes = 3;
 constexpr int kMaxDepthAxes = 6;
@@ -83,6 +83,7 @@ struct ProductParams {
   Gathering gathering = Gathering::kNone;
   void* partials = nullptr;
   bool prefetches = false;  // The weights are few enough to wait in the cache.
+  bool plain_rows = false;  // Each row of `a` is one run of elements: one tap, and no padding.
 
   Epilogue epilogue;
   Segment segments[kMaxSegments];

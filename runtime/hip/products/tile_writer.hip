@@ -6,8 +6,7 @@
 #ifndef ONNXOPT_RUNTIME_HIP_PRODUCTS_TILE_WRITER_HIP_
 #define ONNXOPT_RUNTIME_HIP_PRODUCTS_TILE_WRITER_HIP_
 
-#include "runtime/hip/products/instructions.hip"
-#include "runtime/hip/products/problem.hip"
+#include "runtime/hip/products/sums.hip"
 
 #ifdef ONNXOPT_DEVICE_CODE
 
@@ -22,6 +21,7 @@ struct TilePlace {
     top = Peel(batch, p.row_tiles) * Core::kRows;
     first_step = blockIdx.z * p.steps_per_split;
     steps = Least(p.steps_per_split, (p.chunks + kStepChunks - 1) / kStepChunks - first_step);
+    end_chunk = Least(p.chunks, (first_step + steps) * kStepChunks);
     at = OffsetsOf(p, batch);
   }
 
@@ -29,6 +29,7 @@ struct TilePlace {
   int top;
   int first_step;
   int steps;
+  int end_chunk;
   BatchOffsets at;
 };
 
@@ -66,7 +67,7 @@ class TileWriter {
     constexpr int kPerRow = Core::kColumns / kCount;
 #pragma unroll 1
     for (int i = begin_ * kPerRow + threadIdx.x; i < end_ * kPerRow; i += Core::kThreads) {
-      const int offset = i / kPerRow * Core::kPitch + i % kPerRow * kCount;
+      const int offset = i / kPerRow * kSumsPitch<Core::kColumns> + i % kPerRow * kCount;
       Vec<Sum, kCount> parts[kMaxSplits] = {};
 #pragma unroll
       for (int split = 0; split < kMaxSplits; ++split) {
@@ -86,14 +87,13 @@ class TileWriter {
     const Segment& segment = SegmentOf(p_, Column());
     T* out = static_cast<T*>(segment.out.data) + at_.out + (Column() - segment.begin);
     const Index row_step = segment.out.row;
-    sums += Column() - left_;
 #pragma unroll 1
     for (int first = begin_ + threadIdx.x / kAcross; first < end_; first += kBurst * kRowsPerPass) {
 #pragma unroll
       for (int i = 0; i < kBurst; ++i) {
         const int row = first + i * kRowsPerPass;
         if (row >= end_) return;
-        Vec<Sum, kWidth> values = LoadVec<kWidth>(sums + row * Core::kPitch);
+        Vec<Sum, kWidth> values = LoadVec<kWidth>(sums + SumOffset<Core::kColumns>(row, Column() - left_));
         ApplyEpilogue(p_.epilogue, bias_, residuals_[i], values.at);
         StoreSums<kWidth>(out + (top_ + row) * row_step, values.at);
       }
@@ -123,7 +123,7 @@ class TileWriter {
       const int row = along_rows ? i % Core::kRows : i / Core::kColumns;
       const int column = along_rows ? i / Core::kRows : i % Core::kColumns;
       if (row >= begin_ && row < end_ && left_ + column < p_.columns) {
-        FinishElement<T>(p_, at_, top_ + row, left_ + column, sums[row * Core::kPitch + column]);
+        FinishElement<T>(p_, at_, top_ + row, left_ + column, sums[SumOffset<Core::kColumns>(row, column)]);
       }
     }
   }
@@ -143,7 +143,7 @@ template <typename Core>
 ONNXOPT_DEVICE void FinishTile(const ProductParams& p, const Core& core, TileWriter<Core>& writer,
                                U8* shared) {
   using Sum = Wide<typename Core::Element>;
-  constexpr int kTileSums = Core::kRows * Core::kPitch;
+  constexpr int kTileSums = Core::kRows * kSumsPitch<Core::kColumns>;
   Sum* const sums = reinterpret_cast<Sum*>(shared);
   Sum* const partials = static_cast<Sum*>(p.partials) + Index(blockIdx.x) * gridDim.z * kTileSums;
   if (p.gathering == Gathering::kSpill) return core.Spill(partials + blockIdx.z * kTileSums);

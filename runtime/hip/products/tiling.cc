@@ -14,57 +14,63 @@ using Tile = Tilings::Tile;
 // Small tiles have many stages, because few blocks must hide the whole latency of memory. All stay
 // under 100 KiB, so that a block of the next kernel fits beside them and fetches its weights early.
 constexpr auto kHopperTiles = std::to_array<Tile>({
-    {"GroupCore", 64, 32, 128, 8, 4},
-    {"GroupCore", 64, 32, 128, 4, 4},
-    {"GroupCore", 64, 64, 128, 6, 4},
-    {"GroupCore", 64, 64, 128, 3, 4},
-    {"GroupCore", 64, 128, 128, 4, 3},
-    {"GroupCore", 64, 128, 128, 3, 3},
-    {"GroupCore", 128, 64, 256, 4, 2},
-    {"GroupCore", 128, 64, 256, 3, 2},
-    {"GroupCore", 128, 128, 256, 3, 2},
+    {64, 32, 128, 8, 4},
+    {64, 32, 128, 4, 4},
+    {64, 64, 128, 6, 4},
+    {64, 64, 128, 3, 4},
+    {64, 128, 128, 4, 3},
+    {64, 128, 128, 3, 3},
+    {128, 64, 256, 4, 2},
+    {128, 64, 256, 3, 2},
+    {128, 128, 256, 3, 2},
 });
-constexpr std::array<Tile, 4> kWarpTiles = {{{"WarpCore", 32, 32, 64, 8, 4},
-                                             {"WarpCore", 64, 64, 128, 4, 4},
-                                             {"WarpCore", 128, 64, 256, 3, 2},
-                                             {"WarpCore", 128, 128, 256, 3, 2}}};
-constexpr std::array<Tile, 4> kScalarTiles = {{{"ScalarCore", 16, 32, 128, 2, 4},
-                                               {"ScalarCore", 32, 32, 128, 2, 4},
-                                               {"ScalarCore", 64, 64, 256, 2, 2},
-                                               {"ScalarCore", 128, 64, 256, 2, 2}}};
-// Gathered operands pass through registers, so more than two stages would not help.
-constexpr Tile kWarpGatherTile = {"WarpCore", 64, 64, 128, 2, 4};
-constexpr Tile kScalarGatherTile = {"ScalarCore", 64, 64, 256, 2, 1};
+constexpr auto kRingTiles = std::to_array<Tile>(
+    {{32, 32, 64, 8, 4}, {64, 64, 128, 4, 4}, {128, 64, 256, 3, 2}, {128, 128, 256, 3, 2}});
+constexpr auto kScalarTiles = std::to_array<Tile>(
+    {{16, 32, 128, 2, 4}, {32, 32, 128, 2, 4}, {64, 64, 256, 2, 2}, {128, 64, 256, 2, 2}});
+
+// Without asynchronous copies. All fit AMD's 64 KiB, and all but the largest twice, so that a second
+// block on the compute unit multiplies while this one waits.
+std::array<Tile, 5> RoundTiles(int threads) {
+  return {{{32, 32, threads, 4, 2},
+           {64, 64, threads, 2, 2},
+           {64, 64, threads, 1, 4},
+           {128, 64, threads, 1, 3},
+           {128, 128, threads, 1, 2}}};
+}
+
+// Gathered operands pass through registers one step at a time, so more stages would not help.
+Tile GatherTile(bool has_instruction, const Architecture& architecture) {
+  const int stages = architecture.features.asynchronous_copies ? 2 : 1;
+  return has_instruction ? Tile{64, 64, architecture.tile_threads, stages, 4} : Tile{64, 64, 256, stages, 1};
+}
 
 constexpr int64_t kMostPrefetchedBytes = 16 << 20;
 
-bool HasClusters(const GpuProperties& properties) { return properties.compute_capability >= 90; }
-bool IsHopper(const GpuProperties& properties) { return properties.compute_capability == 90; }
-
 int64_t StepsOf(const ProductParams& problem) { return CeilDiv(problem.chunks, kStepChunks); }
+
+bool HasPlainRows(const ProductParams& problem) {
+  for (const int i : {0, 1}) {
+    const OperandAxis& axis = problem.a.axes[i];
+    const int64_t last = int64_t{axis.positions.value - 1} * axis.stride - axis.pad;
+    if (problem.taps[i].value != 1 || axis.pad > 0 || last >= axis.extent) return false;
+  }
+  return true;
+}
 
 int64_t TilesOf(const ProductParams& problem, const Tile& tile) {
   return CeilDiv(problem.rows, tile.rows) * CeilDiv(problem.columns, tile.columns) *
          BatchCount(problem);
 }
 
-int64_t SumsBytes(const Tile& tile, int sum_bytes) {
-  return int64_t{tile.rows} * (tile.columns + kSumsPadding) * sum_bytes;
-}
-
 }  // namespace
-
-bool UsesTensorCores(const Gpu& gpu, DType dtype) {
-  return gpu.tensor_cores() && (dtype == DType::kFloat16 || dtype == DType::kBFloat16 ||
-                                (dtype == DType::kFloat32 && gpu.tf32()));
-}
 
 absl::StatusOr<Tilings> Tilings::Create(Gpu& gpu, const ProductForm& form) {
   ASSIGN_OR_RETURN(const std::string type, DeviceType(form.dtype));
   Tilings tilings;
   tilings.properties_ = &gpu.properties();
   tilings.dtype_ = form.dtype;
-  tilings.tensor_cores_ = UsesTensorCores(gpu, form.dtype);
+  const MatrixInstruction* instruction = tilings.instruction_ = gpu.InstructionFor(form.dtype);
   tilings.sum_bytes_ = std::max(4, BitWidth(form.dtype) / 8);
 
   const std::string gathered =
@@ -73,8 +79,10 @@ absl::StatusOr<Tilings> Tilings::Create(Gpu& gpu, const ProductForm& form) {
       form.packed ? "Packed" : absl::StrCat("Gathered<", form.depth_axes, ">");
   const auto require = [&](const Tile& tile, Loading loading) {
     const bool mapped = loading == Loading::kMapped;
-    const std::string core = absl::StrCat(tile.core, "<", type, ", ", tile.rows, ", ", tile.columns,
-                                          ", ", tile.threads, ">");
+    const std::string core =
+        instruction == nullptr || mapped
+            ? Instance(mapped ? "GroupCore" : "ScalarCore", {type, tile.rows, tile.columns, tile.threads})
+            : Instance("MatrixCore", {Instance(instruction->name, {type}), tile.rows, tile.columns, tile.threads});
     const std::string left = loading == Loading::kContiguous ? "Contiguous" : gathered;
     const std::string function = mapped ? absl::StrCat("MultiplyMapped<", core, ">")
                                         : absl::StrCat("MultiplyTiles<", core, ", ", tile.stages,
@@ -84,22 +92,32 @@ absl::StatusOr<Tilings> Tilings::Create(Gpu& gpu, const ProductForm& form) {
          gpu.Require({.file = mapped ? "products/hopper.hip" : "products/tiles.hip",
                       .function = function,
                       .params = mapped ? "MappedParams" : "ProductParams",
-                      .max_threads = tile.threads + (mapped ? kLanes : 0),
+                      .max_threads = tile.threads + (mapped ? gpu.lanes() : 0),
                       .min_blocks = tile.blocks,
                       .awaits_itself = true})});
   };
 
-  require(tilings.tensor_cores_ ? kWarpGatherTile : kScalarGatherTile, Loading::kGathered);
+  require(GatherTile(instruction != nullptr, gpu.architecture()), Loading::kGathered);
   if (!form.packed || !form.contiguous) return tilings;
-  if (tilings.tensor_cores_ && IsHopper(gpu.properties())) {
-    require(kWarpTiles[1], Loading::kContiguous);
-    for (const Tile& tile : kHopperTiles) require(tile, Loading::kMapped);
+  const auto require_all = [&](absl::Span<const Tile> tiles, Loading loading) {
+    for (const Tile& tile : tiles) require(tile, loading);
+  };
+  if (instruction == nullptr) {
+    require_all(kScalarTiles, Loading::kContiguous);
+  } else if (tilings.features().copy_engine) {
+    require(kRingTiles[1], Loading::kContiguous);
+    require_all(kHopperTiles, Loading::kMapped);
+  } else if (tilings.features().asynchronous_copies) {
+    require_all(kRingTiles, Loading::kContiguous);
   } else {
-    for (const Tile& tile : tilings.tensor_cores_ ? kWarpTiles : kScalarTiles) {
-      require(tile, Loading::kContiguous);
-    }
+    require_all(RoundTiles(gpu.architecture().tile_threads), Loading::kContiguous);
   }
   return tilings;
+}
+
+int64_t Tilings::SumsBytes(const Tile& tile) const {
+  const int padding = features().asynchronous_copies ? kSumsPadding : 0;
+  return int64_t{tile.rows} * (tile.columns + padding) * sum_bytes_;
 }
 
 Tilings::Loading Tilings::BestLoading(const ProductParams& problem, bool contiguous) const {
@@ -115,9 +133,10 @@ Tilings::Loading Tilings::BestLoading(const ProductParams& problem, bool contigu
 // longer.
 double Tilings::Estimate(const Tile& tile, int64_t tiles, int64_t steps, int splits) const {
   const double area = static_cast<double>(tile.rows) * tile.columns;
-  const double step =
-      std::max(2.0 * (tile.rows + tile.columns) + 40, area / (tensor_cores_ ? 40 : 5));
-  const double gathering = splits == 1 ? 0 : HasClusters(*properties_) ? 700 : 3000;
+  const double depth = kStepBytes * 8.0 / BitWidth(dtype_);
+  const double arithmetic = instruction_ != nullptr ? 2 * area * depth / instruction_->flops_per_ns : area / 5;
+  const double step = std::max(2.0 * (tile.rows + tile.columns) + 40, arithmetic);
+  const double gathering = splits == 1 ? 0 : features().clusters ? 700 : 3000;
   const double waves = static_cast<double>(CeilDiv(tiles * splits, properties_->multiprocessors));
   return gathering + waves * (static_cast<double>(CeilDiv(steps, splits)) * step + area / 16 + 200);
 }
@@ -134,18 +153,18 @@ std::vector<ProductMethod> Tilings::Methods(const ProductParams& problem, bool c
     const bool is_shallower =
         &variant != variants_.data() && variant.function == (&variant)[-1].function;
     for (const int splits : {1, 2, 3, 4, 6, kMaxSplits}) {
-      const bool fits = HasClusters(*properties_) ||
-                        tiles * splits * SumsBytes(variant.tile, sum_bytes_) <= workspace_bytes;
+      const bool fits = features().clusters ||
+                        tiles * splits * SumsBytes(variant.tile) <= workspace_bytes;
       const bool all_work = CeilDiv(steps, splits) * (splits - 1) < steps;
       if (is_shallower && CeilDiv(steps, splits) <= variant.tile.stages) continue;
       if (splits == 1 || (fits && all_work && tiles * splits <= 3 * properties_->multiprocessors)) {
         const Tile& tile = variant.tile;
         const auto launch = [this, &variant, splits](const ProductParams& params,
-                                                     KernelContext& context) {
-          return Launch(variant, splits, params, context);
+                                                     const LaunchPlace& place) {
+          return Launch(variant, splits, params, place);
         };
         ranked.push_back({Estimate(tile, tiles, steps, splits),
-                          {absl::StrCat(tile.core, " ", tile.rows, "x", tile.columns, "x",
+                          {absl::StrCat(loading == Loading::kMapped ? "mapped " : "", tile.rows, "x", tile.columns, "x",
                                         tile.stages, "/", splits),
                            launch}});
       }
@@ -160,38 +179,40 @@ std::vector<ProductMethod> Tilings::Methods(const ProductParams& problem, bool c
 }
 
 absl::Status Tilings::Launch(const Variant& variant, int splits, const ProductParams& problem,
-                             KernelContext& context) const {
+                             const LaunchPlace& place) const {
   const Tile& tile = variant.tile;
   MappedParams mapped = {.stages = tile.stages, .product = problem};
   ProductParams& params = mapped.product;
   params.row_tiles = MakeSmallDivisor(CeilDiv(problem.rows, tile.rows));
   params.column_tiles = MakeSmallDivisor(CeilDiv(problem.columns, tile.columns));
   params.steps_per_split = static_cast<int>(CeilDiv(StepsOf(problem), splits));
+  params.plain_rows = HasPlainRows(problem);
   params.prefetches =
       int64_t{problem.columns} * problem.chunks * kChunkBytes <= kMostPrefetchedBytes;
-  const int64_t stages = std::min(tile.stages, params.steps_per_split);
+  // A ring fills only the stages that it needs.
+  const int64_t stages = features().asynchronous_copies ? std::min(tile.stages, params.steps_per_split) : tile.stages;
   Grid grid = {.x = TilesOf(problem, tile), .z = splits, .threads = tile.threads};
   grid.shared_bytes =
-      std::max(stages * (tile.rows + tile.columns) * kStepBytes, SumsBytes(tile, sum_bytes_));
-  if (splits > 1 && HasClusters(*properties_)) {
+      std::max(stages * (tile.rows + tile.columns) * kStepBytes, SumsBytes(tile));
+  if (splits > 1 && features().clusters) {
     params.gathering = Gathering::kCluster;
     grid.cluster = {1, 1, splits};
   } else if (splits > 1) {
     params.gathering = Gathering::kSpill;
-    params.partials = context.workspace().data();
-    RETURN_IF_ERROR(variant.function->Launch(grid, params, context.stream()));
+    params.partials = place.workspace.data();
+    RETURN_IF_ERROR(variant.function->Launch(grid, params, place.stream));
     params.gathering = Gathering::kFromSpill;
     params.steps_per_split = 0;
   }
   if (variant.loading != Loading::kMapped) {
-    return variant.function->Launch(grid, params, context.stream());
+    return variant.function->Launch(grid, params, place.stream);
   }
   if (!MapOperands(dtype_, tile.rows, tile.columns, mapped)) {
     return Internal("the driver refuses to describe the operands to the copy engine");
   }
-  grid.threads += kLanes;
+  grid.threads += properties_->architecture.lanes;
   grid.shared_bytes += kSwizzleAlignment;
-  return variant.function->Launch(grid, mapped, context.stream());
+  return variant.function->Launch(grid, mapped, place.stream);
 }
 
 }  // namespace onnxopt::hip

@@ -20,8 +20,6 @@ struct ProductForm {
   int chunk_width() const { return kChunkBytes * 8 / BitWidth(dtype); }
 };
 
-bool UsesTensorCores(const Gpu& gpu, DType dtype);
-
 class Tilings {
  public:
   // Requires every kernel that any sizes may need.
@@ -33,11 +31,10 @@ class Tilings {
                                      int64_t workspace_bytes) const;
 
   struct Tile {
-    const char* core;
     int rows;
     int columns;
     int threads;
-    int stages;
+    int stages;  // Steps in shared memory at once.
     int blocks;  // That one multiprocessor should have registers for.
   };
 
@@ -49,14 +46,16 @@ class Tilings {
     const DeviceFunction* function;
   };
 
+  const VendorFeatures& features() const { return properties_->architecture.features; }
+  int64_t SumsBytes(const Tile& tile) const;
   Loading BestLoading(const ProductParams& problem, bool contiguous) const;
   absl::Status Launch(const Variant& variant, int splits, const ProductParams& problem,
-                      KernelContext& context) const;
+                      const LaunchPlace& place) const;
   double Estimate(const Tile& tile, int64_t tiles, int64_t steps, int splits) const;
 
   const GpuProperties* properties_ = nullptr;
   DType dtype_ = DType::kUndefined;
-  bool tensor_cores_ = false;
+  const MatrixInstruction* instruction_ = nullptr;
   int sum_bytes_ = 4;
   std::vector<Variant> variants_;
 };

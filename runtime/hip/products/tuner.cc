@@ -2,6 +2,7 @@
 
 #include <bit>
 #include <limits>
+#include <utility>
 
 #include "absl/cleanup/cleanup.h"
 #include "onnxopt/status.h"
@@ -10,7 +11,7 @@ namespace onnxopt::hip {
 namespace {
 
 // Raise it when the kernels change enough that old choices are poor.
-constexpr int kChoicesVersion = 2;
+constexpr int kChoicesVersion = 3;
 
 constexpr int kLaunchesPerReplay = 8;
 constexpr int kMostReplays = 4;
@@ -22,17 +23,13 @@ int64_t SizeClass(int64_t size) {
   return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(size)));
 }
 
-bool Tuner::CanTime() const {
-  return gpu_.device() != nullptr && gpu_.device()->info().can_capture;
-}
-
 std::string Tuner::Choose(const std::string& problem, const std::function<std::string()>& search) {
   // Held during a search too, so that two searches do not disturb each other's timings.
   const std::lock_guard lock(mutex_);
   const auto [entry, is_new] = chosen_.try_emplace(problem);
   if (!is_new) return entry->second;
   const std::string key =
-      absl::StrCat("choice ", kChoicesVersion, " ", gpu_.properties().name,
+      absl::StrCat("choice ", kChoicesVersion, " ", gpu_.properties().name, " ", Definitions(gpu_.architecture()),
                    " tf32=", gpu_.tf32() ? 1 : 0, " cores=", gpu_.tensor_cores() ? 1 : 0,
                    " libraries=", gpu_.vendor_libraries() ? 1 : 0, " ", problem);
   if (std::optional<std::string> cached = gpu_.cache().Read(key)) {
@@ -43,16 +40,34 @@ std::string Tuner::Choose(const std::string& problem, const std::function<std::s
   return entry->second;
 }
 
-std::optional<double> Tuner::Time(const std::function<absl::Status()>& launch, void* stream) const {
+void Tuner::DropCaptureStream() {
+  if (capture_stream_ != nullptr) gpu_.device()->DestroyStream(std::exchange(capture_stream_, {}));
+}
+
+absl::StatusOr<ReplayHandle> Tuner::Capture(const Launch& launch) {
   Device& device = *gpu_.device();
-  // The first launch may load code or set attributes, which a capture does not allow.
-  if (!launch().ok() || !device.BeginCapture(stream).ok()) return std::nullopt;
+  if (capture_stream_ == nullptr) {
+    ASSIGN_OR_RETURN(capture_stream_, device.CreateStream());
+  }
+  RETURN_IF_ERROR(device.BeginCapture(capture_stream_));
   absl::Status status;
-  for (int i = 0; i < kLaunchesPerReplay && status.ok(); ++i) status = launch();
-  const absl::StatusOr<ReplayHandle> replay = device.EndCapture(stream);
-  if (!replay.ok()) return std::nullopt;
-  const absl::StatusOr<double> time = status.ok() ? TimeReplay(*replay, stream) : status;
-  device.DestroyReplay(*replay);
+  for (int i = 0; i < kLaunchesPerReplay && status.ok(); ++i) status = launch(capture_stream_);
+  ASSIGN_OR_RETURN(ReplayHandle replay, device.EndCapture(capture_stream_));
+  if (status.ok()) return replay;
+  device.DestroyReplay(replay);
+  return status;
+}
+
+std::optional<double> Tuner::Time(const Launch& launch, void* stream) {
+  // The first launch may load code or set attributes, which a capture does not allow.
+  if (!launch(stream).ok()) return std::nullopt;
+  const absl::StatusOr<ReplayHandle> replay = Capture(launch);
+  if (!replay.ok()) {
+    DropCaptureStream();
+    return std::nullopt;
+  }
+  const absl::StatusOr<double> time = TimeReplay(*replay, stream);
+  gpu_.device()->DestroyReplay(*replay);
   return time.ok() ? std::optional(*time / kLaunchesPerReplay) : std::nullopt;
 }
 

@@ -20,23 +20,27 @@ int64_t SizeClass(int64_t size);
 class Tuner {
  public:
   explicit Tuner(Gpu& gpu) : gpu_(gpu) {}
-
-  // False on a device that cannot replay work: launches from the host would drown the differences.
-  bool CanTime() const;
+  Tuner(const Tuner&) = delete;
+  Tuner& operator=(const Tuner&) = delete;
+  ~Tuner() { DropCaptureStream(); }
 
   // The name of the choice for `problem`, from memory, from the disk, or else from `search`.
   std::string Choose(const std::string& problem, const std::function<std::string()>& search);
 
   // The microseconds that one `launch` takes in a replayed run of them; empty if it fails. It must
-  // give the same result however often it runs. Waits for `stream`.
-  std::optional<double> Time(const std::function<absl::Status()>& launch, void* stream) const;
+  // give the same result however often it runs. Waits for `stream`. Only for a `search` to call.
+  using Launch = std::function<absl::Status(void* stream)>;
+  std::optional<double> Time(const Launch& launch, void* stream);
 
  private:
+  absl::StatusOr<ReplayHandle> Capture(const Launch& launch);
+  void DropCaptureStream();
   absl::StatusOr<double> TimeReplay(ReplayHandle replay, void* stream) const;
 
   Gpu& gpu_;
   std::mutex mutex_;
   std::map<std::string, std::string> chosen_;
+  StreamHandle capture_stream_ = nullptr;
 };
 
 }  // namespace onnxopt::hip

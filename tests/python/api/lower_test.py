@@ -85,7 +85,8 @@ class ParityTest(Case):
         of_data = (
             "input data output-dir output-format check compare rtol atol benchmark repeat trace"
         )
-        exempt = {"help", "version", "list-passes", "list-targets", "calibrate", *of_data.split()}
+        exempt = {"help", "version", "list-passes", "list-targets", "calibrate", "self-test"}
+        exempt.update(of_data.split())
         for program in ("onnx-opt", "onnx-run"):
             listing = run(program, "--help").stdout.partition("Examples:")[0]
             flags = set(re.findall(r"^\s+(?:-\w,\s+)?--([a-z0-9-]+)", listing, re.MULTILINE))
