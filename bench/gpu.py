@@ -140,7 +140,7 @@ def measure_ours(args: argparse.Namespace, card: Card, folder: Path) -> Result:
         "ours": onnx_run(args, card, folder, *timing, f"--trace={folder / 'trace.json'}"),
         "profile": gpu_floor.profile(folder),
         "own kernels": onnx_run(args, card, folder, *timing, "--no-vendor-libs"),
-        "portable": onnx_run(args, card, folder, *timing, "--no-tensor-cores"),
+        "portable": onnx_run(args, card, folder, *timing, "--portable-kernels"),
     }
 
 
@@ -216,6 +216,8 @@ def report(results: dict[Row, Result], peers: list[str]) -> None:
     for batch in sorted({row.batch for row in results}) if peers else []:
         ratios = [speedup(result) for row, result in results.items() if row.batch == batch]
         print(f"batch {batch}: geometric mean speed-up {np.exp(np.log(ratios).mean()):.2f}")
+    ratios = [result["portable"]["us"] / result["ours"]["us"] for result in results.values()]
+    print(f"portable: geometric mean {np.exp(np.log(ratios).mean()):.2f} of our time")
     if all(result["ours"]["replayed"] for result in results.values()):
         print("every row ran by graph replay")
 

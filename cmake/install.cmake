@@ -6,9 +6,8 @@ set(package_folder lib/cmake/onnxopt)
 set_target_properties(${ONNXOPT_LIBRARIES} ${ONNXOPT_PLUGINS} PROPERTIES
   INSTALL_RPATH "$ORIGIN;$ORIGIN/onnxopt" INSTALL_RPATH_USE_LINK_PATH ON)
 # An archive may be unpacked where the toolkit is in its usual place and unknown to the loader.
-if(ONNXOPT_PLUGINS)
-  set_property(TARGET ${ONNXOPT_PLUGINS} APPEND PROPERTY INSTALL_RPATH
-    /usr/local/cuda/lib64 /opt/rocm/lib)
+if(TARGET onnxopt_hip_nvidia)
+  set_property(TARGET onnxopt_hip_nvidia APPEND PROPERTY INSTALL_RPATH /usr/local/cuda/lib64)
 endif()
 set_target_properties(${ONNXOPT_PROGRAMS} PROPERTIES
   INSTALL_RPATH "$ORIGIN/../lib;$ORIGIN/../lib/onnxopt" INSTALL_RPATH_USE_LINK_PATH ON)

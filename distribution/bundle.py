@@ -22,7 +22,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 # There must be one unwinder in a process, and any libgcc_s since GCC 4.3 will do.
 MACHINES_OWN = re.compile(r"ld-linux|lib(c|m|dl|rt|pthread|util|gcc_s)\.so")
-TOOLKITS = ["/usr/local/cuda/lib64", "/opt/rocm/lib"]
+# AMD's plug-in looks for ROCm by itself.
+TOOLKITS = ["/usr/local/cuda/lib64"]
 PYPI_TOOLKITS = ["$ORIGIN/../../nvidia/cu13/lib", "$ORIGIN/../../nvidia/cudnn/lib"]
 KEPT_SYMBOLS = re.compile(r"_Z.*7onnxopt|OnnxOpt|PyInit_")
 PRIVATE = "onnxopt"
@@ -41,14 +42,6 @@ def setting(build: Path, name: str) -> str:
 
 def environment(build: Path) -> Path:
     return Path(setting(build, "CMAKE_STRIP")).parents[1]
-
-
-def plugins(build: Path) -> list[Path]:
-    """Without one for AMD whose headers and library are of two releases, which cannot run."""
-    rocm = Path(setting(build, "ONNXOPT_HIP_INCLUDE_DIR")).parent
-    is_whole = Path(setting(build, "ONNXOPT_HIP_LIBRARY")).is_relative_to(rocm)
-    found = sorted(build.glob("lib/libonnxopt_hip_*.so"))
-    return [plugin for plugin in found if is_whole or not plugin.name.endswith("_amd.so")]
 
 
 def dependencies(files: Iterable[Path]) -> dict[str, Path]:
@@ -108,7 +101,6 @@ def archive(build: Path, version: str) -> None:
     tree = build / "package" / name
     shutil.rmtree(tree.parent, ignore_errors=True)
     run("cmake", "--install", build, "--prefix", tree, "--strip")
-    shipped = {plugin.name for plugin in plugins(build)}
     programs = sorted(tree.glob("bin/*"))
     # Other projects' libraries stand apart, so that they do not hide a user's own copies.
     libraries = dependencies(programs)
@@ -119,13 +111,8 @@ def archive(build: Path, version: str) -> None:
     for program in programs:
         set_search_path(program, "$ORIGIN/../lib", "$ORIGIN/../lib/onnxopt")
     for library in tree.glob("lib/*.so"):
-        if "_hip_" not in library.name:
-            set_search_path(library, "$ORIGIN", "$ORIGIN/onnxopt")
-        elif library.name in shipped:
-            set_search_path(library, "$ORIGIN", "$ORIGIN/onnxopt", *TOOLKITS)
-        else:
-            print("The archive has no AMD plug-in: package on a machine with ROCm to include one.")
-            library.unlink()
+        toolkits = TOOLKITS if "_hip_" in library.name else []
+        set_search_path(library, "$ORIGIN", "$ORIGIN/onnxopt", *toolkits)
     exports = tree / "lib/cmake/onnxopt/onnxopt-targets.cmake"
     exports.write_text(re.sub(r'(/lib/onnxopt):[^;">]*', r"\1", exports.read_text()))
     forget_this_machine(build, tree)
@@ -158,7 +145,7 @@ def wheel(build: Path, package: Path) -> None:
         copy(build, path, package / "lib" / sonames.get(name, name)): ["$ORIGIN"]
         for name, path in libraries.items()
     }
-    for plugin in plugins(build):
+    for plugin in [build / f"lib/libonnxopt_hip_{vendor}.so" for vendor in ("amd", "nvidia")]:
         files[copy(build, plugin, package / "lib" / plugin.name)] = [
             "$ORIGIN",
             *PYPI_TOOLKITS,

@@ -108,7 +108,8 @@ class CachingAllocator : public std::enable_shared_from_this<CachingAllocator> {
   FreeList ready_;
   std::map<StreamHandle, FreeList> fenced_;  // By their one stream; under null, those of several.
   std::vector<EventHandle> spare_events_;
-  StreamHandle relay_ = nullptr;  // Waits for callers' streams, and bears the events in their place.
+  StreamHandle relay_ =
+      nullptr;  // Waits for callers' streams, and bears the events in their place.
   Stats stats_;
 };
 

@@ -36,8 +36,9 @@ Lane::~Lane() {
 }
 
 absl::Status Lane::OpenCaptureStreams() {
-  ASSIGN_OR_RETURN(capture_streams_, Streams::Create(device_, streams_->size(), program_->num_events(),
-                                                     Streams::Purpose::kCapture));
+  ASSIGN_OR_RETURN(capture_streams_,
+                   Streams::Create(device_, streams_->size(), program_->num_events(),
+                                   Streams::Purpose::kCapture));
   return absl::OkStatus();
 }
 
@@ -80,8 +81,9 @@ absl::StatusOr<Slot> Lane::Allocate(DType dtype, absl::Span<const int64_t> dims,
     ASSIGN_OR_RETURN(Tensor tensor, Tensor::Allocate(dtype, dims));
     return Slot{std::move(tensor)};
   }
-  ASSIGN_OR_RETURN(auto lease,
-                   allocator->Allocate(*bytes, stream == kHostStream ? nullptr : streams_->handle(stream)));
+  ASSIGN_OR_RETURN(
+      auto lease,
+      allocator->Allocate(*bytes, stream == kHostStream ? nullptr : streams_->handle(stream)));
   return Slot{Tensor(dtype, dims, lease->data(), space, lease), lease.get()};
 }
 

@@ -114,7 +114,7 @@ class Lane {
   std::shared_ptr<Device> device_;
   std::unique_ptr<Streams> streams_;  // Null for an unplanned program.
   std::unique_ptr<Streams> capture_streams_;
-  std::list<Instance> instances_;     // The most recently used first.
+  std::list<Instance> instances_;  // The most recently used first.
   std::vector<Slot> slots_;
   std::vector<int> used_slots_;
   std::vector<bool> is_used_;

@@ -99,7 +99,8 @@ Gpu::Gpu(GpuProperties properties, const SessionOptions& options, Device* device
       device_(device),
       tf32_(options.tf32),
       tensor_cores_(options.tensor_cores),
-      vendor_libraries_(options.vendor_libraries && options.tensor_cores && !options.portable_kernels && device != nullptr && HasLibraries()),
+      vendor_libraries_(options.vendor_libraries && options.tensor_cores &&
+                        !options.portable_kernels && device != nullptr && HasLibraries()),
       cache_(options.cache_directory),
       preamble_("#define ONNXOPT_DEVICE_CODE\n" + Definitions(architecture())),
       compiler_(absl::StrCat(CompilerVersion(), " ",
@@ -114,7 +115,8 @@ const MatrixInstruction* Gpu::InstructionFor(DType dtype) const {
   } else if (dtype == DType::kFloat32) {
     instruction = tf32_ && !offers.tf32.name.empty() ? &offers.tf32 : &offers.floats;
   }
-  return tensor_cores_ && instruction != nullptr && !instruction->name.empty() ? instruction : nullptr;
+  return tensor_cores_ && instruction != nullptr && !instruction->name.empty() ? instruction
+                                                                               : nullptr;
 }
 
 Gpu::~Gpu() {
@@ -125,9 +127,10 @@ Gpu::~Gpu() {
 
 const DeviceFunction* Gpu::Require(KernelSource source) {
   // The function's name leads, for the sake of profilers.
-  const std::string symbol = absl::StrCat(
-      source.function.substr(0, source.function.find_first_of("<:")), "_",
-      StableHash(absl::StrCat(compiler_, preamble_, SourcesHash(), source.file, EntryPoint(source, ""))));
+  const std::string symbol =
+      absl::StrCat(source.function.substr(0, source.function.find_first_of("<:")), "_",
+                   StableHash(absl::StrCat(compiler_, preamble_, SourcesHash(), source.file,
+                                           EntryPoint(source, ""))));
   const std::lock_guard lock(mutex_);
   const auto [entry, is_new] = functions_.try_emplace(symbol);
   DeviceFunction& function = entry->second;
@@ -177,9 +180,7 @@ absl::Status Gpu::CompileRequired() {
     std::vector<std::jthread> threads;
     threads.reserve(batches.size());
     for (Batch& batch : batches) {
-      const auto compile = [&] {
-        batch.code = CompileModule(batch.text, architecture().name);
-      };
+      const auto compile = [&] { batch.code = CompileModule(batch.text, architecture().name); };
       try {
         threads.emplace_back(compile);
       } catch (const std::system_error&) {

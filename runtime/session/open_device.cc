@@ -22,9 +22,11 @@ struct Plugin {
   std::string_view advice;  // For when it does not load.
 };
 
-constexpr Plugin kPlugins[] = {{"NVIDIA", "libonnxopt_hip_nvidia.so", "build where CUDA is installed", "; is CUDA installed?"},
-                               {"AMD", "libonnxopt_hip_amd.so", "build with ONNXOPT_GPU", ":"}};
-constexpr Plugin kEmulator = {"", "libonnxopt_hip_emu.so", "only one with the tests has the emulated GPU", ":"};
+constexpr Plugin kPlugins[] = {
+    {"NVIDIA", "libonnxopt_hip_nvidia.so", "build where CUDA is installed", "; is CUDA installed?"},
+    {"AMD", "libonnxopt_hip_amd.so", "build with ONNXOPT_GPU", ":"}};
+constexpr Plugin kEmulator = {"", "libonnxopt_hip_emu.so",
+                              "only one with the tests has the emulated GPU", ":"};
 
 // Plug-ins stand beside this library.
 std::filesystem::path PluginFolder() {
@@ -34,12 +36,11 @@ std::filesystem::path PluginFolder() {
 }
 
 template <typename Function, typename Which>
-absl::StatusOr<std::unique_ptr<Device>> CallPlugin(const Plugin& plugin, const char* name, Which which,
-                                                   const SessionOptions& options) {
+absl::StatusOr<std::unique_ptr<Device>> CallPlugin(const Plugin& plugin, const char* name,
+                                                   Which which, const SessionOptions& options) {
   const std::filesystem::path path = PluginFolder() / plugin.file;
   if (std::error_code ignored; !std::filesystem::exists(path, ignored)) {
-    return absl::UnavailableError(
-        absl::StrCat("this build has no plug-in; ", plugin.how_to_build));
+    return absl::UnavailableError(absl::StrCat("this build has no plug-in; ", plugin.how_to_build));
   }
   // It is never unloaded: GPU runtimes leave threads and exit handlers behind.
   void* library = dlopen(path.c_str(), RTLD_LAZY | RTLD_LOCAL);
@@ -112,7 +113,8 @@ absl::Status RequireKernels(std::unique_ptr<Model> model, SessionOptions options
   ASSIGN_OR_RETURN(const Shapes shapes, InferShapes(session->model()));
   absl::Status status;
   ForEachNode(session->model().graph(), [&](const Node& node) {
-    if (node.plan.side != Side::kGpu || IsCopy(node) || IsView(node) || !node.subgraphs().empty()) return;
+    if (node.plan.side != Side::kGpu || IsCopy(node) || IsView(node) || !node.subgraphs().empty())
+      return;
     status.Update(Within(node.Describe(), device.CreateKernel(node, shapes).status()));
   });
   return status;

@@ -27,7 +27,8 @@ bool Queues::IsReady(const Queue& queue) {
 void Queues::RunNext(Queue& queue) {
   const Work work = std::move(queue.work.front());
   queue.work.pop_front();
-  if (work.run) (queue.reports_to != nullptr ? *queue.reports_to : queue).failure.Update(work.run());
+  if (work.run)
+    (queue.reports_to != nullptr ? *queue.reports_to : queue).failure.Update(work.run());
   if (work.reaches) *work.reaches = {nullptr, true, std::chrono::steady_clock::now()};
 }
 

@@ -34,7 +34,7 @@ struct Queue {
   std::deque<Work> work;
   absl::Status failure;
   Queue* reports_to = nullptr;  // Takes the failures in its place.
-  uint64_t pace = 1;  // How often a random order picks it.
+  uint64_t pace = 1;            // How often a random order picks it.
 };
 
 // Runs queued work in an order that streams and events allow. Seed 0 runs only what the host waits

@@ -63,7 +63,9 @@ class SimDevice final : public HostDevice {
     queues_.Destroy(&QueueOf(stream));
   }
 
-  absl::StatusOr<EventHandle> CreateEvent(bool /*timed*/) override { return new Event(std::make_shared<Event::element_type>()); }
+  absl::StatusOr<EventHandle> CreateEvent(bool /*timed*/) override {
+    return new Event(std::make_shared<Event::element_type>());
+  }
   void DestroyEvent(EventHandle event) override { delete &EventOf(event); }
 
   absl::Status Record(EventHandle event, StreamHandle stream) override {

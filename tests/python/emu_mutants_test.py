@@ -46,7 +46,13 @@ class MutantsTest(unittest.TestCase):
         model, feeds = build([case] if isinstance(case, str) else case, TensorProto.FLOAT16)
         onnx.save(model, self.folder / "model.onnx")
         np.savez(self.folder / "inputs.npz", **feeds)
-        command = ["bin/onnx-run", "model.onnx", "--input=inputs.npz", f"--device=emu:{card}", f"--seed={seed}"]
+        command = [
+            "bin/onnx-run",
+            "model.onnx",
+            "--input=inputs.npz",
+            f"--device=emu:{card}",
+            f"--seed={seed}",
+        ]
         command += ["--placement=gpu-first", "--compare=cpu", "--rtol=1e-2", "--atol=1e-2"]
         for text, cache in [(old, SHARED_CACHE), (new.ljust(len(old)), "--cache-dir=cache")]:
             (self.folder / "lib" / PLUGIN).write_bytes(plugin.replace(old.encode(), text.encode()))
@@ -95,4 +101,6 @@ class MutantsTest(unittest.TestCase):
 
     def test_a_tile_past_the_shared_memory_of_its_launch(self):
         old = "U8* const round = DynamicShared<U8>() + "
-        self.check(PRODUCT, old, "auto round = DynamicShared<U8>() + 16 +", "past the shared memory")
+        self.check(
+            PRODUCT, old, "auto round = DynamicShared<U8>() + 16 +", "past the shared memory"
+        )

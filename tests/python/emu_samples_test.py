@@ -7,7 +7,7 @@ import unittest
 from pathlib import Path
 from unittest import mock
 
-from gpu_support import EMULATED, SHARED_CACHE, why_no_gpu, probe_gpu
+from gpu_support import EMULATED, SHARED_CACHE, probe_gpu, why_no_gpu
 from support import PROGRAMS, ROOT, run
 
 DEMO = ROOT / "examples" / "demo.onnxtxt"
@@ -33,7 +33,9 @@ class SelfTest(unittest.TestCase):
 
     def test_it_takes_no_model_and_no_cpu(self):
         self.assertIn("samples of its own", run("onnx-run", "--self-test", DEMO, status=2).stderr)
-        self.assertIn("with the CPU", run("onnx-run", "--self-test", "--device=cpu", status=1).stderr)
+        self.assertIn(
+            "with the CPU", run("onnx-run", "--self-test", "--device=cpu", status=1).stderr
+        )
 
     def test_without_a_gpu_the_report_says_why(self):
         if not why_no_gpu(probe_gpu()):

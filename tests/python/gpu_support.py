@@ -9,7 +9,9 @@ from support import PROGRAMS, ROOT
 
 EMULATED = ["emu:gfx90a", "emu:gfx942", "emu:gfx1100", "emu:gfx1201"]
 # Compiling takes most of a test's time on them, so the tests share what has been compiled.
-SHARED_CACHE = "--cache-dir=" + os.environ.get("ONNXOPT_TEST_CACHE", str(PROGRAMS.parent / "tests/kernels"))
+SHARED_CACHE = "--cache-dir=" + os.environ.get(
+    "ONNXOPT_TEST_CACHE", str(PROGRAMS.parent / "tests/kernels")
+)
 
 # A plug-in or a driver that fails gives another sentence.
 ABSENT = "no GPU can be used; "

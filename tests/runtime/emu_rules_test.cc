@@ -1,5 +1,5 @@
-// The emulated GPU enforces what AMD's runtime demands of streams, events and captures, and sessions
-// keep to that.
+// The emulated GPU enforces what AMD's runtime demands of streams, events and captures, and
+// sessions keep to that.
 #include <set>
 
 #include "absl/strings/substitute.h"
@@ -52,7 +52,8 @@ TEST_F(EmuRulesTest, AnEventServesOneCapture) {
 TEST_F(EmuRulesTest, SideStreamsOfACaptureMayWaitForEachOtherOnlyThroughTheFirst) {
   const auto capture = [&] {
     ASSERT_OK(device_->BeginCapture(Stream(0)));
-    for (const auto& [later, earlier] : {std::pair(1, 0), {2, 0}, {2, 1}, {1, 2}, {0, 1}, {0, 2}}) Follow(later, earlier);
+    for (const auto& [later, earlier] : {std::pair(1, 0), {2, 0}, {2, 1}, {1, 2}, {0, 1}, {0, 2}})
+      Follow(later, earlier);
     device_->DestroyReplay(Must(device_->EndCapture(Stream(0))));
   };
   EXPECT_DEATH(capture(), "waited for each other");
@@ -70,7 +71,9 @@ TEST_F(EmuRulesTest, ABlockOutlivesTheCallersStreamThatItWasLentTo) {
 // Its sizes depend on data, so its memory comes from the allocator and is fenced by events.
 TEST_F(EmuRulesTest, ASessionEndsWithItsAllocatorsEventsBeforeItsStreams) {
   auto session = Must(Session::Create(
-      ModelFromGraph("g (float[1] x, int64[1] n) => (float[1] y) { e = Expand(x, n) y = ReduceSum(e) }"), GpuFirst(kEmulated)));
+      ModelFromGraph(
+          "g (float[1] x, int64[1] n) => (float[1] y) { e = Expand(x, n) y = ReduceSum(e) }"),
+      GpuFirst(kEmulated)));
   const auto y = Must(session->Run({{"x", Tensor::Of<float>(DType::kFloat32, {1}, {2})},
                                     {"n", Tensor::Of<int64_t>(DType::kInt64, {1}, {5})}}));
   EXPECT_EQ(y[0].tensor.data<float>()[0], 10);
@@ -83,10 +86,12 @@ class AllocatingCopy final : public Kernel {
   explicit AllocatingCopy(Device& device) : device_(device) {}
 
   absl::Status Run(KernelContext& context) const override {
-    if (const auto data = device_.Allocate(Space::kGpu, 1); data.ok()) device_.Free(Space::kGpu, *data);
+    if (const auto data = device_.Allocate(Space::kGpu, 1); data.ok())
+      device_.Free(Space::kGpu, *data);
     const Tensor& x = context.input(0);
     ASSIGN_OR_RETURN(Tensor * y, context.Output(0));
-    return device_.Copy(y->mutable_data(), Space::kGpu, x.data(), Space::kGpu, x.byte_size(), context.stream());
+    return device_.Copy(y->mutable_data(), Space::kGpu, x.data(), Space::kGpu, x.byte_size(),
+                        context.stream());
   }
 
  private:
@@ -95,21 +100,28 @@ class AllocatingCopy final : public Kernel {
 
 TEST_F(EmuRulesTest, ASessionRunsOnAfterItsCaptureHasFailed) {
   SessionOptions options = GpuFirst(kEmulated);
-  options.kernels.push_back({.domain = "", .op = "Abs", .side = Side::kGpu, .create = [&](const Node&) {
-                               return std::make_unique<AllocatingCopy>(*device_);
-                             }});
+  options.kernels.push_back(
+      {.domain = "", .op = "Abs", .side = Side::kGpu, .create = [&](const Node&) {
+         return std::make_unique<AllocatingCopy>(*device_);
+       }});
   const auto session = Must(Session::Create(
-      ModelFromGraph("g (float[1] x) => (float[1] y) { a = Neg(x) b = Abs(a) y = Add(b, b) }"), options));
+      ModelFromGraph("g (float[1] x) => (float[1] y) { a = Neg(x) b = Abs(a) y = Add(b, b) }"),
+      options));
   for (const float x : {1, 2, 3, 4}) {
-    EXPECT_EQ(Must(session->Run({{"x", Tensor::Of<float>(DType::kFloat32, {1}, {x})}}))[0].tensor.data<float>()[0], -2 * x);
+    EXPECT_EQ(Must(session->Run({{"x", Tensor::Of<float>(DType::kFloat32, {1}, {x})}}))[0]
+                  .tensor.data<float>()[0],
+              -2 * x);
   }
   EXPECT_EQ(session->stats().replays, 0);
 }
 
 TEST_F(EmuRulesTest, ASessionReplaysBranchesThatCrossOnFourStreams) {
-  std::string graph = "g (float[64,64] x) => (float[64,64] y) { a0 = Sin(x) b0 = Cos(x) c0 = Tanh(x) d0 = Erf(x)";
+  std::string graph =
+      "g (float[64,64] x) => (float[64,64] y) { a0 = Sin(x) b0 = Cos(x) c0 = Tanh(x) d0 = Erf(x)";
   for (int i = 0; i < 3; ++i) {
-    absl::SubstituteAndAppend(&graph, " a$1 = Mul(a$0, b$0) b$1 = Add(b$0, c$0) c$1 = Sub(c$0, d$0) d$1 = Max(d$0, b$0)", i, i + 1);
+    absl::SubstituteAndAppend(
+        &graph, " a$1 = Mul(a$0, b$0) b$1 = Add(b$0, c$0) c$1 = Sub(c$0, d$0) d$1 = Max(d$0, b$0)",
+        i, i + 1);
   }
   graph += " y = Sum(a3, b3, c3, d3) }";
   SessionOptions options = GpuFirst(kEmulated);
@@ -118,11 +130,13 @@ TEST_F(EmuRulesTest, ASessionReplaysBranchesThatCrossOnFourStreams) {
   const auto cpu = Must(Session::Create(ModelFromGraph(graph), Reference()));
   const auto gpu = Must(Session::Create(ModelFromGraph(graph), options));
   std::set<int> streams;
-  for (const Node& node : gpu->model().graph().nodes()) streams.insert(node.plan.stream.value_or(0));
+  for (const Node& node : gpu->model().graph().nodes())
+    streams.insert(node.plan.stream.value_or(0));
   ASSERT_TRUE(streams.contains(2));
   std::mt19937 random(1);
   for (int run = 0; run < 4; ++run) {
-    ASSERT_OK(RunAndCompare(*gpu, WithResults(*cpu, {{"x", RandomTensor(DType::kFloat32, {64, 64}, random)}}), {}));
+    ASSERT_OK(RunAndCompare(
+        *gpu, WithResults(*cpu, {{"x", RandomTensor(DType::kFloat32, {64, 64}, random)}}), {}));
   }
   EXPECT_EQ(gpu->stats().replays, 3);
 }

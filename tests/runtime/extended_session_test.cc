@@ -1,6 +1,6 @@
 // Sessions with a user's operators, rules and kernels.
-#include "onnxopt/rewrite.h"
 #include "onnxopt/elements.h"
+#include "onnxopt/rewrite.h"
 #include "tests/runtime/gpu_support.h"
 
 namespace onnxopt {

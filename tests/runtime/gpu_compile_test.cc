@@ -20,10 +20,19 @@ struct CompileTarget {
 
 const std::vector<CompileTarget>& CompileTargets() {
   static const std::vector<CompileTarget> kTargets = {
-      {"gfx90a", {{"float16", "v_mfma_f32_16x16x16f16"}, {"bfloat16", "v_mfma_f32_16x16x16bf16_1k"}, {"float", "v_mfma_f32_16x16x4f32"}}},
-      {"gfx942", {{"float16", "v_mfma_f32_16x16x16_f16"}, {"bfloat16", "v_mfma_f32_16x16x16_bf16"}, {"float", "v_mfma_f32_16x16x4_f32"}, {"tf32", "v_mfma_f32_16x16x8_xf32"}}},
-      {"gfx1100", {{"float16", "v_wmma_f32_16x16x16_f16"}, {"bfloat16", "v_wmma_f32_16x16x16_bf16"}}},
-      {"gfx1201", {{"float16", "v_wmma_f32_16x16x16_f16"}, {"bfloat16", "v_wmma_f32_16x16x16_bf16"}}},
+      {"gfx90a",
+       {{"float16", "v_mfma_f32_16x16x16f16"},
+        {"bfloat16", "v_mfma_f32_16x16x16bf16_1k"},
+        {"float", "v_mfma_f32_16x16x4f32"}}},
+      {"gfx942",
+       {{"float16", "v_mfma_f32_16x16x16_f16"},
+        {"bfloat16", "v_mfma_f32_16x16x16_bf16"},
+        {"float", "v_mfma_f32_16x16x4_f32"},
+        {"tf32", "v_mfma_f32_16x16x8_xf32"}}},
+      {"gfx1100",
+       {{"float16", "v_wmma_f32_16x16x16_f16"}, {"bfloat16", "v_wmma_f32_16x16x16_bf16"}}},
+      {"gfx1201",
+       {{"float16", "v_wmma_f32_16x16x16_f16"}, {"bfloat16", "v_wmma_f32_16x16x16_bf16"}}},
       {"sm_90", {}}};
   return kTargets;
 }
@@ -32,7 +41,8 @@ std::string OutputOf(const std::string& command) {
   std::string output;
   FILE* pipe = popen(command.c_str(), "r");
   std::array<char, 1 << 16> buffer = {};
-  while (const size_t count = fread(buffer.data(), 1, buffer.size(), pipe)) output.append(buffer.data(), count);
+  while (const size_t count = fread(buffer.data(), 1, buffer.size(), pipe))
+    output.append(buffer.data(), count);
   EXPECT_EQ(pclose(pipe), 0) << command;
   return output;
 }
@@ -56,8 +66,10 @@ std::map<std::string, MachineCode> ReadKernels(const std::filesystem::path& cach
     // A kernel's keys are sorted, and these two stand before and after those that matter.
     MachineCode code;
     std::string name;
-    for (std::string_view line : absl::StrSplit(OutputOf("llvm-readelf-19 --notes " + module), '\n')) {
-      const std::vector<std::string> words = absl::StrSplit(line, absl::ByAnyChar(" :"), absl::SkipEmpty());
+    for (std::string_view line :
+         absl::StrSplit(OutputOf("llvm-readelf-19 --notes " + module), '\n')) {
+      const std::vector<std::string> words =
+          absl::StrSplit(line, absl::ByAnyChar(" :"), absl::SkipEmpty());
       if (words.size() != 2) continue;
       if (words[0] == ".symbol") name = absl::StripSuffix(words[1], ".kd");
       if (int number = 0; absl::SimpleAtoi(words[1], &number)) code.metadata[words[0]] = number;
@@ -73,7 +85,8 @@ std::map<std::string, MachineCode> ReadKernels(const std::filesystem::path& cach
 }
 
 bool HasProduct(const KernelSample& sample) {
-  return std::ranges::any_of(std::array{"MatMul(", "Conv", "Attention"}, [&](const char* op) { return absl::StrContains(sample.graph, op); });
+  return std::ranges::any_of(std::array{"MatMul(", "Conv", "Attention"},
+                             [&](const char* op) { return absl::StrContains(sample.graph, op); });
 }
 
 class GpuCompileTest : public ::testing::TestWithParam<int> {
@@ -86,13 +99,15 @@ class GpuCompileTest : public ::testing::TestWithParam<int> {
   static const CompileTarget& target() { return CompileTargets()[GetParam()]; }
 
   // For AMD, checks what holds of every kernel, and returns them.
-  static std::map<std::string, MachineCode> Compile(const std::vector<KernelSample>& samples, bool tf32 = false, bool portable = false) {
+  static std::map<std::string, MachineCode> Compile(const std::vector<KernelSample>& samples,
+                                                    bool tf32 = false, bool portable = false) {
     const TemporaryFolder cache;
     SessionOptions options = {.tf32 = tf32, .cache_directory = cache.path()};
     options.portable_kernels = portable;
     const std::unique_ptr<Device> compiler = Must(OpenCompiler(target().architecture, options));
     for (const KernelSample& sample : samples) {
-      EXPECT_OK(RequireKernels(Must(sample.Parse()), sample.Options(options, true), *compiler)) << sample.graph;
+      EXPECT_OK(RequireKernels(Must(sample.Parse()), sample.Options(options, true), *compiler))
+          << sample.graph;
     }
     EXPECT_OK(compiler->FinishLoading());
     if (target().instructions.empty()) return {};
@@ -104,7 +119,8 @@ class GpuCompileTest : public ::testing::TestWithParam<int> {
       // The emulated GPU checks what launches add to this.
       EXPECT_LE(code.metadata.at(".group_segment_fixed_size"), IsMatrixKernel(name) ? 0 : 64 << 10);
       if (!IsMatrixKernel(name) && !name.starts_with("ScalarAttention")) continue;
-      for (const char* key : {".private_segment_fixed_size", ".sgpr_spill_count", ".vgpr_spill_count"}) {
+      for (const char* key :
+           {".private_segment_fixed_size", ".sgpr_spill_count", ".vgpr_spill_count"}) {
         EXPECT_EQ(code.metadata.at(key), 0) << key;
       }
     }
@@ -124,7 +140,9 @@ TEST_P(GpuCompileTest, SamplesCompile) {
   int turn = 0;
   for (const KernelSample& sample : KernelSamples()) {
     // The next test has those.
-    if (HasProduct(sample) && (sample.type == "tf32" || target().instructions.contains(sample.type))) continue;
+    if (HasProduct(sample) &&
+        (sample.type == "tf32" || target().instructions.contains(sample.type)))
+      continue;
     const bool is_first = std::exchange(line, sample.line) != sample.line;
     if (is_first || turn++ % 4 == GetParam() || HasProduct(sample)) samples.push_back(sample);
   }
@@ -134,7 +152,9 @@ TEST_P(GpuCompileTest, SamplesCompile) {
 TEST_P(GpuCompileTest, ProductsAndAttentionUseMatrixInstructions) {
   const auto samples_of = [](std::string_view type) {
     std::vector<KernelSample> samples = KernelSamples();
-    std::erase_if(samples, [&](const KernelSample& sample) { return sample.type != type || !HasProduct(sample); });
+    std::erase_if(samples, [&](const KernelSample& sample) {
+      return sample.type != type || !HasProduct(sample);
+    });
     return samples;
   };
   if (target().instructions.empty()) Compile(samples_of("tf32"), /*tf32=*/true, /*portable=*/true);
@@ -143,7 +163,8 @@ TEST_P(GpuCompileTest, ProductsAndAttentionUseMatrixInstructions) {
     std::map<std::string, int> counts;
     for (const auto& [name, code] : Compile(samples_of(type), type == "tf32")) {
       if (!IsMatrixKernel(name)) continue;
-      EXPECT_TRUE(absl::StrContains(code.assembly, instruction + " ")) << name << " has no " << instruction;
+      EXPECT_TRUE(absl::StrContains(code.assembly, instruction + " "))
+          << name << " has no " << instruction;
       ++counts[name.substr(0, name.find('_'))];
     }
     EXPECT_GE(counts["MultiplyTiles"], 7);
@@ -151,8 +172,10 @@ TEST_P(GpuCompileTest, ProductsAndAttentionUseMatrixInstructions) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Architectures, GpuCompileTest, ::testing::Range<int>(0, CompileTargets().size()),
-                         [](const auto& info) { return CompileTargets()[info.param].architecture; });
+INSTANTIATE_TEST_SUITE_P(Architectures, GpuCompileTest,
+                         ::testing::Range<int>(0, CompileTargets().size()), [](const auto& info) {
+                           return CompileTargets()[info.param].architecture;
+                         });
 
 // hipRTC would crash on the first.
 TEST(GpuCompilerTest, RefusesACardThatItDoesNotKnow) {
@@ -173,8 +196,9 @@ TEST(GpuCompilerTest, TheCacheKnowsTheReleaseOfRocm) {
   ASSERT_OK(compiler);
   using ::testing::Pair;
   EXPECT_THAT((*compiler)->info().details,
-              ::testing::IsSupersetOf({Pair("compiler", ::testing::ContainsRegex("HIP [67]\\.[0-9]+\\.[0-9]{5}")),
-                                       Pair("products", ::testing::ContainsRegex("float16 by Mfma"))}));
+              ::testing::IsSupersetOf(
+                  {Pair("compiler", ::testing::ContainsRegex("HIP [67]\\.[0-9]+\\.[0-9]{5}")),
+                   Pair("products", ::testing::ContainsRegex("float16 by Mfma"))}));
 }
 
 }  // namespace

@@ -26,7 +26,8 @@ TEST(GpuTargetTest, ListsExactlyTheOperatorsWithKernelsAndSamples) {
   if (compiler == nullptr) GTEST_SKIP() << "no GPU toolkit was found";
   std::set<std::string> sampled;
   for (const KernelSample& sample : KernelSamples()) {
-    ForEachNode(Must(sample.Parse())->graph(), [&](const Node& node) { sampled.insert(OpName(node)); });
+    ForEachNode(Must(sample.Parse())->graph(),
+                [&](const Node& node) { sampled.insert(OpName(node)); });
   }
   const TargetTable table = Must(LoadTargetTable(compiler->info().target));
   std::set<std::string> ops;

@@ -27,7 +27,9 @@ class GpuSessionTest : public ::testing::TestWithParam<std::string> {
 };
 
 INSTANTIATE_TEST_SUITE_P(Devices, GpuSessionTest, ::testing::Values("gpu", "emu:gfx942"),
-                         [](const auto& info) { return info.param == "gpu" ? "gpu_real" : "emu_gfx942"; });
+                         [](const auto& info) {
+                           return info.param == "gpu" ? "gpu_real" : "emu_gfx942";
+                         });
 
 // The data set's inputs with other floats. Integers stay, since they may be sizes or indices.
 Inputs FreshInputs(Inputs inputs, std::mt19937& random) {

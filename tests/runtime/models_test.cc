@@ -75,7 +75,8 @@ INSTANTIATE_TEST_SUITE_P(Devices, ModelsTest,
 
 // These take long, and run with --gtest_also_run_disabled_tests.
 INSTANTIATE_TEST_SUITE_P(DISABLED_Long, ModelsTest,
-                         ::testing::Combine(::testing::Values("emu:gfx90a", "emu:gfx942", "emu:gfx1100", "emu:gfx1201"),
+                         ::testing::Combine(::testing::Values("emu:gfx90a", "emu:gfx942",
+                                                              "emu:gfx1100", "emu:gfx1201"),
                                             ::testing::Values("models", "public")),
                          NameOfModelsTest);
 

@@ -27,8 +27,8 @@ struct KernelSample {
 std::vector<KernelSample> KernelSamples();
 
 // Reals lie between -`most` and `most`. Integers are 0, 1 or 2, so that they can serve as indices.
-absl::StatusOr<Tensor> UniformTensor(DType dtype, absl::Span<const int64_t> dims, std::mt19937& random,
-                                     double most = 2);
+absl::StatusOr<Tensor> UniformTensor(DType dtype, absl::Span<const int64_t> dims,
+                                     std::mt19937& random, double most = 2);
 // For a value of static shape.
 absl::StatusOr<Tensor> UniformTensor(const Value& value, std::mt19937& random);
 

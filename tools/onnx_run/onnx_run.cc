@@ -143,7 +143,8 @@ int RunMain(int argc, const char* const* argv) {
   request.AddFlags(flags);
   if (const std::optional<int> stop = flags.Parse(argc, argv, std::cout, std::cerr)) return *stop;
   if (request.self_test && !(request.model.empty() && request.calibrate.empty())) {
-    return flags.WrongUsage(std::cerr, "--self-test runs samples of its own; --compare=cpu checks a model");
+    return flags.WrongUsage(std::cerr,
+                            "--self-test runs samples of its own; --compare=cpu checks a model");
   }
   if (request.model.empty() && request.calibrate.empty() && !request.self_test) {
     return flags.WrongUsage(std::cerr, "name a model");

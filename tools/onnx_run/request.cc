@@ -11,7 +11,8 @@ Flags::Handler StoreDevice(std::string& field) {
   return [&field](const std::string& text) {
     field = text;
     const bool numbered = text.starts_with("gpu:") && ParseInteger(text.substr(4), 0, 1023).ok();
-    return numbered || text.starts_with("emu:") || text == "auto" || text == "cpu" || text == "sim" || text == "gpu"
+    return numbered || text.starts_with("emu:") || text == "auto" || text == "cpu" ||
+                   text == "sim" || text == "gpu"
                ? absl::OkStatus()
                : Invalid("'", text, "' is none of auto, cpu, sim, gpu, gpu:N and emu:ARCH");
   };
@@ -21,8 +22,8 @@ Flags::Handler StoreDevice(std::string& field) {
 
 void Request::AddFlags(Flags& flags) {
   flags.Add("MODEL", "FILE", "A plain or a lowered model", StoreText(model));
-  flags.Add("--device", "auto|cpu|sim|gpu[:N]|emu:ARCH", "auto is a GPU if there is one, else the CPU",
-            StoreDevice(session.device));
+  flags.Add("--device", "auto|cpu|sim|gpu[:N]|emu:ARCH",
+            "auto is a GPU if there is one, else the CPU", StoreDevice(session.device));
   AddExtensionFlag(flags, extensions);
 
   flags.Group("Inputs and outputs");

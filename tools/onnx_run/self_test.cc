@@ -24,7 +24,8 @@ void Say(std::ostream& report, std::string_view subject, std::string_view text) 
 }
 
 // Fills the cache of kernels in one batch. A sample that fails here does so again when it is run.
-absl::Status Precompile(const std::vector<KernelSample>& samples, SessionOptions options, bool tf32) {
+absl::Status Precompile(const std::vector<KernelSample>& samples, SessionOptions options,
+                        bool tf32) {
   options.tf32 = tf32;
   std::vector<std::string> notes;
   ASSIGN_OR_RETURN(const std::shared_ptr<Device> device, OpenDevice(options, notes));
@@ -47,10 +48,13 @@ absl::Status CheckSample(const KernelSample& sample, const SessionOptions& optio
   ASSIGN_OR_RETURN(const auto gpu, Session::Create(std::move(model), options));
   const absl::Span<Value* const> outputs = gpu->model().graph().outputs();
   for (const Value* output : outputs) {
-    if (!IsDownload(*output->producer())) return Internal("'", output->name, "' is made on the CPU");
+    if (!IsDownload(*output->producer()))
+      return Internal("'", output->name, "' is made on the CPU");
   }
   // Fused kernels do not round between their nodes, as the CPU does.
-  const double error = sample.type == "bfloat16" ? 5e-2 : sample.type == "float16" || options.tf32 ? 1e-2 : 1e-4;
+  const double error = sample.type == "bfloat16"                  ? 5e-2
+                       : sample.type == "float16" || options.tf32 ? 1e-2
+                                                                  : 1e-4;
   std::mt19937 random(sample.line);
   for (int run = 1; run <= kRunsOfASample; ++run) {
     Inputs inputs;
@@ -87,17 +91,21 @@ std::string TitleOf(absl::Span<const KernelSample> samples) {
 }
 
 // Returns the number that fail.
-int CheckSamples(absl::Span<const KernelSample> samples, const SessionOptions& options, std::ostream& report) {
+int CheckSamples(absl::Span<const KernelSample> samples, const SessionOptions& options,
+                 std::ostream& report) {
   report << absl::StrFormat("line %-8d %-70s ", samples[0].line, TitleOf(samples)) << std::flush;
   int failed = 0;
   for (const KernelSample& sample : samples) {
     absl::Status status;
     for (const bool optimize : {false, true}) {
-      if (status.ok()) status = Within(optimize ? "fused" : "-O0", CheckSample(sample, sample.Options(options, optimize)));
+      if (status.ok())
+        status = Within(optimize ? "fused" : "-O0",
+                        CheckSample(sample, sample.Options(options, optimize)));
     }
     if (status.ok()) continue;
     if (failed++ == 0) report << "FAILED\n";
-    Say(report, "", absl::StrCat(sample.op, sample.op.empty() ? "" : " ", sample.type, ", ", status.message()));
+    Say(report, "",
+        absl::StrCat(sample.op, sample.op.empty() ? "" : " ", sample.type, ", ", status.message()));
   }
   if (failed == 0) report << "ok" << std::endl;
   return failed;
@@ -106,7 +114,8 @@ int CheckSamples(absl::Span<const KernelSample> samples, const SessionOptions& o
 }  // namespace
 
 absl::Status SelfTest(SessionOptions options, std::ostream& report) {
-  if (options.device == "cpu") return Invalid("--self-test compares a GPU with the CPU; drop --device=cpu");
+  if (options.device == "cpu")
+    return Invalid("--self-test compares a GPU with the CPU; drop --device=cpu");
   if (options.device == "auto") options.device = "gpu";
   utsname system = {};
   uname(&system);
@@ -135,8 +144,11 @@ absl::Status SelfTest(SessionOptions options, std::ostream& report) {
     while (end < samples.size() && samples[end].line == samples[first].line) ++end;
     failed += CheckSamples(absl::MakeSpan(samples).subspan(first, end - first), options, report);
   }
-  Say(report, "result", absl::StrCat(samples.size() - failed, " of ", samples.size(), " samples agree with the CPU"));
-  return failed == 0 ? absl::OkStatus() : absl::DataLossError("the self-test failed; attach its report to a bug report");
+  Say(report, "result",
+      absl::StrCat(samples.size() - failed, " of ", samples.size(), " samples agree with the CPU"));
+  return failed == 0
+             ? absl::OkStatus()
+             : absl::DataLossError("the self-test failed; attach its report to a bug report");
 }
 
 }  // namespace onnxopt

@@ -7,8 +7,9 @@
 
 namespace onnxopt {
 
-// Runs the kernel samples on options.device, for which "auto" is the GPU, and compares them with the
-// CPU. The report is written as it goes, so it shows the place even if a driver ends the process.
+// Runs the kernel samples on options.device, for which "auto" is the GPU, and compares them with
+// the CPU. The report is written as it goes, so it shows the place even if a driver ends the
+// process.
 absl::Status SelfTest(SessionOptions options, std::ostream& report);
 
 }  // namespace onnxopt

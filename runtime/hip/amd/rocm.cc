@@ -38,11 +38,13 @@ absl::Status Import(void* runtime, int major) {
   void* anchor = dlsym(runtime, "hipMalloc");
   void* compiler = anchor != nullptr ? OpenCompanion(anchor, "libhiprtc.so", {major}) : nullptr;
   if (compiler == nullptr) {
-    return absl::FailedPreconditionError(absl::StrCat("ROCm ", major, " lacks hipRTC: ", dlerror()));
+    return absl::FailedPreconditionError(
+        absl::StrCat("ROCm ", major, " lacks hipRTC: ", dlerror()));
   }
   const char* missing = ImportHip(runtime, compiler);
-  return missing == nullptr ? absl::OkStatus()
-                            : absl::FailedPreconditionError(absl::StrCat("ROCm ", major, " lacks ", missing));
+  return missing == nullptr
+             ? absl::OkStatus()
+             : absl::FailedPreconditionError(absl::StrCat("ROCm ", major, " lacks ", missing));
 }
 
 absl::Status FindRocm() {
@@ -80,10 +82,12 @@ absl::Status LoadToolkit() {
 
 // hipRTC can crash on a card that it does not know, so the library under it is asked first.
 absl::Status CheckCompiler(const std::string& architecture) {
-  void* comgr = OpenCompanion(reinterpret_cast<void*>(hiprtcCompileProgram), "libamd_comgr.so", {3, 2});
+  void* comgr =
+      OpenCompanion(reinterpret_cast<void*>(hiprtcCompileProgram), "libamd_comgr.so", {3, 2});
   if (comgr == nullptr) return absl::OkStatus();
   const auto count_of = reinterpret_cast<int (*)(size_t*)>(dlsym(comgr, "amd_comgr_get_isa_count"));
-  const auto name_of = reinterpret_cast<int (*)(size_t, const char**)>(dlsym(comgr, "amd_comgr_get_isa_name"));
+  const auto name_of =
+      reinterpret_cast<int (*)(size_t, const char**)>(dlsym(comgr, "amd_comgr_get_isa_name"));
   size_t count = 0;
   if (count_of == nullptr || name_of == nullptr || count_of(&count) != 0) return absl::OkStatus();
   const std::string processor = architecture.substr(0, architecture.find(':'));

@@ -22,7 +22,8 @@ std::vector<std::pair<std::string, std::string>> DetailsOf(const Gpu& gpu) {
   std::vector<std::string> products;
   for (const DType dtype : {DType::kFloat16, DType::kFloat32}) {
     const MatrixInstruction* instruction = gpu.InstructionFor(dtype);
-    products.push_back(absl::StrCat(DTypeName(dtype), " by ", instruction != nullptr ? instruction->name : "multiply-adds"));
+    products.push_back(absl::StrCat(DTypeName(dtype), " by ",
+                                    instruction != nullptr ? instruction->name : "multiply-adds"));
   }
   return {{"architecture", absl::StrCat(gpu.architecture().name, ", ", properties.multiprocessors,
                                         " multiprocessors, waves of ", gpu.lanes(), ", ",
@@ -33,7 +34,8 @@ std::vector<std::pair<std::string, std::string>> DetailsOf(const Gpu& gpu) {
 
 class HipDevice final : public Device {
  public:
-  HipDevice(int index, const GpuProperties& properties, const SessionOptions& options, KernelWrapper wrap)
+  HipDevice(int index, const GpuProperties& properties, const SessionOptions& options,
+            KernelWrapper wrap)
       : index_(index),
         wrap_(wrap),
         info_(VendorInfo()),
@@ -208,7 +210,8 @@ absl::StatusOr<GpuProperties> QueryGpu(int index) {
 }
 
 absl::StatusOr<std::unique_ptr<Device>> OpenHipDevice(int index, const GpuProperties& properties,
-                                                      const SessionOptions& options, KernelWrapper wrap) {
+                                                      const SessionOptions& options,
+                                                      KernelWrapper wrap) {
   RETURN_IF_ERROR(LoadToolkit());
   RETURN_IF_ERROR(CheckCompiler(properties.architecture.name));
   return std::make_unique<HipDevice>(index, properties, options, wrap);

@@ -12,7 +12,8 @@ extern "C" [[gnu::visibility("default")]] void OnnxOptOpenGpu(
 extern "C" [[gnu::visibility("default")]] void OnnxOptOpenCompiler(
     const char* architecture, const SessionOptions& options,
     absl::StatusOr<std::unique_ptr<Device>>* result) {
-  *result = OpenHipDevice(kNoGpu, {.name = architecture, .architecture = FindArchitecture(architecture)}, options);
+  *result = OpenHipDevice(
+      kNoGpu, {.name = architecture, .architecture = FindArchitecture(architecture)}, options);
 }
 
 }  // namespace onnxopt::hip

@@ -12,7 +12,7 @@
 #ifdef ONNXOPT_HIP_NVIDIA
 #include "runtime/hip/api/hip_on_cuda.h"
 #else
-#include "runtime/hip/amd/imports.h"
+#include "runtime/hip/api/hip_on_rocm.h"
 #endif
 
 namespace onnxopt::hip {

@@ -73,7 +73,8 @@ void ThreadMain() {
 [[gnu::noinline]] void Resume(unsigned index) {
   machine.current = index;
   Thread& thread = machine.threads[index];
-  if (_setjmp(machine.scheduler) == 0) _longjmp(thread.stop == Stop::kStart ? thread.start : thread.resume, 1);
+  if (_setjmp(machine.scheduler) == 0)
+    _longjmp(thread.stop == Stop::kStart ? thread.start : thread.resume, 1);
 }
 
 // Called on the faulting thread, once `machine.fault` is set.
@@ -82,16 +83,17 @@ void ThreadMain() {
 void Access(const void* data, size_t bytes, bool writes, size_t alignment) {
   const auto address = reinterpret_cast<uintptr_t>(data);
   if (Range::Of(machine.stacks[machine.current], kStackBytes).Holds(address)) return;
-  const char* wrong = address % alignment != 0       ? "at an address that is not aligned for them"
-                      : machine.shared.Holds(address) ? machine.shared.Check(address, bytes, writes, machine.current)
-                                                      : machine.global.Check(address, bytes, writes);
+  const char* wrong = address % alignment != 0 ? "at an address that is not aligned for them"
+                      : machine.shared.Holds(address)
+                          ? machine.shared.Check(address, bytes, writes, machine.current)
+                          : machine.global.Check(address, bytes, writes);
   if (wrong == nullptr) return;
   machine.fault = std::format("{} {} bytes {}", writes ? "writes" : "reads", bytes, wrong);
   Abandon();
 }
 
-// Runs the threads [first, end) to their next barrier. Every lane must take part in what a wave does
-// together.
+// Runs the threads [first, end) to their next barrier. Every lane must take part in what a wave
+// does together.
 bool RunWave(unsigned first, unsigned end) {
   const std::span<Thread> wave(machine.threads + first, machine.threads + end);
   const Card& card = *machine.launch->card;
@@ -106,7 +108,8 @@ bool RunWave(unsigned first, unsigned end) {
     if (waiting == wave.end()) return true;
     machine.current = first + (waiting - wave.begin());
     if (std::ranges::count(wave, waiting->stop, &Thread::stop) != card.lanes) {
-      machine.fault = "waits in a shuffle or a matrix instruction that not all of its wave takes part in";
+      machine.fault =
+          "waits in a shuffle or a matrix instruction that not all of its wave takes part in";
     } else if (waiting->stop == Stop::kMultiply) {
       machine.fault = Multiply(card, waiting->instruction, {machine.operands + first, wave.size()});
     } else {
@@ -144,7 +147,8 @@ std::string RunBlocks(const Launch& launch, const Allocations& allocations) {
   machine.launch = &launch;
   machine.fault.clear();
 
-  std::vector<Range> granted = {Range::Of(launch.params.data(), launch.params.size(), /*writable=*/false)};
+  std::vector<Range> granted = {
+      Range::Of(launch.params.data(), launch.params.size(), /*writable=*/false)};
   granted.insert(granted.end(), launch.node->tensors.begin(), launch.node->tensors.end());
   granted.push_back(function.constants);
   machine.global.Begin(allocations, std::move(granted));
@@ -158,15 +162,17 @@ std::string RunBlocks(const Launch& launch, const Allocations& allocations) {
   const uint64_t blocks = uint64_t{grid.x} * grid.y * grid.z;
   // Backwards, which no correct kernel can tell.
   for (uint64_t block = blocks; block-- > 0;) {
-    machine.block = {static_cast<unsigned>(block % grid.x), static_cast<unsigned>(block / grid.x % grid.y),
+    machine.block = {static_cast<unsigned>(block % grid.x),
+                     static_cast<unsigned>(block / grid.x % grid.y),
                      static_cast<unsigned>(block / grid.x / grid.y)};
     if (RunBlock() && block == 0 && machine.shared.UsedBytes() > kLdsBytes) {
       machine.fault = std::format("has {} bytes of shared memory", machine.shared.UsedBytes());
     }
     if (machine.fault.empty()) continue;
     return std::format("{}{}in {}, thread {} of block {},{},{} {}", launch.node->name,
-                       launch.node->name.empty() ? "" : ": ", function.name.substr(0, function.name.rfind('_')),
-                       machine.current, machine.block.x, machine.block.y, machine.block.z, machine.fault);
+                       launch.node->name.empty() ? "" : ": ",
+                       function.name.substr(0, function.name.rfind('_')), machine.current,
+                       machine.block.x, machine.block.y, machine.block.z, machine.fault);
   }
   return "";
 }
@@ -202,7 +208,7 @@ void EmuMultiply(const char* name, const void* a, const void* b, void* sums) {
 }
 
 // Kernels are compiled as if for ThreadSanitizer, which calls these before every access.
-#define ONNXOPT_HOOKS(bytes) \
+#define ONNXOPT_HOOKS(bytes)                                                       \
   void __tsan_read##bytes(const void* data) { Access(data, bytes, false, bytes); } \
   void __tsan_write##bytes(const void* data) { Access(data, bytes, true, bytes); }
 ONNXOPT_HOOKS(1)

@@ -14,9 +14,9 @@
 struct HipFunction {
   std::string name;
   const EmuKernel* kernel;
-  void* library;                 // From dlopen().
+  void* library;                  // From dlopen().
   onnxopt::emu::Range constants;  // The library's image.
-  size_t shared_bytes;           // Its thread-local memory.
+  size_t shared_bytes;            // Its thread-local memory.
 };
 
 namespace onnxopt::emu {

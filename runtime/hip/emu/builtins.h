@@ -45,18 +45,18 @@ namespace onnxopt::hip {
 alignas(128) thread_local unsigned char dynamic_shared[128 << 10];
 }  // namespace onnxopt::hip
 
-#define ONNXOPT_KERNEL(name, Params, threads, blocks) \
-  static void Run(const Params& params); \
-  extern "C" [[gnu::visibility("default")]] const EmuKernel name = { \
-      [](const void* params) { Run(*static_cast<const Params*>(params)); }, sizeof(Params), threads, \
-      []() -> void* { return dynamic_shared; }}; \
+#define ONNXOPT_KERNEL(name, Params, threads, blocks)                                       \
+  static void Run(const Params& params);                                                    \
+  extern "C" [[gnu::visibility("default")]] const EmuKernel name = {                        \
+      [](const void* params) { Run(*static_cast<const Params*>(params)); }, sizeof(Params), \
+      threads, []() -> void* { return dynamic_shared; }};                                   \
   static void Run(const Params& params)
 
-#define ONNXOPT_MATRIX_BUILTIN(name) \
-  template <typename Operand, typename Sums, typename... Modifiers> \
+#define ONNXOPT_MATRIX_BUILTIN(name)                                            \
+  template <typename Operand, typename Sums, typename... Modifiers>             \
   Sums __builtin_amdgcn_##name(Operand a, Operand b, Sums sums, Modifiers...) { \
-    EmuMultiply(#name, &a, &b, &sums); \
-    return sums; \
+    EmuMultiply(#name, &a, &b, &sums);                                          \
+    return sums;                                                                \
   }
 ONNXOPT_MATRIX_BUILTIN(mfma_f32_16x16x16f16)
 ONNXOPT_MATRIX_BUILTIN(mfma_f32_16x16x16bf16_1k)

@@ -15,16 +15,19 @@ enum class Format : uint8_t { kHalf, kBFloat, kFloat, kTf32 };
 // instruction sets: a lane's elements of A have i = lane % 16, and those of B and D have that j.
 struct Layout {
   int depth;
-  int elements;  // Of an operand, in each lane.
+  int elements;                         // Of an operand, in each lane.
   int (*k_of)(int group, int element);  // A group is lane / 16.
   int (*i_of)(int group, int sum);
 };
 
-constexpr Layout kMfma16 = {16, 4, [](int g, int e) { return 4 * g + e; }, [](int g, int s) { return 4 * g + s; }};
+constexpr Layout kMfma16 = {16, 4, [](int g, int e) { return 4 * g + e; },
+                            [](int g, int s) { return 4 * g + s; }};
 constexpr Layout kMfma8 = {8, 2, [](int g, int e) { return 2 * g + e; }, kMfma16.i_of};
 constexpr Layout kMfma4 = {4, 1, [](int g, int) { return g; }, kMfma16.i_of};
-constexpr Layout kWmma11 = {16, 16, [](int, int e) { return e; }, [](int g, int s) { return 2 * s + g; }};
-constexpr Layout kWmma12 = {16, 8, [](int g, int e) { return e / 4 * 8 + 4 * g + e % 4; }, [](int g, int s) { return 8 * g + s; }};
+constexpr Layout kWmma11 = {16, 16, [](int, int e) { return e; },
+                            [](int g, int s) { return 2 * s + g; }};
+constexpr Layout kWmma12 = {16, 8, [](int g, int e) { return e / 4 * 8 + 4 * g + e % 4; },
+                            [](int g, int s) { return 8 * g + s; }};
 
 struct Instruction {
   std::string_view name;
@@ -51,13 +54,15 @@ float Decode(Format format, const void* registers, int element, bool flushes) {
   if (bytes == 4) return std::bit_cast<float>(format == Format::kTf32 ? bits & ~0x1fffU : bits);
   const uint32_t exponent = format == Format::kHalf ? 0x7c00 : 0x7f80;
   if (flushes && (bits & exponent) == 0) return 0;
-  return format == Format::kBFloat ? std::bit_cast<float>(bits << 16)
-                                   : static_cast<float>(std::bit_cast<_Float16>(static_cast<uint16_t>(bits)));
+  return format == Format::kBFloat
+             ? std::bit_cast<float>(bits << 16)
+             : static_cast<float>(std::bit_cast<_Float16>(static_cast<uint16_t>(bits)));
 }
 
 }  // namespace
 
-std::string Multiply(const Card& card, std::string_view name, std::span<const MatrixOperands> lanes) {
+std::string Multiply(const Card& card, std::string_view name,
+                     std::span<const MatrixOperands> lanes) {
   const auto* found = std::ranges::find(kInstructions, name, &Instruction::name);
   if (found == kInstructions.end() || found->cards.find(card.name) == std::string_view::npos) {
     return std::string(card.name) + " has no instruction " + std::string(name);

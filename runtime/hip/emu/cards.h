@@ -34,7 +34,8 @@ struct MatrixOperands {
 };
 
 // Runs the instruction whose builtin is `name`. Returns what is wrong, if anything.
-std::string Multiply(const Card& card, std::string_view name, std::span<const MatrixOperands> lanes);
+std::string Multiply(const Card& card, std::string_view name,
+                     std::span<const MatrixOperands> lanes);
 
 }  // namespace onnxopt::emu
 

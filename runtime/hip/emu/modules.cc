@@ -15,7 +15,7 @@
 #include <sstream>
 
 #include "ir/support/embedded.h"
-#include "runtime/hip/amd/rocm_abi.h"
+#include "runtime/hip/api/rocm_abi.h"
 #include "runtime/hip/emu/blocks.h"
 
 namespace onnxopt {
@@ -27,7 +27,8 @@ namespace onnxopt::emu {
 // A file without a name, which a child process can open too.
 class MemoryFile {
  public:
-  explicit MemoryFile(std::string_view contents = "") : descriptor_(memfd_create("emu", MFD_CLOEXEC)) {
+  explicit MemoryFile(std::string_view contents = "")
+      : descriptor_(memfd_create("emu", MFD_CLOEXEC)) {
     std::ofstream(path(), std::ios::binary) << contents;
   }
   MemoryFile(const MemoryFile&) = delete;
@@ -35,7 +36,9 @@ class MemoryFile {
   ~MemoryFile() { close(descriptor_); }
 
   std::string path() const { return std::format("/proc/{}/fd/{}", getpid(), descriptor_); }
-  std::string Read() const { return (std::ostringstream() << std::ifstream(path(), std::ios::binary).rdbuf()).str(); }
+  std::string Read() const {
+    return (std::ostringstream() << std::ifstream(path(), std::ios::binary).rdbuf()).str();
+  }
 
  private:
   int descriptor_;
@@ -44,16 +47,31 @@ class MemoryFile {
 namespace {
 
 // blocks.cc has the sanitizers' hooks, so their libraries are left out.
-constexpr std::array kFlags = {"-std=c++17", "-O1", "-w", "-pipe", "-shared", "-fPIC", "-fvisibility=hidden", "-fno-gnu-unique",
-    "-ffp-contract=off", "-fno-strict-aliasing", "-fno-exceptions", "-fno-extern-tls-init", "-fsanitize=thread,bounds-strict",
-    "-fno-sanitize-recover=all", "--param=tsan-instrument-func-entry-exit=0", "-nodefaultlibs", "-DONNXOPT_EMULATED_CODE"};
+constexpr std::array kFlags = {"-std=c++17",
+                               "-O1",
+                               "-w",
+                               "-pipe",
+                               "-shared",
+                               "-fPIC",
+                               "-fvisibility=hidden",
+                               "-fno-gnu-unique",
+                               "-ffp-contract=off",
+                               "-fno-strict-aliasing",
+                               "-fno-exceptions",
+                               "-fno-extern-tls-init",
+                               "-fsanitize=thread,bounds-strict",
+                               "-fno-sanitize-recover=all",
+                               "--param=tsan-instrument-func-entry-exit=0",
+                               "-nodefaultlibs",
+                               "-DONNXOPT_EMULATED_CODE"};
 
 bool RunCompiler(const MemoryFile& source, const MemoryFile& code, const MemoryFile& log) {
   Dl_info emulator{};
   dladdr(kFlags.data(), &emulator);
   std::vector<std::string> command = {ONNXOPT_EMU_COMPILER};
   command.insert(command.end(), kFlags.begin(), kFlags.end());
-  command.insert(command.end(), {"-xc++", source.path(), "-xnone", emulator.dli_fname, "-lm", "-lc", "-lgcc", "-o", code.path()});
+  command.insert(command.end(), {"-xc++", source.path(), "-xnone", emulator.dli_fname, "-lm", "-lc",
+                                 "-lgcc", "-o", code.path()});
   std::vector<char*> arguments;
   for (std::string& word : command) arguments.push_back(word.data());
   arguments.push_back(nullptr);
@@ -106,7 +124,8 @@ hipError_t hipRuntimeGetVersion(int* version) {
 
 const char* hiprtcGetErrorString(hiprtcResult /*result*/) { return "the host's compiler failed"; }
 
-hiprtcResult hiprtcCreateProgram(hiprtcProgram* program, const char* source, const char*, int, const char**, const char**) {
+hiprtcResult hiprtcCreateProgram(hiprtcProgram* program, const char* source, const char*, int,
+                                 const char**, const char**) {
   *program = new HipProgram{std::string(EmuBuiltins()[0].text) + source};
   return HIPRTC_SUCCESS;
 }
@@ -125,23 +144,32 @@ hiprtcResult hiprtcCompileProgram(hiprtcProgram program, int, const char**) {
   return compiled ? HIPRTC_SUCCESS : HIPRTC_ERROR_COMPILATION;
 }
 
-hiprtcResult hiprtcGetCodeSize(hiprtcProgram p, size_t* size) { return Give(p->code, size, nullptr); }
+hiprtcResult hiprtcGetCodeSize(hiprtcProgram p, size_t* size) {
+  return Give(p->code, size, nullptr);
+}
 hiprtcResult hiprtcGetCode(hiprtcProgram p, char* to) { return Give(p->code, nullptr, to); }
-hiprtcResult hiprtcGetProgramLogSize(hiprtcProgram p, size_t* size) { return Give(p->log, size, nullptr); }
+hiprtcResult hiprtcGetProgramLogSize(hiprtcProgram p, size_t* size) {
+  return Give(p->log, size, nullptr);
+}
 hiprtcResult hiprtcGetProgramLog(hiprtcProgram p, char* to) { return Give(p->log, nullptr, to); }
 
 hipError_t hipModuleLoadData(hipModule_t* result, const void* image) {
   const auto* bytes = static_cast<const char*>(image);
   const auto* header = static_cast<const ElfW(Ehdr)*>(image);
   // The table of sections ends the file.
-  std::unique_ptr<HipModule> module(new HipModule{MemoryFile({bytes, header->e_shoff + size_t{header->e_shnum} * header->e_shentsize})});
+  std::unique_ptr<HipModule> module(new HipModule{
+      MemoryFile({bytes, header->e_shoff + size_t{header->e_shnum} * header->e_shentsize})});
   HipFunction& common = module->common;
   common.library = dlopen(module->file.path().c_str(), RTLD_NOW | RTLD_LOCAL);
   link_map* map = nullptr;
-  if (common.library == nullptr || dlinfo(common.library, RTLD_DI_LINKMAP, static_cast<void*>(&map)) != 0) return hipErrorInvalidImage;
-  for (const auto& segment : std::span(reinterpret_cast<const ElfW(Phdr)*>(bytes + header->e_phoff), header->e_phnum)) {
+  if (common.library == nullptr ||
+      dlinfo(common.library, RTLD_DI_LINKMAP, static_cast<void*>(&map)) != 0)
+    return hipErrorInvalidImage;
+  for (const auto& segment :
+       std::span(reinterpret_cast<const ElfW(Phdr)*>(bytes + header->e_phoff), header->e_phnum)) {
     if (segment.p_type == PT_TLS) common.shared_bytes = segment.p_memsz;
-    if (segment.p_type == PT_LOAD) common.constants = {map->l_addr, map->l_addr + segment.p_vaddr + segment.p_memsz, false};
+    if (segment.p_type == PT_LOAD)
+      common.constants = {map->l_addr, map->l_addr + segment.p_vaddr + segment.p_memsz, false};
   }
   *result = module.release();
   return hipSuccess;

@@ -34,7 +34,8 @@ class ConfinedKernel final : public Kernel {
     };
     for (int slot = 0; slot < node.num_inputs(); ++slot) {
       const Tensor* input = context.optional_input(slot);
-      if (input != nullptr && input->space() != Space::kHost) grant(input->data(), input->byte_size(), false);
+      if (input != nullptr && input->space() != Space::kHost)
+        grant(input->data(), input->byte_size(), false);
     }
     for (int slot = 0; slot < node.num_outputs(); ++slot) {
       if (!context.has_output(slot)) continue;
@@ -54,14 +55,16 @@ absl::StatusOr<std::unique_ptr<Device>> OpenEmulator(const SessionOptions& optio
   const auto* card = std::ranges::find(emu::kCards, name, &emu::Card::name);
   if (card == emu::kCards.end()) {
     const auto append = [](std::string* text, const emu::Card& known) { text->append(known.name); };
-    return Invalid("no '", Printable(name), "' is emulated; there are ", absl::StrJoin(emu::kCards, ", ", append));
+    return Invalid("no '", Printable(name), "' is emulated; there are ",
+                   absl::StrJoin(emu::kCards, ", ", append));
   }
   const int index = static_cast<int>(card - emu::kCards.begin());
   ASSIGN_OR_RETURN(GpuProperties properties, QueryGpu(index));
   properties.emulated = true;
-  return OpenHipDevice(index, properties, options, [](std::unique_ptr<Kernel> kernel) -> std::unique_ptr<Kernel> {
-    return std::make_unique<ConfinedKernel>(std::move(kernel));
-  });
+  return OpenHipDevice(index, properties, options,
+                       [](std::unique_ptr<Kernel> kernel) -> std::unique_ptr<Kernel> {
+                         return std::make_unique<ConfinedKernel>(std::move(kernel));
+                       });
 }
 
 }  // namespace

@@ -16,7 +16,7 @@
 #include <set>
 #include <utility>
 
-#include "runtime/hip/amd/rocm_abi.h"
+#include "runtime/hip/api/rocm_abi.h"
 
 namespace onnxopt::emu {
 using Work = std::function<std::string()>;  // Gives its fault, if any.
@@ -36,7 +36,7 @@ struct HipStream {
 };
 
 struct HipEvent {
-  std::weak_ptr<HipStream> stream;  // Of its last record.
+  std::weak_ptr<HipStream> stream;               // Of its last record.
   std::shared_ptr<onnxopt::emu::Moment> moment;  // Null if that was captured, or there is none.
   std::shared_ptr<HipGraph> capture;             // The one that it has served.
 };
@@ -66,8 +66,12 @@ hipError_t Refuse(hipError_t error, std::string cause) {
 
 // A thread that captures may not allocate or wait.
 bool SpoilsCapture() { return own_capture != nullptr && (own_capture->spoiled = true); }
-hipError_t NotInCapture() { return Refuse(hipErrorStreamCaptureUnsupported, "the thread is capturing a graph"); }
-hipError_t Spoiled() { return Refuse(hipErrorStreamCaptureInvalidated, "the stream's capture has failed"); }
+hipError_t NotInCapture() {
+  return Refuse(hipErrorStreamCaptureUnsupported, "the thread is capturing a graph");
+}
+hipError_t Spoiled() {
+  return Refuse(hipErrorStreamCaptureInvalidated, "the stream's capture has failed");
+}
 
 void RunQueue(const Moment* until = nullptr) {
   while (!queue.empty() && (until == nullptr || !until->has_value())) {
@@ -81,7 +85,8 @@ void RunQueue(const Moment* until = nullptr) {
 hipError_t Await(const Moment* moment) {
   if (SpoilsCapture()) return NotInCapture();
   RunQueue(moment);
-  return unreported.empty() ? hipSuccess : Refuse(hipErrorLaunchFailure, std::exchange(unreported, ""));
+  return unreported.empty() ? hipSuccess
+                            : Refuse(hipErrorLaunchFailure, std::exchange(unreported, ""));
 }
 
 hipError_t Submit(hipStream_t stream, Work work) {
@@ -108,7 +113,9 @@ void LeaveCapture(HipStream& stream, std::set<HipStream*> leaders) {
   stream = {.self = stream.self};
 }
 
-const Allocation* AllocationOf(const void* data) { return FindAllocation(allocations, reinterpret_cast<uintptr_t>(data)); }
+const Allocation* AllocationOf(const void* data) {
+  return FindAllocation(allocations, reinterpret_cast<uintptr_t>(data));
+}
 
 hipError_t Allocate(void** data, size_t bytes, bool pinned) {
   const std::lock_guard lock(mutex);
@@ -117,7 +124,8 @@ hipError_t Allocate(void** data, size_t bytes, bool pinned) {
   struct sysinfo machine = {};
   sysinfo(&machine);
   // The spare bytes belong to no allocation.
-  if (bytes > uint64_t{machine.totalram} * machine.mem_unit || posix_memalign(data, kAlignment, bytes + kAlignment) != 0) {
+  if (bytes > uint64_t{machine.totalram} * machine.mem_unit ||
+      posix_memalign(data, kAlignment, bytes + kAlignment) != 0) {
     return Refuse(hipErrorOutOfMemory, "out of memory");
   }
   std::memset(*data, 0xff, bytes);  // A NaN in every format.
@@ -147,7 +155,8 @@ void EndNode(NodeScope node) {
 extern "C" {
 
 const char* hipGetErrorString(hipError_t error) {
-  return error == hipErrorInvalidImage || error == hipErrorNotFound ? "it is not there" : last_error.c_str();
+  return error == hipErrorInvalidImage || error == hipErrorNotFound ? "it is not there"
+                                                                    : last_error.c_str();
 }
 hipError_t hipGetLastError() { return hipSuccess; }
 
@@ -163,14 +172,18 @@ hipError_t hipSetDevice(int index) {
 
 hipError_t hipGetDeviceProperties(hipDeviceProp_t* device, int index) {
   const Card& card = kCards.at(index);
-  *device = {.sharedMemPerBlock = kLdsBytes, .warpSize = card.lanes, .multiProcessorCount = card.multiprocessors};
+  *device = {.sharedMemPerBlock = kLdsBytes,
+             .warpSize = card.lanes,
+             .multiProcessorCount = card.multiprocessors};
   card.name.copy(device->gcnArchName, card.name.size());
   std::snprintf(device->name, sizeof(device->name), "emu:%.16s", device->gcnArchName);
   return hipSuccess;
 }
 
 hipError_t hipMalloc(void** data, size_t bytes) { return Allocate(data, bytes, false); }
-hipError_t hipHostMalloc(void** data, size_t bytes, unsigned) { return Allocate(data, bytes, true); }
+hipError_t hipHostMalloc(void** data, size_t bytes, unsigned) {
+  return Allocate(data, bytes, true);
+}
 hipError_t hipFree(void* data) { return Release(data); }
 hipError_t hipHostFree(void* data) { return Release(data); }
 
@@ -189,7 +202,8 @@ hipError_t hipMemcpyAsync(void* to, const void* from, size_t bytes, int, hipStre
   for (const void* data : {static_cast<const void*>(to), from}) {
     const Allocation* allocation = AllocationOf(data);
     pageable = pageable || allocation == nullptr;
-    if (allocation != nullptr && !allocation->range.Holds(reinterpret_cast<uintptr_t>(data), bytes)) {
+    if (allocation != nullptr &&
+        !allocation->range.Holds(reinterpret_cast<uintptr_t>(data), bytes)) {
       return Refuse(hipErrorInvalidValue, "it passes the end of an allocation");
     }
   }
@@ -201,17 +215,24 @@ hipError_t hipMemcpyAsync(void* to, const void* from, size_t bytes, int, hipStre
   return error;
 }
 
-hipError_t hipModuleLaunchKernel(hipFunction_t function, unsigned x, unsigned y, unsigned z, unsigned threads,
-                                 unsigned, unsigned, unsigned shared_bytes, hipStream_t stream, void** arguments, void**) {
+hipError_t hipModuleLaunchKernel(hipFunction_t function, unsigned x, unsigned y, unsigned z,
+                                 unsigned threads, unsigned, unsigned, unsigned shared_bytes,
+                                 hipStream_t stream, void** arguments, void**) {
   if (threads == 0 || threads > std::min(kMostThreads, function->kernel->most_threads)) {
     return Refuse(hipErrorInvalidValue, "it is not compiled for that many threads");
   }
-  if (uint64_t{x} * threads > UINT32_MAX || x == 0 || y == 0 || z == 0 || std::max(y, z) > 1 << 16) {
+  if (uint64_t{x} * threads > UINT32_MAX || x == 0 || y == 0 || z == 0 ||
+      std::max(y, z) > 1 << 16) {
     return Refuse(hipErrorInvalidValue, "the grid is empty or too large");
   }
-  if (shared_bytes > kLdsBytes) return Refuse(hipErrorInvalidValue, "it asks for over 64 KiB of shared memory");
+  if (shared_bytes > kLdsBytes)
+    return Refuse(hipErrorInvalidValue, "it asks for over 64 KiB of shared memory");
   const auto* params = static_cast<const std::byte*>(arguments[0]);
-  Launch launch = {*function, &kCards.at(current_card), {x, y, z}, threads, shared_bytes,
+  Launch launch = {*function,
+                   &kCards.at(current_card),
+                   {x, y, z},
+                   threads,
+                   shared_bytes,
                    {params, params + function->kernel->params_bytes},
                    current_node != nullptr ? current_node : std::make_shared<NodeScope>()};
   const std::lock_guard lock(mutex);
@@ -242,7 +263,8 @@ hipError_t hipStreamSynchronize(hipStream_t) {
 hipError_t hipStreamWaitEvent(hipStream_t stream, hipEvent_t event, unsigned) {
   const std::lock_guard lock(mutex);
   const std::shared_ptr<HipStream> leader = event->stream.lock();
-  if (leader == nullptr || (leader->capture == nullptr && stream->capture == nullptr)) return hipSuccess;
+  if (leader == nullptr || (leader->capture == nullptr && stream->capture == nullptr))
+    return hipSuccess;
   if (leader->capture == nullptr || event->moment != nullptr) {
     return Refuse(hipErrorStreamCaptureIsolation, "the wait crosses the edge of a capture");
   }
@@ -266,7 +288,8 @@ hipError_t hipEventRecord(hipEvent_t event, hipStream_t stream) {
   const std::lock_guard lock(mutex);
   event->stream = stream->self;
   if (stream->capture != nullptr) {
-    if (event->capture != nullptr && event->capture != stream->capture) Crash("an event serves a second capture");
+    if (event->capture != nullptr && event->capture != stream->capture)
+      Crash("an event serves a second capture");
     event->capture = stream->capture;
     event->moment = nullptr;
     return hipSuccess;
@@ -287,7 +310,9 @@ hipError_t hipEventSynchronize(hipEvent_t event) {
 hipError_t hipEventQuery(hipEvent_t event) {
   const std::lock_guard lock(mutex);
   const hipError_t error = LookAtStream(event);
-  return error != hipSuccess || event->moment == nullptr || event->moment->has_value() ? error : hipErrorNotReady;
+  return error != hipSuccess || event->moment == nullptr || event->moment->has_value()
+             ? error
+             : hipErrorNotReady;
 }
 
 hipError_t hipEventElapsedTime(float* milliseconds, hipEvent_t start, hipEvent_t end) {
@@ -317,7 +342,8 @@ hipError_t hipStreamEndCapture(hipStream_t stream, hipGraph_t* graph) {
   return hipSuccess;
 }
 
-hipError_t hipGraphInstantiateWithFlags(hipGraphExec_t* replay, hipGraph_t graph, unsigned long long) {
+hipError_t hipGraphInstantiateWithFlags(hipGraphExec_t* replay, hipGraph_t graph,
+                                        unsigned long long) {
   *replay = new HipGraph(*graph);
   return hipSuccess;
 }

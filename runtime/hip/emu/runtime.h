@@ -1,4 +1,4 @@
-// The emulated GPU is a library with HIP's own interface (amd/rocm_abi.h). This is what it adds.
+// The emulated GPU is a library with HIP's own interface (api/rocm_abi.h). This is what it adds.
 #ifndef ONNXOPT_RUNTIME_HIP_EMU_RUNTIME_H_
 #define ONNXOPT_RUNTIME_HIP_EMU_RUNTIME_H_
 

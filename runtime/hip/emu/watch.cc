@@ -6,7 +6,8 @@ namespace onnxopt::emu {
 
 const Allocation* FindAllocation(const Allocations& allocations, uintptr_t address) {
   auto found = allocations.upper_bound(address);
-  return found != allocations.begin() && (--found)->second.range.Holds(address) ? &found->second : nullptr;
+  return found != allocations.begin() && (--found)->second.range.Holds(address) ? &found->second
+                                                                                : nullptr;
 }
 
 void GlobalWatch::Begin(const Allocations& allocations, std::vector<Range> granted) {
@@ -58,7 +59,8 @@ void SharedWatch::PassBarrier() {
 }
 
 const char* SharedWatch::Check(uintptr_t address, size_t bytes, bool writes, unsigned thread) {
-  if (dynamic_.Holds(address) ? address + bytes > dynamic_.begin + dynamic_bytes_ : !all_.Holds(address, bytes)) {
+  if (dynamic_.Holds(address) ? address + bytes > dynamic_.begin + dynamic_bytes_
+                              : !all_.Holds(address, bytes)) {
     return "past the shared memory of the launch";
   }
   uint32_t* written = &written_[address - all_.begin];
@@ -78,12 +80,14 @@ const char* SharedWatch::Check(uintptr_t address, size_t bytes, bool writes, uns
   }
   if (races != 0) return "of shared memory that another thread uses, with no barrier between";
   // Part of it may be the padding of a struct.
-  return writes || known != 0 ? nullptr : "of shared memory that no thread has written before a barrier";
+  return writes || known != 0 ? nullptr
+                              : "of shared memory that no thread has written before a barrier";
 }
 
 size_t SharedWatch::UsedBytes() const {
   const auto count = [&](uintptr_t begin, uintptr_t end) {
-    return std::count_if(written_.data() + (begin - all_.begin), written_.data() + (end - all_.begin),
+    return std::count_if(written_.data() + (begin - all_.begin),
+                         written_.data() + (end - all_.begin),
                          [&](uint32_t stamp) { return stamp >= block_start_; });
   };
   return dynamic_bytes_ + count(all_.begin, dynamic_.begin) + count(dynamic_.end, all_.end);

@@ -17,7 +17,9 @@ struct Range {
   static Range Of(const void* data, size_t bytes, bool writable = true) {
     return {reinterpret_cast<uintptr_t>(data), reinterpret_cast<uintptr_t>(data) + bytes, writable};
   }
-  bool Holds(uintptr_t address, size_t bytes = 1) const { return address >= begin && address + bytes <= end; }
+  bool Holds(uintptr_t address, size_t bytes = 1) const {
+    return address >= begin && address + bytes <= end;
+  }
 };
 
 struct Allocation {

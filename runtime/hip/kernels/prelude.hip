@@ -47,8 +47,9 @@ constexpr int kLanes = ONNXOPT_LANES;
 
 // The head of an entry point. The emulated GPU brings its own.
 #ifdef __CUDA_ARCH__
-#define ONNXOPT_KERNEL(name, Params, threads, blocks) \
-  extern "C" __global__ void __launch_bounds__(threads, blocks) name(const __grid_constant__ Params params)
+#define ONNXOPT_KERNEL(name, Params, threads, blocks)           \
+  extern "C" __global__ void __launch_bounds__(threads, blocks) \
+      name(const __grid_constant__ Params params)
 #elif !defined(ONNXOPT_KERNEL)
 // Room for two waves on each SIMD unit keeps a matrix instruction's sums in ordinary registers.
 #define ONNXOPT_KERNEL(name, Params, threads, blocks) \
@@ -70,12 +71,13 @@ ONNXOPT_DEVICE void AwaitEarlierKernels() {
 #endif
 }
 
-// The kernel's parameters again. What is read through the result is read no earlier than here. AMD's
-// compiler otherwise loads every field at the start, and runs out of scalar registers.
+// The kernel's parameters again. What is read through the result is read no earlier than here.
+// AMD's compiler otherwise loads every field at the start, and runs out of scalar registers.
 template <typename Params>
 ONNXOPT_DEVICE const Params& Reread(const Params& params) {
 #ifdef __AMDGCN__
-  auto* place = (const __attribute__((address_space(4))) Params*)__builtin_amdgcn_kernarg_segment_ptr();
+  auto* place =
+      (const __attribute__((address_space(4))) Params*)__builtin_amdgcn_kernarg_segment_ptr();
   asm volatile("" : "+s"(place));
   return *(const Params*)place;
 #else

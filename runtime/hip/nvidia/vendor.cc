@@ -30,7 +30,8 @@ absl::Status CheckCompiler(const std::string& architecture) {
   for (const int number : known) {
     if (architecture == absl::StrCat("sm_", number)) return absl::OkStatus();
   }
-  return absl::FailedPreconditionError(absl::StrCat(CompilerVersion(), " cannot compile for ", architecture));
+  return absl::FailedPreconditionError(
+      absl::StrCat(CompilerVersion(), " cannot compile for ", architecture));
 }
 
 std::string CompilerVersion() {
@@ -44,7 +45,8 @@ bool CompilesInParallel() { return true; }
 
 std::vector<std::string> CompilerFlags(const std::string& architecture) {
   // Code is compiled for the very GPU that runs it, so it may use Hopper's own instructions.
-  return {absl::StrCat("--gpu-architecture=", architecture, FindArchitecture(architecture).features.copy_engine ? "a" : ""),
+  return {absl::StrCat("--gpu-architecture=", architecture,
+                       FindArchitecture(architecture).features.copy_engine ? "a" : ""),
           "--std=c++17", "--device-as-default-execution-space", "--fmad=false"};
 }
 

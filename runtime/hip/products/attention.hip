@@ -169,8 +169,8 @@ ONNXOPT_DEVICE float Weight(float score, float maximum) {
   return QuickExp2((score - (maximum == -Infinity() ? 0.0f : maximum)) * kLog2E);
 }
 
-// A power of two that makes the weights of `keys` keys add up to at most one. Then the sums overflow
-// only where the result does.
+// A power of two that makes the weights of `keys` keys add up to at most one. Then the sums
+// overflow only where the result does.
 ONNXOPT_DEVICE float ShrinkOfWeights(int keys) {
   return BitCast<float>(U32(127 - 32 + __clz(keys)) << 23);
 }
@@ -244,8 +244,8 @@ ONNXOPT_DEVICE void ScalarAttention(const AttentionParams& p) {
     float raised = maximum;
 #pragma unroll
     for (int j = 0; j < kEach; ++j) {
-      scores[j] =
-          block.Masked<T>(masks, query, first_key + member + j * kTeam, Capped(masks, scores[j] * masks.scale));
+      scores[j] = block.Masked<T>(masks, query, first_key + member + j * kTeam,
+                                  Capped(masks, scores[j] * masks.scale));
       raised = fmaxf(raised, scores[j]);
     }
     raised = TeamReduce(raised, kTeam, Maximum());
@@ -282,7 +282,8 @@ ONNXOPT_DEVICE void ScalarAttention(const AttentionParams& p) {
           Narrow<T>(Normaliser(last, total)(sums.at[i]));
     }
   }
-  block.MendHidden<T>(last, total, block.top + row, block.column_tile * kTile + member * kEach, kEach);
+  block.MendHidden<T>(last, total, block.top + row, block.column_tile * kTile + member * kEach,
+                      kEach);
 }
 
 // One query a block of one wave.

@@ -32,15 +32,17 @@ absl::StatusOr<AttentionLauncher> AttentionLauncher::Create(Gpu& gpu, DType dtyp
   for (const int split : {1, kAttentionWaves}) {
     const int wave_keys = launcher.WaveKeys(*instruction, split);
     Variant variant = {kAttentionWaves * kFragment / split, split * wave_keys, nullptr};
-    if (wave_keys == 0 || launcher.SharedBytes(variant, INT32_MAX) > gpu.properties().max_shared_bytes) continue;
-    variant.function =
-        gpu.Require({.file = "products/matrix_attention.hip",
-                     .function = Instance("MatrixAttention", {Instance(instruction->name, {type}),
-                                                              launcher.padded_size_, split, wave_keys}),
-                     .params = "AttentionParams",
-                     .max_threads = kAttentionWaves * gpu.lanes(),
-                     .min_blocks = launcher.padded_size_ <= 64 ? 3 : 2,
-                     .awaits_itself = true});
+    if (wave_keys == 0 ||
+        launcher.SharedBytes(variant, INT32_MAX) > gpu.properties().max_shared_bytes)
+      continue;
+    variant.function = gpu.Require(
+        {.file = "products/matrix_attention.hip",
+         .function = Instance("MatrixAttention", {Instance(instruction->name, {type}),
+                                                  launcher.padded_size_, split, wave_keys}),
+         .params = "AttentionParams",
+         .max_threads = kAttentionWaves * gpu.lanes(),
+         .min_blocks = launcher.padded_size_ <= 64 ? 3 : 2,
+         .awaits_itself = true});
     launcher.matrix_.push_back(variant);
   }
   return launcher;
@@ -50,7 +52,8 @@ absl::StatusOr<AttentionLauncher> AttentionLauncher::Create(Gpu& gpu, DType dtyp
 int AttentionLauncher::WaveKeys(const MatrixInstruction& instruction, int split) const {
   const int most = split == 1 ? 64 : 32;
   if (gpu_->architecture().features.asynchronous_copies) return most;
-  const int held_bytes = kMostHeldBytes / instruction.operand_copies * kAttentionWaves * gpu_->lanes();
+  const int held_bytes =
+      kMostHeldBytes / instruction.operand_copies * kAttentionWaves * gpu_->lanes();
   const int keys = held_bytes / (2 * padded_size_ * element_bytes_) / split;
   return 2 * keys < kFragment ? 0 : std::clamp(keys, kFragment, most);
 }
@@ -88,9 +91,10 @@ absl::Status AttentionLauncher::Launch(AttentionParams params, int64_t batch, vo
     const Grid grid = {.x = blocks_of(kScalarQueries) * params.column_tiles.value};
     return scalar_->LaunchInPieces(grid, params, stream);
   }
-  const bool fills_gpu = params.queries > kFragment &&
-                         2 * blocks_of(matrix_.front().queries) >= gpu_->properties().multiprocessors;
-  const Variant& variant = matrix_[gpu_->Pick(fills_gpu ? 0 : std::ssize(matrix_) - 1, std::ssize(matrix_))];
+  const bool fills_gpu = params.queries > kFragment && 2 * blocks_of(matrix_.front().queries) >=
+                                                           gpu_->properties().multiprocessors;
+  const Variant& variant =
+      matrix_[gpu_->Pick(fills_gpu ? 0 : std::ssize(matrix_) - 1, std::ssize(matrix_))];
   const Grid grid = {.x = blocks_of(variant.queries),
                      .threads = kAttentionWaves * gpu_->lanes(),
                      .shared_bytes = SharedBytes(variant, params.keys)};

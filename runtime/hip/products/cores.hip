@@ -147,7 +147,7 @@ class MatrixCore
                                   int load) {
     Matrix::template LoadShared<kLeft>(to, [&](int row, int i) {
       return reinterpret_cast<const Chunk*>(tile + top * kStepBytes +
-                                             ChunkOffset(row, ChunkOfLoad<kStepChunks>(load, i)));
+                                            ChunkOffset(row, ChunkOfLoad<kStepChunks>(load, i)));
     });
   }
 

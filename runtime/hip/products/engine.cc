@@ -43,7 +43,9 @@ ProductParams OneSegment(const ProductParams& problem, int index, int element_by
   return part;
 }
 
-LaunchPlace PlaceOf(const KernelContext& context) { return {context.stream(), context.workspace()}; }
+LaunchPlace PlaceOf(const KernelContext& context) {
+  return {context.stream(), context.workspace()};
+}
 
 template <typename Test>
 bool AllBatchAxes(const ProductParams& problem, const Test& test) {
@@ -174,7 +176,8 @@ std::vector<ProductMethod> ProductEngine::VendorMethods(const ProductParams& pro
     std::vector<LibraryMethod> chosen;
     chosen.reserve(parts.size());
     for (const std::vector<LibraryMethod>& part : parts) chosen.push_back(part[index]);
-    const auto launch = [this, chosen, bytes](const ProductParams& whole, const LaunchPlace& place) {
+    const auto launch = [this, chosen, bytes](const ProductParams& whole,
+                                              const LaunchPlace& place) {
       for (size_t i = 0; i < chosen.size(); ++i) {
         ProductParams part = OneSegment(whole, static_cast<int>(i), bytes);
         RETURN_IF_ERROR(chosen[i].method.launch(part, place));
@@ -199,7 +202,8 @@ std::string ProductEngine::Search(const ProductParams& problem, Alignment alignm
   double best_time = std::numeric_limits<double>::infinity();
   const auto consider = [&](const ProductMethod& method, double handicap) {
     const std::optional<double> time =
-        tuner.Time([&](void* stream) { return method.launch(problem, {stream, place.workspace}); }, place.stream);
+        tuner.Time([&](void* stream) { return method.launch(problem, {stream, place.workspace}); },
+                   place.stream);
     if (time && (*time + handicap) * kNoise < best_time) {
       best = method.name;
       best_time = *time + handicap;
@@ -256,7 +260,8 @@ absl::Status ProductEngine::Run(ProductParams problem, KernelContext& context) c
 absl::Status ProductEngine::RunPart(ProductParams problem, KernelContext& context) const {
   problem.vector_stores = HasVectorStores(problem);
   const bool contiguous = AlignmentOf(problem).contiguous;
-  return tilings_.Methods(problem, contiguous, std::ssize(context.workspace()))[0].launch(problem, PlaceOf(context));
+  return tilings_.Methods(problem, contiguous, std::ssize(context.workspace()))[0].launch(
+      problem, PlaceOf(context));
 }
 
 }  // namespace onnxopt::hip

@@ -1,8 +1,9 @@
 // How an operand's rows reach shared memory, one step of the depth at a time.
 //
-// Fetch() starts the next step's loads, into a Held, and Deliver() completes them once the block has
-// multiplied an earlier step. Settle() runs when a thread's own asynchronous copies have arrived.
-// A loader that IsPlain() can fetch several whole steps into registers with next to no arithmetic.
+// Fetch() starts the next step's loads, into a Held, and Deliver() completes them once the block
+// has multiplied an earlier step. Settle() runs when a thread's own asynchronous copies have
+// arrived. A loader that IsPlain() can fetch several whole steps into registers with next to no
+// arithmetic.
 #ifndef ONNXOPT_RUNTIME_HIP_PRODUCTS_LOADERS_HIP_
 #define ONNXOPT_RUNTIME_HIP_PRODUCTS_LOADERS_HIP_
 
@@ -52,7 +53,8 @@ class ChunkCopier {
 
   static ONNXOPT_DEVICE void Deliver(U8* tile, const Held& held) {
 #pragma unroll
-    for (int pass = 0; pass < kPasses; ++pass) held[pass].template Deliver<kTf32>(Place(tile, pass));
+    for (int pass = 0; pass < kPasses; ++pass)
+      held[pass].template Deliver<kTf32>(Place(tile, pass));
   }
 
  protected:
@@ -60,7 +62,8 @@ class ChunkCopier {
   static ONNXOPT_DEVICE void CopyPlain(Held (&held)[kSteps], const FirstOf& first_of) {
 #pragma unroll
     for (int i = 0; i < kSteps * kPasses; ++i) {
-      held[i / kPasses][i % kPasses].Start(nullptr, first_of(i % kPasses) + i / kPasses * kStepChunks, true);
+      held[i / kPasses][i % kPasses].Start(nullptr,
+                                           first_of(i % kPasses) + i / kPasses * kStepChunks, true);
     }
   }
   static ONNXOPT_DEVICE int Row(int pass) {
@@ -168,7 +171,8 @@ struct Contiguous {
       const U32 height = chunk_ < end_ ? y.extent : 0;
 #pragma unroll
       for (int pass = 0; pass < Base::kPasses; ++pass) {
-        const bool valid = (U32(top_[pass] + dy) < height) & (U32(left_[pass] + dx) < U32(x.extent));
+        const bool valid =
+            (U32(top_[pass] + dy) < height) & (U32(left_[pass] + dx) < U32(x.extent));
         held[pass].Start(Base::Place(tile, pass), data_ + (starts_[pass] + offset), valid);
       }
       chunk_ += kStepChunks;
@@ -178,7 +182,8 @@ struct Contiguous {
     template <int kSteps>
     ONNXOPT_DEVICE void FetchPlain(typename Base::Held (&held)[kSteps]) {
       Base::CopyPlain(held, [&](int pass) {
-        return reinterpret_cast<const Chunk*>(data_ + (starts_[pass] + chunk_ * U32(kChunkBytes / sizeof(T))));
+        return reinterpret_cast<const Chunk*>(
+            data_ + (starts_[pass] + chunk_ * U32(kChunkBytes / sizeof(T))));
       });
       chunk_ += kSteps * kStepChunks;
     }

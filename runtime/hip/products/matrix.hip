@@ -56,7 +56,8 @@ struct Fragments {
       for (int i = 0; i < kWords / 2; ++i) {
         const Chunk chunk = chunk_of(Row(h), kWholeDepth ? i : i * kGroups + Group());
 #pragma unroll
-        for (int j = 0; j < 4; ++j) to[(4 * i + j) / kWords].at[h][(4 * i + j) % kWords] = chunk.at[j];
+        for (int j = 0; j < 4; ++j)
+          to[(4 * i + j) / kWords].at[h][(4 * i + j) % kWords] = chunk.at[j];
       }
     }
   }
@@ -94,11 +95,13 @@ struct Mma : Fragments<T, 4, 2> {
   static constexpr bool kTf32 = kSame<T, float>;
 
   static ONNXOPT_DEVICE void Multiply(Sums& sums, const Operand& left, const Operand& right) {
-#define ONNXOPT_MMA(shape, type) \
-  asm("mma.sync.aligned." shape ".row.col.f32." type "." type \
-      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
-      : "+f"(sums.at[0][2 * h]), "+f"(sums.at[0][2 * h + 1]), "+f"(sums.at[1][2 * h]), "+f"(sums.at[1][2 * h + 1]) \
-      : "r"(left.at[0][0]), "r"(left.at[1][0]), "r"(left.at[0][1]), "r"(left.at[1][1]), "r"(right.at[h][0]), "r"(right.at[h][1]))
+#define ONNXOPT_MMA(shape, type)                                                        \
+  asm("mma.sync.aligned." shape ".row.col.f32." type "." type                           \
+      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"            \
+      : "+f"(sums.at[0][2 * h]), "+f"(sums.at[0][2 * h + 1]), "+f"(sums.at[1][2 * h]),  \
+        "+f"(sums.at[1][2 * h + 1])                                                     \
+      : "r"(left.at[0][0]), "r"(left.at[1][0]), "r"(left.at[0][1]), "r"(left.at[1][1]), \
+        "r"(right.at[h][0]), "r"(right.at[h][1]))
 #pragma unroll
     for (int h = 0; h < 2; ++h) {
       if constexpr (kSame<T, Half>) {
@@ -122,7 +125,8 @@ struct Mma : Fragments<T, 4, 2> {
     for (int i = 0; i < 2; ++i) {
       auto& at = to[i].at;
       asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                   : "=r"(at[0][0]), "=r"(at[kLeft][!kLeft]), "=r"(at[!kLeft][kLeft]), "=r"(at[1][1])
+                   : "=r"(at[0][0]), "=r"(at[kLeft][!kLeft]), "=r"(at[!kLeft][kLeft]),
+                     "=r"(at[1][1])
                    : "r"(SharedAddress(place_of(row, 2 * i + (kLeft ? lane / 16 : lane / 8 % 2))))
                    : "memory");
     }
@@ -147,8 +151,10 @@ ONNXOPT_DEVICE auto AsVector(const From& from) {
 }
 
 // AMD's instructions give a lane one column of their result, so our right operand is their first.
-#define ONNXOPT_ADD_PRODUCT(builtin, Element, ...) \
-  sums = __builtin_bit_cast(Sums, __builtin_amdgcn_##builtin(AsVector<Element>(right), AsVector<Element>(left), AsVector<float>(sums), ##__VA_ARGS__))
+#define ONNXOPT_ADD_PRODUCT(builtin, Element, ...)                                        \
+  sums = __builtin_bit_cast(                                                              \
+      Sums, __builtin_amdgcn_##builtin(AsVector<Element>(right), AsVector<Element>(left), \
+                                       AsVector<float>(sums), ##__VA_ARGS__))
 
 // CDNA, from the MI200 on.
 template <typename T>
@@ -162,7 +168,10 @@ struct Mfma : Fragments<T, 4, 4> {
     } else {
 #pragma unroll
       for (int i = 0; i < 2; ++i) {
-        sums = __builtin_bit_cast(Sums, __builtin_amdgcn_mfma_f32_16x16x4f32(BitCast<float>(right.at[0][i]), BitCast<float>(left.at[0][i]), AsVector<float>(sums), 0, 0, 0));
+        sums = __builtin_bit_cast(
+            Sums, __builtin_amdgcn_mfma_f32_16x16x4f32(BitCast<float>(right.at[0][i]),
+                                                       BitCast<float>(left.at[0][i]),
+                                                       AsVector<float>(sums), 0, 0, 0));
       }
     }
   }

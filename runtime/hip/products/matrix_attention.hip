@@ -90,12 +90,15 @@ class MatrixAttentionBlock {
     return DynamicShared<Chunk>() + (kAsynchronousCopies ? tile % 2 * 2 * kTileChunks : 0);
   }
   static ONNXOPT_DEVICE Chunk* PlaceOfCopy(int tile, int pass) {
-    return Buffer(tile) + (threadIdx.x / kChunks + pass * kRowsPerPass) * kPitch + threadIdx.x % kChunks;
+    return Buffer(tile) + (threadIdx.x / kChunks + pass * kRowsPerPass) * kPitch +
+           threadIdx.x % kChunks;
   }
   static ONNXOPT_DEVICE float& At(Scores& scores, int h, int i) {
     return scores[i / Matrix::kColumns].at[h][i % Matrix::kColumns];
   }
-  ONNXOPT_DEVICE int Query(const AttentionParams& p, int h) const { return Least(top_ + Matrix::Row(h), p.queries - 1); }
+  ONNXOPT_DEVICE int Query(const AttentionParams& p, int h) const {
+    return Least(top_ + Matrix::Row(h), p.queries - 1);
+  }
 
   // Called for each tile in turn.
   ONNXOPT_DEVICE void FetchTile(const AttentionParams& p, int tile, int end) {
@@ -118,7 +121,8 @@ class MatrixAttentionBlock {
   ONNXOPT_DEVICE void DeliverTile() const {
 #pragma unroll
     for (int i = 0; i < 2 * kPasses; ++i) {
-      copies_[i / 2][i % 2].template Deliver<Matrix::kTf32>(PlaceOfCopy(0, i / 2) + i % 2 * kTileChunks);
+      copies_[i / 2][i % 2].template Deliver<Matrix::kTf32>(PlaceOfCopy(0, i / 2) +
+                                                            i % 2 * kTileChunks);
     }
   }
 
@@ -135,7 +139,8 @@ class MatrixAttentionBlock {
     }
   }
 
-  ONNXOPT_DEVICE void LoadBias(const AttentionParams& p, int first_key, T (&bias)[kRows][kKeys]) const {
+  ONNXOPT_DEVICE void LoadBias(const AttentionParams& p, int first_key,
+                               T (&bias)[kRows][kKeys]) const {
 #pragma unroll
     for (int h = 0; h < kRows; ++h) {
       const T* row = block_.QueryRow<T>(p.bias, Query(p, h));
@@ -154,7 +159,8 @@ class MatrixAttentionBlock {
       for (int j = 0; j < kWaveKeys / kFragment; ++j) {
         Operand k[2];
         Matrix::Load(k, [&](int row, int i) {
-          return Rounded<Results::kRoundsLoads>(keys[(j * kFragment + row) * kPitch + ChunkOfLoad<kChunks>(load, i)]);
+          return Rounded<Results::kRoundsLoads>(
+              keys[(j * kFragment + row) * kPitch + ChunkOfLoad<kChunks>(load, i)]);
         });
         Matrix::Multiply(scores[j], queries_[load][0], k[0]);
         Matrix::Multiply(scores[j], queries_[load][1], k[1]);
@@ -162,7 +168,8 @@ class MatrixAttentionBlock {
     }
   }
 
-  ONNXOPT_DEVICE void Mask(const AttentionParams& p, int first_key, int end, const T (&bias)[kRows][kKeys], Scores& scores) const {
+  ONNXOPT_DEVICE void Mask(const AttentionParams& p, int first_key, int end,
+                           const T (&bias)[kRows][kKeys], Scores& scores) const {
     // Most tiles hide nothing, not even from the wave's first query.
     if (p.condition.data == nullptr && first_key + kWaveKeys <= block_.VisibleKeys(p, top_)) {
 #pragma unroll
@@ -189,7 +196,8 @@ class MatrixAttentionBlock {
         float& score = At(scores, h, i);
         const float masked =
             filled >> i & 1 ? (p.adds_fill ? score * p.scale : 0) + p.fill : score * p.scale;
-        const float hidden = (Matrix::Column(i) < end - first_key ? score * p.scale : 0) - Infinity();
+        const float hidden =
+            (Matrix::Column(i) < end - first_key ? score * p.scale : 0) - Infinity();
         score = Matrix::Column(i) < visible ? masked + Widen(bias[h][i]) : hidden;
       }
     }
@@ -237,7 +245,8 @@ class MatrixAttentionBlock {
       }
 #pragma unroll 1
       for (int i = 0; i < kRun && !(totals_[h] > 0); ++i) {
-        block_.MendHidden<T>(p, totals_[h], Query(p, h), Results::Column(i), Results::kCount / kRun, kRun * Matrix::kGroups);
+        block_.MendHidden<T>(p, totals_[h], Query(p, h), Results::Column(i), Results::kCount / kRun,
+                             kRun * Matrix::kGroups);
       }
     }
   }
@@ -252,7 +261,8 @@ class MatrixAttentionBlock {
       float* row = shared + (threadIdx.x / kLanes * kFragment + Matrix::Row(h)) * kRow;
 #pragma unroll
       for (int i = 0; i < Results::kCount; i += 2) {
-        StoreVec(row + Results::Column(i), Vec<float, 2>{{results_.At(h, i), results_.At(h, i + 1)}});
+        StoreVec(row + Results::Column(i),
+                 Vec<float, 2>{{results_.At(h, i), results_.At(h, i + 1)}});
       }
       if (Matrix::Group() == 0) StoreVec(row + kDepth, Vec<float, 2>{{maxima_[h], totals_[h]}});
     }
@@ -262,7 +272,8 @@ class MatrixAttentionBlock {
       const int query = i / kChunks;
       const int column = i % kChunks * kWidth;
       if (block_.top + query >= p.queries || column >= p.width) continue;
-      const float* rows = shared + (query / kFragment * kSplit * kFragment + query % kFragment) * kRow;
+      const float* rows =
+          shared + (query / kFragment * kSplit * kFragment + query % kFragment) * kRow;
       float maximum = -Infinity();
 #pragma unroll
       for (int part = 0; part < kSplit; ++part) {

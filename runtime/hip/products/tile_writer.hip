@@ -93,7 +93,8 @@ class TileWriter {
       for (int i = 0; i < kBurst; ++i) {
         const int row = first + i * kRowsPerPass;
         if (row >= end_) return;
-        Vec<Sum, kWidth> values = LoadVec<kWidth>(sums + SumOffset<Core::kColumns>(row, Column() - left_));
+        Vec<Sum, kWidth> values =
+            LoadVec<kWidth>(sums + SumOffset<Core::kColumns>(row, Column() - left_));
         ApplyEpilogue(p_.epilogue, bias_, residuals_[i], values.at);
         StoreSums<kWidth>(out + (top_ + row) * row_step, values.at);
       }
@@ -123,7 +124,8 @@ class TileWriter {
       const int row = along_rows ? i % Core::kRows : i / Core::kColumns;
       const int column = along_rows ? i / Core::kRows : i % Core::kColumns;
       if (row >= begin_ && row < end_ && left_ + column < p_.columns) {
-        FinishElement<T>(p_, at_, top_ + row, left_ + column, sums[SumOffset<Core::kColumns>(row, column)]);
+        FinishElement<T>(p_, at_, top_ + row, left_ + column,
+                         sums[SumOffset<Core::kColumns>(row, column)]);
       }
     }
   }

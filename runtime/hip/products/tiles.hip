@@ -92,7 +92,8 @@ ONNXOPT_DEVICE void MultiplyInRounds(const ProductParams& p, const TilePlace<Cor
         a.Deliver(round + i * kStageBytes<Core>, left[i]);
       }
     }
-    const bool next_is_whole = (place.first_step + first + 2 * kSteps) * kStepChunks <= place.end_chunk;
+    const bool next_is_whole =
+        (place.first_step + first + 2 * kSteps) * kStepChunks <= place.end_chunk;
     if (next_is_whole && a.IsPlain(p) && b.IsPlain(p)) {
       b.FetchPlain(right);
       a.FetchPlain(left);
@@ -110,7 +111,8 @@ ONNXOPT_DEVICE void MultiplyInRounds(const ProductParams& p, const TilePlace<Cor
     __syncthreads();
 #pragma unroll
     for (int i = 0; i < kSteps; ++i) {
-      core.Multiply(round + i * kStageBytes<Core>, round + i * kStageBytes<Core> + kLeftBytes<Core>);
+      core.Multiply(round + i * kStageBytes<Core>,
+                    round + i * kStageBytes<Core> + kLeftBytes<Core>);
     }
   }
   // So large a tile has no registers to spare until now.

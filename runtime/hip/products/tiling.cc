@@ -29,8 +29,8 @@ constexpr auto kRingTiles = std::to_array<Tile>(
 constexpr auto kScalarTiles = std::to_array<Tile>(
     {{16, 32, 128, 2, 4}, {32, 32, 128, 2, 4}, {64, 64, 256, 2, 2}, {128, 64, 256, 2, 2}});
 
-// Without asynchronous copies. All fit AMD's 64 KiB, and all but the largest twice, so that a second
-// block on the compute unit multiplies while this one waits.
+// Without asynchronous copies. All fit AMD's 64 KiB, and all but the largest twice, so that a
+// second block on the compute unit multiplies while this one waits.
 std::array<Tile, 5> RoundTiles(int threads) {
   return {{{32, 32, threads, 4, 2},
            {64, 64, threads, 2, 2},
@@ -42,7 +42,8 @@ std::array<Tile, 5> RoundTiles(int threads) {
 // Gathered operands pass through registers one step at a time, so more stages would not help.
 Tile GatherTile(bool has_instruction, const Architecture& architecture) {
   const int stages = architecture.features.asynchronous_copies ? 2 : 1;
-  return has_instruction ? Tile{64, 64, architecture.tile_threads, stages, 4} : Tile{64, 64, 256, stages, 1};
+  return has_instruction ? Tile{64, 64, architecture.tile_threads, stages, 4}
+                         : Tile{64, 64, 256, stages, 1};
 }
 
 constexpr int64_t kMostPrefetchedBytes = 16 << 20;
@@ -79,10 +80,11 @@ absl::StatusOr<Tilings> Tilings::Create(Gpu& gpu, const ProductForm& form) {
       form.packed ? "Packed" : absl::StrCat("Gathered<", form.depth_axes, ">");
   const auto require = [&](const Tile& tile, Loading loading) {
     const bool mapped = loading == Loading::kMapped;
-    const std::string core =
-        instruction == nullptr || mapped
-            ? Instance(mapped ? "GroupCore" : "ScalarCore", {type, tile.rows, tile.columns, tile.threads})
-            : Instance("MatrixCore", {Instance(instruction->name, {type}), tile.rows, tile.columns, tile.threads});
+    const std::string core = instruction == nullptr || mapped
+                                 ? Instance(mapped ? "GroupCore" : "ScalarCore",
+                                            {type, tile.rows, tile.columns, tile.threads})
+                                 : Instance("MatrixCore", {Instance(instruction->name, {type}),
+                                                           tile.rows, tile.columns, tile.threads});
     const std::string left = loading == Loading::kContiguous ? "Contiguous" : gathered;
     const std::string function = mapped ? absl::StrCat("MultiplyMapped<", core, ">")
                                         : absl::StrCat("MultiplyTiles<", core, ", ", tile.stages,
@@ -134,7 +136,8 @@ Tilings::Loading Tilings::BestLoading(const ProductParams& problem, bool contigu
 double Tilings::Estimate(const Tile& tile, int64_t tiles, int64_t steps, int splits) const {
   const double area = static_cast<double>(tile.rows) * tile.columns;
   const double depth = kStepBytes * 8.0 / BitWidth(dtype_);
-  const double arithmetic = instruction_ != nullptr ? 2 * area * depth / instruction_->flops_per_ns : area / 5;
+  const double arithmetic =
+      instruction_ != nullptr ? 2 * area * depth / instruction_->flops_per_ns : area / 5;
   const double step = std::max(2.0 * (tile.rows + tile.columns) + 40, arithmetic);
   const double gathering = splits == 1 ? 0 : features().clusters ? 700 : 3000;
   const double waves = static_cast<double>(CeilDiv(tiles * splits, properties_->multiprocessors));
@@ -153,8 +156,8 @@ std::vector<ProductMethod> Tilings::Methods(const ProductParams& problem, bool c
     const bool is_shallower =
         &variant != variants_.data() && variant.function == (&variant)[-1].function;
     for (const int splits : {1, 2, 3, 4, 6, kMaxSplits}) {
-      const bool fits = features().clusters ||
-                        tiles * splits * SumsBytes(variant.tile) <= workspace_bytes;
+      const bool fits =
+          features().clusters || tiles * splits * SumsBytes(variant.tile) <= workspace_bytes;
       const bool all_work = CeilDiv(steps, splits) * (splits - 1) < steps;
       if (is_shallower && CeilDiv(steps, splits) <= variant.tile.stages) continue;
       if (splits == 1 || (fits && all_work && tiles * splits <= 3 * properties_->multiprocessors)) {
@@ -164,8 +167,8 @@ std::vector<ProductMethod> Tilings::Methods(const ProductParams& problem, bool c
           return Launch(variant, splits, params, place);
         };
         ranked.push_back({Estimate(tile, tiles, steps, splits),
-                          {absl::StrCat(loading == Loading::kMapped ? "mapped " : "", tile.rows, "x", tile.columns, "x",
-                                        tile.stages, "/", splits),
+                          {absl::StrCat(loading == Loading::kMapped ? "mapped " : "", tile.rows,
+                                        "x", tile.columns, "x", tile.stages, "/", splits),
                            launch}});
       }
     }
@@ -190,10 +193,10 @@ absl::Status Tilings::Launch(const Variant& variant, int splits, const ProductPa
   params.prefetches =
       int64_t{problem.columns} * problem.chunks * kChunkBytes <= kMostPrefetchedBytes;
   // A ring fills only the stages that it needs.
-  const int64_t stages = features().asynchronous_copies ? std::min(tile.stages, params.steps_per_split) : tile.stages;
+  const int64_t stages =
+      features().asynchronous_copies ? std::min(tile.stages, params.steps_per_split) : tile.stages;
   Grid grid = {.x = TilesOf(problem, tile), .z = splits, .threads = tile.threads};
-  grid.shared_bytes =
-      std::max(stages * (tile.rows + tile.columns) * kStepBytes, SumsBytes(tile));
+  grid.shared_bytes = std::max(stages * (tile.rows + tile.columns) * kStepBytes, SumsBytes(tile));
   if (splits > 1 && features().clusters) {
     params.gathering = Gathering::kCluster;
     grid.cluster = {1, 1, splits};

@@ -29,8 +29,9 @@ std::string Tuner::Choose(const std::string& problem, const std::function<std::s
   const auto [entry, is_new] = chosen_.try_emplace(problem);
   if (!is_new) return entry->second;
   const std::string key =
-      absl::StrCat("choice ", kChoicesVersion, " ", gpu_.properties().name, " ", Definitions(gpu_.architecture()),
-                   " tf32=", gpu_.tf32() ? 1 : 0, " cores=", gpu_.tensor_cores() ? 1 : 0,
+      absl::StrCat("choice ", kChoicesVersion, " ", gpu_.properties().name, " ",
+                   Definitions(gpu_.architecture()), " tf32=", gpu_.tf32() ? 1 : 0,
+                   " cores=", gpu_.tensor_cores() ? 1 : 0,
                    " libraries=", gpu_.vendor_libraries() ? 1 : 0, " ", problem);
   if (std::optional<std::string> cached = gpu_.cache().Read(key)) {
     return entry->second = *std::move(cached);

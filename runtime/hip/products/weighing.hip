@@ -35,7 +35,8 @@ class WeightedSums {
   static ONNXOPT_DEVICE int Column(int i) { return Matrix::template Column<kRun>(i); }
   ONNXOPT_DEVICE float& At(int h, int i) {
     const int column = i / kInterleaved;
-    return sums_[column / Matrix::kColumns * kInterleaved + i % kInterleaved].at[h][column % Matrix::kColumns];
+    return sums_[column / Matrix::kColumns * kInterleaved + i % kInterleaved]
+        .at[h][column % Matrix::kColumns];
   }
 
   // For the fragment's keys, whose values start at `values`.
@@ -63,8 +64,9 @@ class WeightedSums {
 #pragma unroll
       for (int n = 0; n < kWidth / kFragment; ++n) {
         Matrix::Multiply(sums_[n], left, Gather([&](int h, int w) {
-          return Word(values, Matrix::Column(first + w), n * kFragment + Matrix::Row(h));
-        }));
+                           return Word(values, Matrix::Column(first + w),
+                                       n * kFragment + Matrix::Row(h));
+                         }));
       }
     }
   }
@@ -87,7 +89,8 @@ class WeightedSums {
     return left;
   }
   static ONNXOPT_DEVICE int PackedKey(int i) {
-    return Matrix::kWholeDepth ? Matrix::Column(i % Matrix::kColumns, i / Matrix::kColumns) : Matrix::Column(i);
+    return Matrix::kWholeDepth ? Matrix::Column(i % Matrix::kColumns, i / Matrix::kColumns)
+                               : Matrix::Column(i);
   }
 
   ONNXOPT_DEVICE void AddHalves(const Operand& left, const Chunk* values) {
@@ -106,11 +109,11 @@ class WeightedSums {
         const Operand low = words_of_key(0);
         const Operand high = words_of_key(1);
         Matrix::Multiply(sums_[n], left, Gather([&](int h, int w) {
-          return (low.at[h][w] & 0xffffu) | high.at[h][w] << 16;
-        }));
+                           return (low.at[h][w] & 0xffffu) | high.at[h][w] << 16;
+                         }));
         Matrix::Multiply(sums_[n + 1], left, Gather([&](int h, int w) {
-          return low.at[h][w] >> 16 | (high.at[h][w] & 0xffff0000u);
-        }));
+                           return low.at[h][w] >> 16 | (high.at[h][w] & 0xffff0000u);
+                         }));
       }
     }
   }

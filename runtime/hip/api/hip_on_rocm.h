@@ -1,10 +1,10 @@
 // HIP's functions as pointers, which hide the declarations of the same names. No library is linked.
-#ifndef ONNXOPT_RUNTIME_HIP_AMD_IMPORTS_H_
-#define ONNXOPT_RUNTIME_HIP_AMD_IMPORTS_H_
+#ifndef ONNXOPT_RUNTIME_HIP_API_HIP_ON_ROCM_H_
+#define ONNXOPT_RUNTIME_HIP_API_HIP_ON_ROCM_H_
 
 #include <dlfcn.h>
 
-#include "runtime/hip/amd/rocm_abi.h"
+#include "runtime/hip/api/rocm_abi.h"
 
 namespace onnxopt::hip {
 
@@ -16,7 +16,7 @@ ONNXOPT_HIPRTC_FUNCTIONS(ONNXOPT_POINTER)
 // Sets them from two handles of dlopen(). Returns the name of one that is missing, or null.
 inline const char* ImportHip(void* runtime, void* compiler) {
   void* library = runtime;
-#define ONNXOPT_FIND(Result, name, ...)                          \
+#define ONNXOPT_FIND(Result, name, ...)                           \
   name = reinterpret_cast<decltype(name)>(dlsym(library, #name)); \
   if (name == nullptr) return #name;
   ONNXOPT_HIP_FUNCTIONS(ONNXOPT_FIND)
@@ -28,4 +28,4 @@ inline const char* ImportHip(void* runtime, void* compiler) {
 
 }  // namespace onnxopt::hip
 
-#endif  // ONNXOPT_RUNTIME_HIP_AMD_IMPORTS_H_
+#endif  // ONNXOPT_RUNTIME_HIP_API_HIP_ON_ROCM_H_

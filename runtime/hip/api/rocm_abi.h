@@ -1,7 +1,7 @@
 // The part of HIP's binary interface that is in use, which ROCm 6 and 7 share. Declaring it here
 // lets one plug-in be built without ROCm and run with either.
-#ifndef ONNXOPT_RUNTIME_HIP_AMD_ROCM_ABI_H_
-#define ONNXOPT_RUNTIME_HIP_AMD_ROCM_ABI_H_
+#ifndef ONNXOPT_RUNTIME_HIP_API_ROCM_ABI_H_
+#define ONNXOPT_RUNTIME_HIP_API_ROCM_ABI_H_
 
 #include <cstddef>
 
@@ -115,4 +115,4 @@ ONNXOPT_HIP_FUNCTIONS(ONNXOPT_DECLARE)
 ONNXOPT_HIPRTC_FUNCTIONS(ONNXOPT_DECLARE)
 #undef ONNXOPT_DECLARE
 
-#endif  // ONNXOPT_RUNTIME_HIP_AMD_ROCM_ABI_H_
+#endif  // ONNXOPT_RUNTIME_HIP_API_ROCM_ABI_H_
