@@ -132,8 +132,11 @@ class MatrixAttentionBlock {
       Matrix::Load(queries_[load], [&](int row, int i) {
         const T* query = block_.QueryRow<T>(p.q, Least(top_ + row, p.queries - 1));
         const int column = ChunkOfLoad<kChunks>(load, i) * kWidth;
+        // Word by word, each lands in the register where it is used. Moving them there would wait
+        // for the load, before the next tile is asked for.
+        const U32* words = reinterpret_cast<const U32*>(query + column);
         Chunk chunk = {};
-        if (column < p.depth) chunk = *reinterpret_cast<const Chunk*>(query + column);
+        if (column < p.depth) chunk = {{words[0], words[1], words[2], words[3]}};
         return Rounded<Matrix::kTf32>(chunk);
       });
     }
