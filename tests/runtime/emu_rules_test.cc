@@ -3,6 +3,7 @@
 #include <set>
 
 #include "absl/strings/substitute.h"
+#include "onnxopt/status.h"
 #include "runtime/device/caching_allocator.h"
 #include "runtime/device/streams.h"
 #include "tests/runtime/gpu_support.h"
