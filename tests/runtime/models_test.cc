@@ -77,7 +77,7 @@ INSTANTIATE_TEST_SUITE_P(Devices, ModelsTest,
 INSTANTIATE_TEST_SUITE_P(DISABLED_Long, ModelsTest,
                          ::testing::Combine(::testing::Values("emu:gfx90a", "emu:gfx942",
                                                               "emu:gfx1100", "emu:gfx1201"),
-                                            ::testing::Values("models", "public")),
+                                            ::testing::Values("cases", "models")),
                          NameOfModelsTest);
 
 }  // namespace

@@ -19,7 +19,9 @@ def main() -> int:
         description=differential.__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--seeds", default="0", help="SEED or FIRST:END; each is one round")
-    parser.add_argument("--modes", default=",".join(WITHOUT_GPU), help="of %(default)s and gpu")
+    parser.add_argument(
+        "--modes", default=",".join(WITHOUT_GPU), help="of %(default)s, gpu and emu:ARCH"
+    )
     parser.add_argument("--only", default="*", help="globs over OPERATOR/TYPE, with commas between")
     parser.add_argument("--keep", type=Path, help="a folder for the models and data that fail")
     parser.add_argument("--jobs", type=int, default=1)

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+from gpu_support import EMULATED
 from onnx import numpy_helper
 from support import PROGRAMS
 
@@ -44,7 +45,7 @@ TARGETS = {
 RUNS = {
     "cpu": ["--device=cpu"],
     "sim": ["--device=sim", "--placement=gpu-first"],
-    "gpu": ["--device=gpu", "--placement=gpu-first"],
+    **{gpu: [f"--device={gpu}", "--placement=gpu-first"] for gpu in ["gpu", *EMULATED]},
 }
 WRITES = {
     "lower": ["--placement=gpu-first"],
