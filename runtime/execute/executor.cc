@@ -345,12 +345,9 @@ absl::Status Executor::RunStep(const Step& step) {
       to_keep_[static_cast<int>(step.lifetime)].emplace_back(value, lane_.slot(*value));
     }
   }
-  if (step.event >= 0) {
-    if (captured_events_) (*captured_events_)[step.event] = true;
-    RETURN_IF_ERROR(lane_.streams().Record(step.event, step.stream));
-  }
+  if (step.event >= 0) RETURN_IF_ERROR(lane_.streams().Record(step.event, step.stream));
   // Releasing memory records events, which must not become part of a captured graph.
-  if (captured_events_) return absl::OkStatus();
+  if (lane_.is_capturing()) return absl::OkStatus();
   for (const Value* value : step.last_reads) lane_.slot(*value) = {};
   return absl::OkStatus();
 }

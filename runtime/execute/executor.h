@@ -133,8 +133,6 @@ class Executor {
 
   bool forked_ = false;
   int replayed_ = 0;  // Segments.
-  // While capturing: the events that have been recorded in the segment. Its start follows all else.
-  std::optional<std::vector<bool>> captured_events_;
 };
 
 }  // namespace onnxopt

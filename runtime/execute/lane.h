@@ -87,9 +87,10 @@ class Lane {
   absl::Status TakeFailure();
 
   // Where work is issued: between the next two calls, to streams that only one capture uses.
-  Streams& streams() const { return capture_streams_ != nullptr ? *capture_streams_ : *streams_; }
+  Streams& streams() const { return is_capturing() ? *capture_streams_ : *streams_; }
   absl::Status OpenCaptureStreams();
   void CloseCaptureStreams() { capture_streams_ = nullptr; }
+  bool is_capturing() const { return capture_streams_ != nullptr; }
   StreamHandle handle(int stream) const {
     return stream == kHostStream ? nullptr : streams().handle(stream);
   }

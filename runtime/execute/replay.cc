@@ -44,11 +44,9 @@ Replay Executor::Capture(const Segment& segment) {
   Device& device = lane_.streams().device();
   const absl::Cleanup close = [&] { lane_.CloseCaptureStreams(); };
   if (!lane_.OpenCaptureStreams().ok() || !device.BeginCapture(lane_.handle(0)).ok()) return {};
-  captured_events_.emplace(program_.num_events());
   absl::Status status = Fork(0, streams);
   if (status.ok()) status = Guarded([&] { return RunSteps(steps); });
   status.Update(Join(streams, 0));
-  const std::vector<bool> recorded = *std::exchange(captured_events_, std::nullopt);
   const absl::StatusOr<ReplayHandle> graph = device.EndCapture(lane_.handle(0));
   if (!graph.ok()) return {};
   Replay replay;
@@ -63,10 +61,12 @@ Replay Executor::Capture(const Segment& segment) {
       replay.results.emplace_back(output, lane_.slot(*output));
     }
   }
+  absl::flat_hash_set<int> recorded;
+  for (const Step& step : steps) recorded.insert(step.event);
   std::set<int> awaited;
   for (const Step& step : all.subspan(segment.end)) {
     for (const int event : step.waits) {
-      if (recorded[event]) awaited.insert(event);
+      if (recorded.contains(event)) awaited.insert(event);
     }
   }
   replay.events.assign(awaited.begin(), awaited.end());
