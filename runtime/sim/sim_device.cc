@@ -15,8 +15,11 @@
 namespace onnxopt::sim {
 namespace {
 
-// Its last record; null before the first. A capture keeps those that it uses alive.
-using Event = std::shared_ptr<std::shared_ptr<Moment>>;
+struct Event {
+  std::shared_ptr<Moment> last;  // Null before its first record.
+};
+// What a handle points to. A capture keeps the events that it uses alive.
+using SharedEvent = std::shared_ptr<Event>;
 
 // The calls that were made during a capture, to be made again.
 struct Capture {
@@ -26,7 +29,7 @@ struct Capture {
 };
 
 Queue& QueueOf(StreamHandle stream) { return *static_cast<Queue*>(stream); }
-Event& EventOf(EventHandle event) { return *static_cast<Event*>(event); }
+SharedEvent& EventOf(EventHandle event) { return *static_cast<SharedEvent*>(event); }
 
 class SimDevice final : public HostDevice {
  public:
@@ -64,20 +67,20 @@ class SimDevice final : public HostDevice {
   }
 
   absl::StatusOr<EventHandle> CreateEvent(bool /*timed*/) override {
-    return new Event(std::make_shared<Event::element_type>());
+    return new SharedEvent(std::make_shared<Event>());
   }
   void DestroyEvent(EventHandle event) override { delete &EventOf(event); }
 
   absl::Status Record(EventHandle event, StreamHandle stream) override {
-    return Submit(stream, [this, last = EventOf(event)](Queue& queue) {
-      *last = std::make_shared<Moment>(Moment{&queue});
-      queues_.Push(queue, {.reaches = *last});
+    return Submit(stream, [this, kept = EventOf(event)](Queue& queue) {
+      kept->last = std::make_shared<Moment>(Moment{&queue});
+      queues_.Push(queue, {.reaches = kept->last});
     });
   }
 
   absl::Status StreamWait(StreamHandle stream, EventHandle event) override {
-    return Submit(stream, [this, last = EventOf(event)](Queue& queue) {
-      if (*last) queues_.Push(queue, {.awaits = *last});
+    return Submit(stream, [this, kept = EventOf(event)](Queue& queue) {
+      if (kept->last) queues_.Push(queue, {.awaits = kept->last});
     });
   }
 
@@ -86,18 +89,18 @@ class SimDevice final : public HostDevice {
     if (captures_.contains(std::this_thread::get_id())) {
       return Internal("the host waits during a capture");
     }
-    if (*EventOf(event)) queues_.RunUntil(**EventOf(event));
+    if (EventOf(event)->last) queues_.RunUntil(*EventOf(event)->last);
     return absl::OkStatus();
   }
 
   bool IsDone(EventHandle event) override {
     const std::lock_guard lock(mutex_);
-    return !*EventOf(event) || (*EventOf(event))->reached;
+    return !EventOf(event)->last || EventOf(event)->last->reached;
   }
 
   absl::StatusOr<double> MicrosecondsBetween(EventHandle start, EventHandle end) override {
     const std::lock_guard lock(mutex_);
-    const auto elapsed = (*EventOf(end))->time - (*EventOf(start))->time;
+    const auto elapsed = EventOf(end)->last->time - EventOf(start)->last->time;
     return std::chrono::duration<double, std::micro>(elapsed).count();
   }
 
