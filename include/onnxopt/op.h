@@ -38,6 +38,7 @@ struct OpInputs {
   Slots host = 0;
   Slots shape_only = 0;  // Of these, only the type and shape are read: CastLike's second.
   Slots conditions = 0;  // These are boolean whatever the element type of the data: Where's first.
+  int most = 0;          // How many a kForeign operator is known to take.
 };
 
 // Each is a promise that passes rely on. Join them with `|`.
@@ -69,6 +70,14 @@ enum Trait : uint32_t {
   // For --opset.
   kTimeless = 1 << 15,      // It has meant the same since opset 7.
   kPredatesOnnx = 1 << 16,  // ONNX Runtime has it, with the same meaning, before ONNX defines it.
+
+  // Another project defines it, and may add to it. A node with an attribute that the definition does
+  // not list, or with more inputs than it knows, gets no shapes and never runs: see CheckVariant.
+  kForeign = 1 << 17,
+  // It stands for a whole layer, so the model is simplified again once it is expanded. The device
+  // `cpu` expands it too, unless it has kHostKernel.
+  kComposite = 1 << 18,
+  kHostKernel = 1 << 19,
 };
 
 struct Cost {
@@ -195,6 +204,8 @@ std::string OpName(const Node& node);
 bool HasTrait(const Node& node, uint32_t any_of);
 // Whether a definition, ONNX or a model-local function says what the node computes.
 bool IsKnownOp(const Node& node);
+// Unimplemented, with the name of what is new, where a kForeign definition does not cover the node.
+absl::Status CheckVariant(const Node& node);
 bool IsControlFlow(const Node& node);  // If, Loop or Scan.
 bool IsRandom(const Node& node);       // It, or a node in its graphs or function.
 inline bool IsView(const Node& node) { return HasTrait(node, kView); }

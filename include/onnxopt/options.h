@@ -60,6 +60,7 @@ struct Options {
   int streams = 1;
   std::optional<int64_t> gpu_memory;  // Bytes that the weights and the arena must fit.
   bool reuse = true;                  // False gives every value bytes of its own.
+  bool standard_operators = false;    // Rewrites the operators that ONNX does not define.
 
   // As flags, leaving out defaults. Equal options give equal text.
   std::string ToString() const;

@@ -85,6 +85,7 @@ absl::StatusOr<Body> Expansion::Finish() && {
 absl::StatusOr<Body> Expand(const Node& node, const Shapes& shapes, int opset) {
   const OpDef* def = FindOp(node);
   if (def == nullptr || !def->expand) return Unsupported("it has no expansion");
+  RETURN_IF_ERROR(CheckVariant(node));
   const Operands in(node, shapes);
   for (int slot = 0; slot < std::max(def->inputs.required, in.size()); ++slot) {
     if (in.has(slot) ? in[slot].dtype != DType::kUndefined : slot >= def->inputs.required) continue;

@@ -3,8 +3,10 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "ir/onnx/schemas.h"
+#include "ir/support/text.h"
 #include "onnxopt/elements.h"
 #include "onnxopt/op.h"
+#include "onnxopt/status.h"
 
 namespace onnxopt {
 namespace {
@@ -85,7 +87,21 @@ bool IsKnownOp(const Node& node) {
     return SinceVersion(node.domain, node.op, node.opset()).has_value();
   }
   const OpDef* def = FindOp(node);
-  return def != nullptr && (node.domain == kPlanDomain || node.opset() >= def->since);
+  return def != nullptr && (node.domain == kPlanDomain || node.opset() >= def->since) &&
+ CheckVariant(node).ok();
+}
+
+absl::Status CheckVariant(const Node& node) {
+  const OpDef* def = FindOp(node);
+  if (def == nullptr || (def->traits & kForeign) == 0) return absl::OkStatus();
+  for (const Attribute& attribute : node.attributes()) {
+    if (std::ranges::count(def->attributes, attribute.name, &Attribute::name) > 0) continue;
+    return Unsupported("the attribute '", Printable(attribute.name), "' is not supported");
+  }
+  for (int slot = def->inputs.most; slot < node.num_inputs(); ++slot) {
+    if (node.input(slot) != nullptr) return Unsupported("input ", slot, " is not supported");
+  }
+  return absl::OkStatus();
 }
 
 bool IsControlFlow(const Node& node) { return node.Is("If") || node.Is("Loop") || node.Is("Scan"); }

@@ -72,7 +72,7 @@ class Groups {
       } while (r_.model().FindFunction(kPlanDomain, op) != nullptr);
       // The name of the node that does most of the work, which is the one that a user looks for.
       const auto main = std::ranges::find_if(nodes, [](const Node* node) {
-        return !IsFusableElementwise(*node) && !node->Is("Transpose");
+        return !IsFusableElementwise(*node) && !node->Is("Transpose") && node->op != "DequantizeLinear";
       });
       std::string name = (main != nodes.end() ? *main : nodes.back())->name;
       r_.InsertBefore(*(results.size() > 1 ? nodes.front() : nodes.back()));
@@ -194,21 +194,27 @@ bool IsLargeConvolution(const Value& value, const Match& m) {
          EstimateWork(node, m.shapes()).flops >= 2 * kLeastCpuConvolutionWork;
 }
 
+absl::StatusOr<ProductMatch> GrowPackedProduct(Match& m) {
+  ASSIGN_OR_RETURN(const ProductMatch match, GrowProduct(m));
+  if (SuitsPackedCpuProduct(match) && CheckVariant(m.root()).ok()) return match;
+  return Unsupported("its weights are not packed");
+}
+
 struct FuseForCpu : Pass {
   Info info() const override {
-    return {"fuse-for-cpu", "Joins large convolutions with what follows them, for --device=cpu.",
+    return {"fuse-for-cpu", "Joins convolutions and packed products with what follows, for --device=cpu.",
             Stage::kPlain, Stage::kPlain};
   }
 
   absl::Status Run(Model& model, PassContext& context) const override {
     const auto is_call = [](const Node& node) { return FusedKindOf(node) == FusedKind::kConv; };
-    bool convolves = false;
+    bool applies = false;
     bool has_calls = false;
     ForEachNode(model.graph(), [&](const Node& node) {
-      convolves |= node.Is("Conv");
+      applies |= node.Is("Conv") || node.op == "DequantizeLinear" || IsQuantizedProduct(node);
       has_calls |= FusedKindOf(node).has_value();
     });
-    if (!convolves || has_calls) return absl::OkStatus();
+    if (!applies || has_calls) return absl::OkStatus();
 
     Rewriter r(model, context);
     Groups groups(r, [&](const Node& node) {
@@ -217,7 +223,8 @@ struct FuseForCpu : Pass {
     const Pattern large =
         ProductCore().If("a large convolution with constant weights", IsLargeConvolution);
     RETURN_IF_ERROR(
-        r.Sweep({groups.RuleFor("fuse-for-cpu", FusedKind::kConv, large, GrowProduct)}));
+        r.Sweep({groups.RuleFor("fuse-for-cpu", FusedKind::kConv, large, GrowProduct),
+ groups.RuleFor("fuse-for-cpu", FusedKind::kMatMul, ProductCore(), GrowPackedProduct)}));
     groups.Outline(/*least_nodes=*/1);
     // Between calls a value stays channels-last, as oneDNN computes it. A call's weights are
     // constant and its other operands are vectors or scalars, so it reads that as its image or its

@@ -5,11 +5,16 @@
 namespace onnxopt {
 namespace {
 
-// Whether the operand `vector` has rank one and the length of the last axis of the right operand.
+// The length of the last axis of the right operand.
+std::optional<Dim> ColumnsOf(const Match& m) {
+  if (IsQuantizedProduct(m.root())) return m.root().GetInt("N", 0);
+  const std::optional<Shape>& whole = m.fact(*m.root().input(1)).shape;
+  return whole && !whole->empty() ? std::optional(whole->back()) : std::nullopt;
+}
+
 bool FitsAsBias(const Value& vector, const Match& m) {
   const std::optional<Shape>& shape = m.fact(vector).shape;
-  const std::optional<Shape>& whole = m.fact(*m.root().input(1)).shape;
-  return shape && shape->size() == 1 && whole && !whole->empty() && shape->back() == whole->back();
+  return shape && shape->size() == 1 && shape->back() == ColumnsOf(m);
 }
 
 // A broadcast that may enlarge the product is right too, since the kernels then repeat it. One
@@ -32,8 +37,10 @@ bool FitsAsResidual(const Value& residual, const Value& so_far, const Match& m) 
 }
 
 struct ProductPatterns {
-  const Capture left, right, so_far, addend;
-  const Pattern core = Op("MatMul Gemm Conv", left, right, Rest());
+  const Capture left, right, so_far, addend, unpacked;
+  const Pattern core = Op("MatMul Gemm Conv com.microsoft:MatMulNBits com.microsoft:MatMulBnb4", left, right, Rest());
+  const Pattern dequantized = OneUse(Op("DequantizeLinear com.microsoft:DequantizeLinear")).As(unpacked);
+  const Pattern weights = AnyOf({dequantized, OneUse(Op("Transpose", dequantized))});
   const Pattern bias = Op("Add", so_far, addend.If("a bias", FitsAsBias));
   const Pattern residual =
       Op("Add", so_far, addend.If("a residual", [this](const Value& v, const Match& m) {
@@ -46,6 +53,36 @@ const ProductPatterns& Products() {
   return *kPatterns;
 }
 
+void TakePackedWeights(ProductMatch& match, Match& m) {
+  const ProductPatterns& p = Products();
+  Value& right = *m.root().input(1);
+  Match longer = m;
+  if ((!m.root().Is("MatMul") && !m.root().Is("Gemm")) || !longer.Take(p.weights, right)) return;
+  bool transposed = m.root().GetInt("transB", 0) != 0;
+  if (&right != longer[p.unpacked]) {
+    const absl::Span<const int64_t> order = right.producer()->GetInts("perm");
+    transposed ^= order.empty() || order[0] == 1;
+  }
+  Node& dequantize = *longer[p.unpacked]->producer();
+  if (!ReadDequantizedMatrix({dequantize, m.shapes()}, transposed).ok()) return;
+  m = longer;
+  match.dequantize = &dequantize;
+  match.transposed = transposed;
+}
+
+// A body's own values have no facts, but those of packed weights follow from the call's operands.
+Shapes ProductFacts(const FusedCall& call, const Shapes& shapes) {
+  Shapes facts = call.OperandFacts(shapes);
+  for (const Node& node : call.body().nodes()) {
+    if (node.op != "DequantizeLinear" && !node.Is("Transpose")) continue;
+    std::vector<const Fact*> inputs;
+    for (const Value* input : node.inputs()) inputs.push_back(input ? &facts[*input] : nullptr);
+    const absl::StatusOr<std::vector<Fact>> results = InferOutputs(node, inputs);
+    if (results.ok() && node.output() != nullptr) facts.Mutable(*node.output()) = results->front();
+  }
+  return facts;
+}
+
 }  // namespace
 
 const Pattern& ProductCore() { return Products().core; }
@@ -55,7 +92,9 @@ absl::StatusOr<ProductMatch> GrowProduct(Match& m) {
   const DType dtype = m.fact(p.left).dtype;
   if (!IsFusableFloat(dtype)) return Unsupported("it is not of float, float16 or bfloat16");
   ProductMatch match = {.product = &m.root(), .result = m.root().output()};
-  if (RankOf(*m[p.left], m) < 2 || RankOf(*m[p.right], m) < 2) return match;
+  const bool is_quantized = IsQuantizedProduct(m.root());
+  TakePackedWeights(match, m);
+  if (RankOf(*m[p.left], m) < 2 || (!is_quantized && RankOf(*m[p.right], m) < 2)) return match;
 
   const auto take_addend = [&](const Pattern& add) -> Value* {
     Value* sum = m.TakeReader(add, p.so_far, *match.result);
@@ -63,7 +102,7 @@ absl::StatusOr<ProductMatch> GrowProduct(Match& m) {
     match.result = sum;
     return m[p.addend];
   };
-  if (m.root().Is("MatMul")) match.bias = take_addend(p.bias);
+  if (m.root().Is("MatMul") || (is_quantized && m.root().input(5) == nullptr)) match.bias = take_addend(p.bias);
   match.residual = take_addend(p.residual);
   if (const std::optional<Activation> activation = TakeActivation(match.result, dtype, m)) {
     match.activation = *activation;
@@ -77,18 +116,43 @@ absl::StatusOr<ProductMatch> GrowProduct(Match& m) {
 
 absl::StatusOr<std::vector<ProductMatch>> ReadProductCall(const FusedCall& call,
                                                           const Shapes& shapes) {
-  const Shapes facts = call.OperandFacts(shapes);
+  const Shapes facts = ProductFacts(call, shapes);
   ASSIGN_OR_RETURN(auto matches, MatchBody(call, facts, ProductCore(), GrowProduct));
   for (const ProductMatch& match : matches) {
     const Node& product = *match.product;
     const bool shares =
         MayShareLaunch(match, facts, &call) && product.input(0) == matches[0].product->input(0);
-    if ((matches.size() > 1 && !shares) ||
-        !AreOperands(call, {product.input(1), product.input(2), match.bias, match.residual})) {
+    const bool reads_operands =
+        AreOperands(call, match.dequantize ? match.dequantize->inputs() : product.inputs().subspan(1, 1)) &&
+        AreOperands(call, product.inputs().subspan(2)) && AreOperands(call, {match.bias, match.residual});
+    if ((matches.size() > 1 && !shares) || !reads_operands) {
       return UnknownBody(call);
     }
   }
   return matches;
+}
+
+absl::StatusOr<std::optional<QuantizedMatrix>> ReadPackedWeights(const ProductMatch& match,
+                                                                 const Node& node, const Shapes& shapes) {
+  const Node& source = match.dequantize != nullptr ? *match.dequantize : *match.product;
+  if (match.dequantize == nullptr && !IsQuantizedProduct(source)) return std::nullopt;
+  RETURN_IF_ERROR(CheckVariant(source));
+  if (&source == &node) return ReadQuantizedProduct({node, shapes});
+  const FusedCall call(node);
+  const Shapes facts = call.OperandFacts(shapes);
+  const Operands in(source, facts);
+  ASSIGN_OR_RETURN(QuantizedMatrix m, match.dequantize ? ReadDequantizedMatrix(in, match.transposed)
+                                                       : ReadQuantizedProduct(in));
+  for (int* slot : {&m.levels.slot, &m.scales.slot, &m.zeros.slot, &m.groups_slot, &m.bias_slot}) {
+    if (*slot >= 0) *slot = call.InputSlot(source.input(*slot));
+  }
+  return m;
+}
+
+bool SuitsPackedCpuProduct(const ProductMatch& match) {
+  const Node& product = *match.product;
+  return (match.dequantize != nullptr || IsQuantizedProduct(product)) && product.GetInt("transA", 0) == 0 &&
+         product.GetFloat("alpha", 1) == 1 && product.GetFloat("beta", 1) == 1;
 }
 
 bool MayShareLaunch(const ProductMatch& match, const Shapes& shapes, const FusedCall* call) {

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "ir/ops/quantized.h"
 #include "onnxopt/pattern.h"
 #include "passes/fusion/fused.h"
 
@@ -38,7 +39,10 @@ struct Activation {
 
 // result = activation(product + bias + residual), or activation(product + bias) + residual.
 struct ProductMatch {
-  Node* product = nullptr;    // A MatMul, Gemm or Conv, with its own bias if it has one.
+  // A MatMul, Gemm or Conv, or a product with packed weights, with its own bias if it has one.
+  Node* product = nullptr;
+  Node* dequantize = nullptr;  // Of the right operand, which the kernel then keeps packed.
+  bool transposed = false;     // That node's result is [columns, depth].
   Value* bias = nullptr;      // Of a MatMul: a vector along the last axis.
   Value* residual = nullptr;  // Has the result's shape for a Conv; may broadcast otherwise.
   bool residual_last = false;
@@ -46,9 +50,17 @@ struct ProductMatch {
   Value* result = nullptr;
 };
 
-// A floating-point MatMul, Gemm or Conv, and its longest epilogue, which may be empty.
+// A floating-point product or convolution, and its longest epilogue, which may be empty.
 const Pattern& ProductCore();
 absl::StatusOr<ProductMatch> GrowProduct(Match& m);
+
+// The right operand of a product, if it is packed. Its slots are those of `node`, which is the
+// product itself or the call that holds it.
+absl::StatusOr<std::optional<QuantizedMatrix>> ReadPackedWeights(const ProductMatch& match,
+                                                                 const Node& node, const Shapes& shapes);
+
+// The CPU's kernel for such products has none of Gemm's factors, and takes the left operand as it is.
+bool SuitsPackedCpuProduct(const ProductMatch& match);
 
 // Whether one launch can compute `match` with others of the same left operand: it is a MatMul with
 // a constant matrix and at most a constant bias.

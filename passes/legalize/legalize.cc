@@ -7,6 +7,7 @@
 #include "onnxopt/rewrite.h"
 #include "onnxopt/status.h"
 #include "onnxopt/target.h"
+#include "passes/legalize/composites.h"
 #include "passes/legalize/cure.h"
 #include "passes/legalize/opset.h"
 
@@ -97,7 +98,8 @@ bool IsAmidHostWork(const Node& node, const absl::flat_hash_set<const Node*>& on
   return reads;
 }
 
-absl::Status CureFallbacks(Model& model, const TargetSet& targets, PassContext& context) {
+// Says whether it expanded a whole layer.
+absl::StatusOr<bool> CureFallbacks(Model& model, const TargetSet& targets, PassContext& context) {
   const auto has_kernel = [&](const Node& node, const Shapes& facts) {
     return targets.RunsOnGpu(node, facts);
   };
@@ -128,11 +130,13 @@ absl::Status CureFallbacks(Model& model, const TargetSet& targets, PassContext& 
   Rewriter r(model, context);
   RETURN_IF_ERROR(r.Sweep(
       {{.name = "legalize", .match = AnyOp(), .apply = find, .statistic = Rule::kUncounted}}));
+  bool composites = false;
   for (const auto& [node, cure] : cures) {
+    composites |= HasTrait(*node, kComposite);
     r.ReplaceWithBody(*node, cure.body);
     context.Count(cure.widens ? "widened" : "expanded");
   }
-  return absl::OkStatus();
+  return composites;
 }
 
 struct Legalize : Pass {
@@ -147,7 +151,15 @@ struct Legalize : Pass {
     if (model.ir_version < 4) RETURN_IF_ERROR(Normalize(model, context));
     const uint64_t revision = model.revision();
     RETURN_IF_ERROR(MoveOpset(model, targets, context));
-    if (!targets.gpus().empty()) RETURN_IF_ERROR(CureFallbacks(model, targets, context));
+    if (!targets.gpus().empty()) {
+      ImportOnnxForExpansions(model);
+      ASSIGN_OR_RETURN(const bool composites, CureFallbacks(model, targets, context));
+      // Simplifying may bring back an operator that the target lacks.
+      if (composites) {
+        RETURN_IF_ERROR(SimplifyAgain(model, context));
+        RETURN_IF_ERROR(CureFallbacks(model, targets, context).status());
+      }
+    }
     if (model.revision() != revision) {
       ForEachGraph(model.graph(), [](Graph& graph) { graph.EraseUnusedInitializers(); });
     }

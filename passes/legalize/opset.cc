@@ -126,7 +126,8 @@ absl::StatusOr<Body> Moved(Body body, int opset) {
 
 absl::StatusOr<Body> BodyAt(const Node& node, const Shapes& shapes, int opset, Missing missing) {
   absl::StatusOr<Body> same = Translate(node, shapes, opset);
-  if (same.ok() || missing == Missing::kRefuse || !SinceVersion("", node.op, node.opset()) ||
+  const bool is_defined = SinceVersion("", node.op, node.opset()) || HasTrait(node, kForeign);
+  if (same.ok() || missing == Missing::kRefuse || !is_defined ||
       std::min(opset, node.opset()) < kFirstWithBroadcasting) {
     return same;
   }

@@ -33,7 +33,9 @@ std::vector<BuiltinPass> BuiltinPasses() {
   PASS(MakeRemoveDead, kNever);
 
   // Legalising.
+  PASS(MakeStandardize, kStandardizing);
   PASS(MakeLegalize, kOptimizing);
+  PASS(MakeExpandForCpu, kNever);
 
   // Placing.
   PASS(MakeAssignDevices, kAlways);

@@ -21,7 +21,7 @@ std::vector<Step> DefaultSteps(const Options& options) {
   std::vector<Step> steps;
   for (const auto& [make, when] : BuiltinPasses()) {
     if (when == InPipeline::kNever) continue;
-    const bool wanted = when == InPipeline::kOptimizing ? options.optimize : options.freeze_dims;
+    const bool wanted = when == InPipeline::kOptimizing ? options.optimize : when == InPipeline::kFreezing ? options.freeze_dims : options.standard_operators;
     steps.push_back({std::string(make()->info().name), when == InPipeline::kAlways || wanted});
   }
   return steps;
@@ -36,7 +36,7 @@ absl::StatusOr<std::vector<Step>> ExtendedSteps(const PassContext& context) {
   // Not all of simplify follows the rules, since it might undo them.
   const bool has_rules = !context.extensions().rules.all().empty();
   steps.insert(
-      std::ranges::find(steps, "legalize", &Step::name),
+      std::ranges::find(steps, "standardize", &Step::name),
       {{kApplyRules, has_rules}, {"fold-constants", has_rules && context.options().optimize}});
   for (const auto& [name, before] : context.extensions().insert_before) {
     const auto place = std::ranges::find(steps, before, &Step::name);
@@ -89,7 +89,9 @@ absl::StatusOr<Pipeline> HostPipeline(const PassContext& context) {
   std::erase_if(steps, [](const Step& step) {
     return step.name == "check-vendors" || step.name == "freeze-dims" || step.name == "legalize";
   });
-  steps.push_back({"fuse-for-cpu", context.options().optimize});
+  for (const char* name : {"expand-for-cpu", "fuse-for-cpu"}) {
+    steps.push_back({name, context.options().optimize});
+  }
   return Assemble(steps, context.extensions().AllPasses());
 }
 

@@ -54,6 +54,7 @@ std::string Options::ToString() const {
   if (freeze_dims) add("--freeze-dims");
   if (!optimize) add("-O0");
   if (opset) add("--opset=", *opset == kAutoOpset ? "auto" : absl::StrCat(*opset));
+  if (standard_operators) add("--standard-operators");
   if (streams != 1) add("--streams=", streams);
   if (gpu_memory) add("--gpu-memory=", *gpu_memory);
   if (!reuse) add("--no-reuse");

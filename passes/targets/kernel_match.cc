@@ -66,7 +66,9 @@ class Matcher {
     }
     const std::vector<KernelRule>* rules = target_.Find(node_);
     if (rules == nullptr) return MatchUnlisted(opset);
-
+    if (const absl::Status known = strict() ? CheckVariant(node_) : absl::OkStatus(); !known.ok()) {
+      return Fail(Obstacle::kAttribute, op(), ": ", known.message());
+    }
     const int version = opset.value_or(node_.opset());
     KernelMatch nearest;
     for (const KernelRule& rule : *rules) {

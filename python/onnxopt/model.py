@@ -294,7 +294,8 @@ def _lower(source: Source, options: Mapping[str, Any]) -> Model:
 def simplify(source: Source, **options: Unpack[Options]) -> Model:
     """Folds constants and removes what is not needed. The result is plain ONNX, with no plan.
 
-    Your rules and passes run too. With `freeze_dims`, `dims` and `shapes` become permanent.
+    Your rules and passes run too. With `freeze_dims`, `dims` and `shapes` become permanent. With
+    `standard_operators`, no operator is left that ONNX does not define.
     """
     given = canonical(options, Options)
     if "passes" in given:
@@ -307,6 +308,7 @@ def simplify(source: Source, **options: Unpack[Options]) -> Model:
     steps = {"strip-lowering": True, "check-vendors": False, "normalize": True}
     steps |= {"freeze-dims": bool(given.get("freeze_dims")), "simplify": True}
     steps |= {"apply-rules": has_rules, "fold-constants": has_rules}
+    steps |= {"standardize": bool(given.get("standard_operators"))}
     steps |= {"legalize": False, "assign-devices": False}
     passes = []
     for step, runs in steps.items():

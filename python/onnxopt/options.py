@@ -26,6 +26,7 @@ class LoweringOptions(TypedDict, total=False):
     io: Mapping[str, str] | Sequence[str]  # {"*": "gpu"}
     optimize: bool  # False is -O0.
     opset: int | Literal["auto"]
+    standard_operators: bool
     dims: Mapping[str, int]
     shapes: Mapping[str, Sequence[int]]
     freeze_dims: bool
@@ -77,7 +78,7 @@ _PLURALS = {"pin": "pins", "dim": "dims", "shape": "shapes", "extension": "exten
 _SPELLINGS = {**_PLURALS, "targets": "target", "O": "optimize"}
 _FLAGS = {plural: flag for flag, plural in _PLURALS.items()}
 _SWITCHES = {"freeze_dims", "external_data", "explain", "quiet", "print", "time_passes", "stats"}
-_SWITCHES |= {"tf32", "portable_kernels"}
+_SWITCHES |= {"tf32", "portable_kernels", "standard_operators"}
 _ON_BY_DEFAULT = {"reuse", "cpu_fallback", "vendor_libs", "tensor_cores", "graph_capture"}
 _INSTEAD = {"providers": "device", "sess_options": "threads", "intra_op_num_threads": "threads"}
 

@@ -52,23 +52,29 @@ void ActivateRun(const Activation& activation, float* y, int64_t count) {
   }
 }
 
-void AddRun(const float* addend, float* y, int64_t count) {
-  Vectorized([=] {
+void AddRun(Addend addend, float* y, int64_t begin, int64_t end) {
+  while (addend.data != nullptr && begin < end) {
+    const int64_t at = begin % addend.size;
+    const int64_t count = std::min(end - begin, addend.size - at);
+    Vectorized([count, from = addend.data + at, to = y + begin] {
 #pragma omp simd
-    for (int64_t i = 0; i < count; ++i) y[i] += addend[i];
-  });
+      for (int64_t i = 0; i < count; ++i) to[i] += from[i];
+    });
+    begin += count;
+  }
 }
 
 }  // namespace
 
-void ApplyEpilogue(const ProductMatch& match, const float* residual, float* y, int64_t count) {
-  if (residual == nullptr && match.activation.kind == Activation::Kind::kNone) return;
-  constexpr int64_t kRun = 1024;  // Stays in the first-level cache between the two steps.
+void ApplyEpilogue(const ProductMatch& match, Addend bias, Addend residual, float* y, int64_t count) {
+  if (!bias.data && !residual.data && match.activation.kind == Activation::Kind::kNone) return;
+  constexpr int64_t kRun = 1024;  // Stays in the first-level cache between the steps.
   ParallelFor(count, 1, [&](int64_t begin, int64_t end) {
     for (; begin < end; begin += kRun) {
       const int64_t run = std::min(kRun, end - begin);
+      AddRun(bias, y, begin, begin + run);
       if (match.residual_last) ActivateRun(match.activation, y + begin, run);
-      if (residual != nullptr) AddRun(residual + begin, y + begin, run);
+      AddRun(residual, y, begin, begin + run);
       if (!match.residual_last) ActivateRun(match.activation, y + begin, run);
     }
   });

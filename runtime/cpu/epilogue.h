@@ -1,4 +1,4 @@
-// What follows a convolution in a fused call.
+// What follows a product or a convolution in a fused call.
 #ifndef ONNXOPT_RUNTIME_CPU_EPILOGUE_H_
 #define ONNXOPT_RUNTIME_CPU_EPILOGUE_H_
 
@@ -10,9 +10,15 @@ struct ProductMatch;
 
 namespace onnxopt::cpu {
 
-// Adds `residual`, which may be null, and applies the activation, in one pass over `y`. oneDNN
-// could do both as it computes `y`, but its activations turn NaN into numbers.
-void ApplyEpilogue(const ProductMatch& match, const float* residual, float* y, int64_t count);
+// It repeats where it is shorter than what it is added to.
+struct Addend {
+  const float* data = nullptr;  // Null for none.
+  int64_t size = 0;
+};
+
+// Adds both addends and applies the activation, in one pass over `y`. oneDNN could do that as it
+// computes `y`, but its activations turn NaN into numbers.
+void ApplyEpilogue(const ProductMatch& match, Addend bias, Addend residual, float* y, int64_t count);
 
 }  // namespace onnxopt::cpu
 

@@ -3,13 +3,12 @@
 #include <algorithm>
 #include <cstring>
 #include <mutex>
-#include <oneapi/dnnl/dnnl.hpp>
-#include <unordered_map>
 #include <vector>
 
 #include "onnxopt/shapes.h"
 #include "passes/fusion/patterns.h"
 #include "runtime/cpu/epilogue.h"
+#include "runtime/cpu/onednn_step.h"
 #include "runtime/cpu/products.h"
 #include "runtime/cpu/rows.h"
 #include "runtime/cpu/strided.h"
@@ -17,13 +16,7 @@
 namespace onnxopt::cpu {
 namespace {
 
-using Desc = dnnl::memory::desc;
 constexpr auto kFloat = dnnl::memory::data_type::f32;
-
-const dnnl::engine& Engine() {
-  static const auto* const engine = new dnnl::engine(dnnl::engine::kind::cpu, 0);
-  return *engine;
-}
 
 dnnl::memory::dims List(Ints values) { return {values.begin(), values.end()}; }
 Desc Strided(Ints dims, Ints strides) { return {List(dims), kFloat, List(strides)}; }
@@ -37,58 +30,6 @@ Dims StridesIn(Layout layout, Dims dims) {
 }
 Desc InLayout(Layout layout, const Dims& dims) { return Strided(dims, StridesIn(layout, dims)); }
 Desc AnyLayout(Ints dims) { return {List(dims), kFloat, dnnl::memory::format_tag::any}; }
-
-// oneDNN's own scratch memory belongs to the thread that made the primitive, and a state moves from
-// thread to thread.
-dnnl::primitive_attr Attributes() {
-  dnnl::primitive_attr attributes;
-  attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
-  return attributes;
-}
-
-void* Borrow(Call& call, const Desc& desc) {
-  return call.Temporary(DType::kUint8, {static_cast<int64_t>(desc.get_size())}).mutable_data();
-}
-
-// A primitive with its arguments, whose addresses are set for each run.
-class Step {
- public:
-  Step() = default;
-  explicit Step(const dnnl::primitive_desc_base& description)
-      : primitive_(description.get()), scratch_(description.scratchpad_desc()), stream_(Engine()) {
-    if (scratch_.get_size() > 0) Declare(DNNL_ARG_SCRATCHPAD, scratch_);
-  }
-
-  // Does not exist when the two layouts are one.
-  static Step Reorder(const Desc& from, const Desc& to) {
-    if (from == to) return {};
-    Step step(dnnl::reorder::primitive_desc(Engine(), from, Engine(), to, Attributes()));
-    step.Declare(DNNL_ARG_SRC, from);
-    step.Declare(DNNL_ARG_DST, to);
-    return step;
-  }
-
-  bool exists() const { return static_cast<bool>(primitive_); }
-  void Declare(int argument, const Desc& desc) {
-    arguments_[argument] = dnnl::memory(desc, Engine(), DNNL_MEMORY_NONE);
-  }
-  void Set(int argument, const void* data) {
-    arguments_.at(argument).set_data_handle(const_cast<void*>(data));
-  }
-  void Run(Call& call, const void* from, void* to) {
-    Set(DNNL_ARG_SRC, from);
-    Set(DNNL_ARG_DST, to);
-    if (scratch_.get_size() > 0) Set(DNNL_ARG_SCRATCHPAD, Borrow(call, scratch_));
-    primitive_.execute(stream_, arguments_);
-    stream_.wait();
-  }
-
- private:
-  dnnl::primitive primitive_;
-  Desc scratch_;
-  dnnl::stream stream_;
-  std::unordered_map<int, dnnl::memory> arguments_;
-};
 
 // A node's constant weights, in each layout that a primitive has asked for.
 class PackedWeights : public KernelState {
@@ -167,8 +108,8 @@ class Routine : public KernelState {
       const int slot = fused_->residual_slot;
       const void* residual =
           slot >= 0 ? Arrange(call, slot, before_residual_, wanted_.result) : nullptr;
-      ApplyEpilogue(fused_->match, static_cast<const float*>(residual), static_cast<float*>(target),
-                    call.output().size());
+      const int64_t count = call.output().size();
+      ApplyEpilogue(fused_->match, {}, {static_cast<const float*>(residual), count}, static_cast<float*>(target), count);
     }
     if (after_.exists()) after_.Run(call, target, result);
     return true;
@@ -267,9 +208,8 @@ void RunFusedConvByGemm(Call& call, const Window& window, const float* bias) {
   float* y = call.Scratch<float>(dims);
   Convolve(window, ReadRowMajor(call, 0), call.Read<float>(1), y);
   AddBias(window, bias, y);
-  ApplyEpilogue(fused.match,
-                fused.residual_slot >= 0 ? ReadRowMajor(call, fused.residual_slot) : nullptr, y,
-                call.output().size());
+  const float* residual = fused.residual_slot >= 0 ? ReadRowMajor(call, fused.residual_slot) : nullptr;
+  ApplyEpilogue(fused.match, {}, {residual, call.output().size()}, y, call.output().size());
   CopyStrided(sizeof(float),
               {dims, RowMajorStrides(dims), StridesIn(call.node().output()->plan.layout, dims)}, y,
               call.Write<float>());

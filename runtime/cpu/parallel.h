@@ -41,7 +41,21 @@ template <typename Body>
   body();
 }
 
+// Likewise, for a body that uses vector types: it is told how many floats a register holds.
+template <typename Body>
+[[gnu::flatten]] void WithVectorWidth(const Body& body) {
+  static const VectorLevel level = FindVectorLevel();
+  if (level == VectorLevel::kAvx512) return WithAvx512([&] { body.template operator()<16>(); });
+  if (level == VectorLevel::kAvx2) return WithAvx2([&] { body.template operator()<8>(); });
+  body.template operator()<4>();
+}
+
 #else
+
+template <typename Body>
+void WithVectorWidth(const Body& body) {
+  body.template operator()<4>();
+}
 
 template <typename Body>
 void Vectorized(Body body) {

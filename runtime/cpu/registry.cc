@@ -23,7 +23,7 @@ const std::map<std::string_view, const Operator*>& Table() {
              EinsumOperators(),      GatherOperators(),    GeneratorOperators(),
              MatMulOperators(),      MlFeatureOperators(), MlSvmOperators(),
              MlTreeOperators(),      MovementOperators(),  NormalizationOperators(),
-             PoolOperators(),        QuantizeOperators(),  RandomOperators(),
+             PackedMatMulOperators(), PoolOperators(),        QuantizeOperators(),  RandomOperators(),
              RecurrentOperators(),   ReduceOperators(),    RegexOperators(),
              ResizeOperators(),      SamplingOperators(),  SelectionOperators(),
              SequenceOperators(),    SignalOperators(),    TextOperators(),

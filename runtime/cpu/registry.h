@@ -62,6 +62,7 @@ Operators MlSvmOperators();
 Operators MlTreeOperators();
 Operators MovementOperators();
 Operators NormalizationOperators();
+Operators PackedMatMulOperators();
 Operators PoolOperators();
 Operators QuantizeOperators();
 Operators RandomOperators();

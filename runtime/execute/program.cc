@@ -89,9 +89,7 @@ class ProgramBuilder {
     step.kind = custom != nullptr ? Step::Kind::kKernel : KindOf(node, program_.planned());
     if (step.kind == Step::Kind::kKernel) {
       absl::StatusOr<std::unique_ptr<Kernel>> kernel =
-          custom != nullptr    ? custom->create(node)
-          : side == Side::kGpu ? CreateGpuKernel(node)
-                               : CreateHostKernel(node, shapes_, custom_);
+custom != nullptr ? custom->create(node) : CreateBuiltinKernel(node, side);
       if (absl::IsUnimplemented(kernel.status())) return NoteMissing(node, kernel.status());
       RETURN_IF_ERROR(Within(node.Describe(), kernel.status()));
       step.kernel = *std::move(kernel);
@@ -110,7 +108,9 @@ class ProgramBuilder {
     return absl::OkStatus();
   }
 
-  absl::StatusOr<std::unique_ptr<Kernel>> CreateGpuKernel(const Node& node) {
+  absl::StatusOr<std::unique_ptr<Kernel>> CreateBuiltinKernel(const Node& node, Side side) {
+    if (node.graph().model().FindFunction(node) == nullptr) RETURN_IF_ERROR(CheckVariant(node));
+    if (side == Side::kHost) return CreateHostKernel(node, shapes_, custom_);
     Device& device = *program_.device_;
     // Another runtime's table may put a slot in memory where this one's kernel does not look.
     for (int slot = 0; !device.info().vendor.empty() && slot < node.num_inputs(); ++slot) {

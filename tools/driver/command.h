@@ -18,7 +18,7 @@ struct Command {
   std::string output;
   SaveOptions save;
   Options options;
-  std::string emit = "lowered";
+  std::string emit;  // Empty unless given.
 
   std::vector<std::string> reports;
   bool explain = false;

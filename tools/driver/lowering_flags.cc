@@ -85,6 +85,8 @@ void AddLoweringFlags(Flags& flags, Options& options) {
             StoreInteger(options.optimize, 0, 1));
   flags.Add("--opset", "N|auto", "Let legalize move the model to another opset",
             with_options(SetOpset));
+  flags.AddSwitch("--standard-operators", "Rewrite the operators that ONNX does not define",
+                  [&options] { options.standard_operators = true; });
 
   flags.Group("Sizes and memory");
   flags.Add("--dim", "NAME=N", "The size of a dynamic axis, for costs and offsets",

@@ -48,7 +48,9 @@ absl::StatusOr<std::unique_ptr<AtomicFile>> PrepareReport(const std::string& pat
 
 absl::Status WriteModel(const Command& command, const Model& model, PassContext& context,
                         Watcher& watcher, std::ostream& out) {
-  ASSIGN_OR_RETURN(const std::unique_ptr<Model> emitted, Emit(model, command.emit));
+  // A plan has operators of its own.
+  const char* usual = command.options.standard_operators ? "plain" : "lowered";
+  ASSIGN_OR_RETURN(const std::unique_ptr<Model> emitted, Emit(model, command.emit.empty() ? usual : command.emit));
   watcher.Begin("save");
   std::vector<std::string> warnings;
   const absl::Status saved =

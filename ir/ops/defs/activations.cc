@@ -132,13 +132,6 @@ void AddActivationOps(OpRegistry& ops) {
   ops.Add({.name = "ThresholdedRelu", .since = 10, .attributes = {{"alpha", 1.0F}},
            .traits = kElementwise | kPredatesOnnx, .expand = ExpandByOnnx, .expands = kWide,
            .expression = "$0 > $alpha ? $0 : 0"});
-  ops.Add({.name = "com.microsoft:QuickGelu", .attributes = {{"alpha", 1.702F}},
-           .traits = kElementwise, .cost = {8},
-           .expand = [](Expansion& b) {
-             Value* gate = b.Op("Sigmoid", b.Op("Mul", b.input(0), b.Parameter("alpha")));
-             return b.Op("Mul", b.input(0), gate);
-           },
-           .expands = kWide, .expression = "$0 * Sigmoid($alpha * $0)"});
   // clang-format on
 }
 

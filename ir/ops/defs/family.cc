@@ -1,6 +1,7 @@
 #include "ir/ops/defs/family.h"
 
 #include "absl/strings/str_split.h"
+#include "ir/ops/contrib/contrib.h"
 
 namespace onnxopt {
 
@@ -8,7 +9,7 @@ void AddBuiltinOps(OpRegistry& ops) {
   for (const auto add :
        {AddActivationOps, AddArithmeticOps, AddContainerOps, AddConversionOps, AddImageOps,
         AddIndexingOps, AddMlOps, AddMovementOps, AddNormalizationOps, AddProductOps,
-        AddReductionOps, AddReshapingOps, AddSignalOps, AddWindowOps}) {
+        AddReductionOps, AddReshapingOps, AddSignalOps, AddWindowOps, contrib::AddOps}) {
     add(ops);
   }
 }

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "ir/ops/blocks.h"
 #include "ir/ops/defs/family.h"
 #include "ir/ops/matmul.h"
 
@@ -33,6 +34,21 @@ absl::Status MatMul(Site& site) {
 absl::Status MatMulInteger(Site& site) { return Multiply(site, 1, DType::kInt32); }
 
 absl::Status QLinearMatMul(Site& site) { return Multiply(site, 3, site.dtype(7)); }
+
+Value* ExpandQLinearMatMul(Expansion& b) {
+  const auto is_one = [&](int slot) { return b.in().shape(slot) && Product(*b.in().shape(slot)) == 1; };
+  if (BitWidth(b.dtype()) != 8 || !IsInteger(b.dtype()) || !IsInteger(b.in().dtype(3)) ||
+      !IsInteger(b.in().dtype(7)) || !is_one(1) || !is_one(2) || !is_one(6) || !is_one(7)) {
+    return nullptr;
+  }
+  const auto scale = [&](int slot) {
+    Value* wide = b.Cast(b.input(slot), DType::kFloat32);
+    return is_one(slot) ? blocks::Reshape(b, wide, {}) : wide;
+  };
+  Value* sums = b.Add("MatMulInteger", {b.input(0), b.input(3), b.input(2), b.input(5)});
+  Value* factor = b.Add("Div", {b.Add("Mul", {scale(1), scale(4)}), scale(6)});
+  return blocks::Requantize(b, sums, factor, b.input(7));
+}
 
 absl::Status Gemm(Site& site) {
   RETURN_IF_ERROR(site.CheckRank(0, 2));
@@ -234,7 +250,8 @@ void AddProductOps(OpRegistry& ops) {
   ops.Add({.name = "MatMulInteger", .since = 10, .inputs = {2, k0 | k2}, .infer = MatMulInteger,
            .cost = product});
   ops.Add({.name = "QLinearMatMul", .since = 10, .inputs = {8, k0 | k2}, .infer = QLinearMatMul,
-           .traits = kTypeBound, .cost = product});
+           .traits = kTypeBound | kComposite | kHostKernel, .cost = product,
+           .expand = ExpandQLinearMatMul, .expands = Expands::kAll});
   ops.Add({.name = "Gemm", .inputs = {2, kEverySlot}, .infer = Gemm, .cost = product,
            .expand = ExpandGemm, .expands = Expands::kWideFloats});
   ops.Add({.name = "Einsum", .since = 12, .inputs = {-1, kEverySlot}, .infer = InferEinsum,

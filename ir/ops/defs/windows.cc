@@ -1,6 +1,7 @@
 // Convolutions and pools.
 #include <algorithm>
 
+#include "ir/ops/blocks.h"
 #include "ir/ops/defs/family.h"
 #include "ir/ops/window.h"
 
@@ -29,6 +30,27 @@ absl::Status Conv(Site& site) {
 absl::Status ConvInteger(Site& site) { return Convolve(site, 1, site.size(), DType::kInt32); }
 
 absl::Status QLinearConv(Site& site) { return Convolve(site, 3, 8, site.dtype(7)); }
+
+Value* ExpandQLinearConv(Expansion& b) {
+  const int rank = b.in()[3].rank();
+  if (rank < 3) return nullptr;
+  // ONNX Runtime has one zero point for all filters, which only its QLinearConv lets them repeat.
+  Value* zero = b.input(5);
+  if (const std::optional<Dims> dims = b.in()[5].dims(); !dims || ElementCount(*dims) != 1) {
+    const std::optional<std::vector<double>> zeros = b.in().Reals(5);
+    if (!zeros || zeros->empty()) return nullptr;
+    if (std::ranges::min(*zeros) == std::ranges::max(*zeros)) {
+      zero = b.Scalar(b.in().dtype(5), zeros->front());
+    }
+  }
+  Dims along(rank - 1, 1);
+  along[0] = -1;
+  Value* sums = b.Add("ConvInteger", {b.input(0), b.input(3), b.input(2), zero},
+                      blocks::AttributesBut(b.node(), {}));
+  if (b.in().has(8)) sums = b.Op("Add", sums, blocks::Reshape(b, b.input(8), along));
+  Value* factor = b.Op("Div", b.Op("Mul", b.input(1), b.input(4)), b.input(6));
+  return blocks::Requantize(b, sums, blocks::Reshape(b, factor, along), b.input(7));
+}
 
 absl::Status DeformConv(Site& site) {
   RETURN_IF_ERROR(Convolve(site, 1, 3, site.dtype(0)));
@@ -190,7 +212,8 @@ void AddWindowOps(OpRegistry& ops) {
   ops.Add({.name = "ConvInteger", .since = 10, .inputs = {2, k0 | k2}, .infer = ConvInteger,
            .cost = convolution, .dispute = DisputeWindow});
   ops.Add({.name = "QLinearConv", .since = 10, .inputs = {8, k0 | k2, SlotsOf(8)},
-           .infer = QLinearConv, .cost = convolution, .dispute = DisputeWindow});
+           .infer = QLinearConv, .traits = kComposite | kHostKernel, .cost = convolution,
+           .expand = ExpandQLinearConv, .expands = Expands::kAll, .dispute = DisputeWindow});
   ops.Add({.name = "DeformConv", .since = 19, .inputs = {3, kEverySlot}, .infer = DeformConv,
            .cost = convolution});
   ops.Add({.name = "CausalConvWithState", .since = 27, .inputs = {2, kEverySlot},

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "ir/ops/matmul.h"
+#include "ir/ops/rotary.h"
 #include "runtime/cpu/gemm.h"
 #include "runtime/cpu/parallel.h"
 #include "runtime/cpu/registry.h"
@@ -212,50 +213,39 @@ absl::Status RunAttention(Call& call) {
 }
 
 absl::Status RunRotaryEmbedding(Call& call) {
-  const Dims& dims = call.input(0).dims();
-  const bool packed = dims.size() == 3;
-  if (!packed && dims.size() != 4) return Invalid("its input must have three or four axes");
-  const int64_t heads = packed ? call.node().GetInt("num_heads", 0) : dims[1];
-  if (heads <= 0 || (packed && dims[2] % heads != 0)) {
-    return Invalid("num_heads must divide the last axis");
-  }
-  const int64_t length = dims[packed ? 1 : 2];
-  const int64_t size = packed ? dims[2] / heads : dims[3];
-  const int64_t rotated = call.node().GetInt("rotary_embedding_dim", 0);
-  const int64_t pairs = (rotated != 0 ? rotated : size) / 2;
-  const Dims& table = call.input(1).dims();
-  const int64_t* positions = call.Read<int64_t>(3);
-  if (pairs < 1 || pairs > size / 2 || table.size() != (positions != nullptr ? 2 : 3) ||
-      table.back() != pairs || table != call.input(2).dims()) {
-    return Invalid("its cosines and sines need one column for each of ", pairs, " pairs");
-  }
-  // For each sample and position: its row of the table, or its place among the position ids.
-  const Ints tokens = positions != nullptr ? call.input(3).dims() : Ints(table).first(2);
-  if (!BroadcastsTo(tokens, {dims[0], length})) return Invalid("it needs one angle for each token");
-  const Dims strides = BroadcastStrides(tokens, {dims[0], length});
-  for (int64_t position : Ints(positions, positions != nullptr ? Product(tokens) : 0)) {
-    if (position < 0 || position >= table[0]) {
-      return Invalid("position ", position, " is out of range for a table of ", table[0]);
+  ASSIGN_OR_RETURN(const Rotation r, ReadRotation(call.context()));
+  const int64_t* positions = call.Read<int64_t>(r.positions_slot);
+  std::vector<int64_t> rows_of_tokens(r.batch * r.length);
+  for (int64_t token = 0; token < r.batch * r.length; ++token) {
+    const int64_t entry = token / r.length * r.sample_step + token % r.length * r.token_step;
+    const int64_t row = positions != nullptr ? Plus(positions[entry], r.counts_on ? token % r.length : 0) : entry;
+    if (row < 0 || row >= r.rows) {
+      return Invalid("position ", row, " is out of range for a table of ", r.rows);
     }
+    rows_of_tokens[token] = row;
   }
-  const bool interleaved = call.node().GetInt("interleaved", 0) != 0;
-  const int64_t step = interleaved ? 2 : 1;
-  const int64_t gap = interleaved ? 1 : pairs;
+  const int64_t step = r.interleaved ? 2 : 1;
+  const int64_t gap = r.interleaved ? 1 : r.pairs;
   WithFloat(call.input(0).dtype(), [&]<typename T>(T) {
-    const T* cosines = call.Read<T>(1);
-    const T* sines = call.Read<T>(2);
+    const Tensor& cosines = call.input(r.cosines_slot);
+    const Tensor& sines = call.input(r.cosines_slot + 1);
+    // The tables may be far longer than the input, so only the rows in use are converted.
+    const auto element = [](const Tensor& table, int64_t i) {
+      return table.dtype() == kDTypeOf<T> ? table.data<T>()[i] : static_cast<T>(LoadDouble(table.dtype(), table.data(), i));
+    };
     Tensor& result = call.WriteAs(0, kDTypeOf<T>);
     CopyAll(call.ReadAs(0, kDTypeOf<T>), result);
-    ParallelFor(result.size() / size, size, [&](int64_t begin, int64_t end) {
+    ParallelFor(result.size() / r.size, r.size, [&](int64_t begin, int64_t end) {
       for (int64_t row = begin; row < end; ++row) {
-        const int64_t token = row / (heads * length) * strides[0] +
-                              (packed ? row / heads : row) % length * strides[1];
-        const int64_t angles = (positions != nullptr ? positions[token] : token) * pairs;
-        T* y = result.mutable_data<T>() + row * size;
-        for (int64_t i = angles; i < angles + pairs; ++i, y += step) {
+        const int64_t token = row / (r.heads * r.length) * r.length + (r.packed ? row / r.heads : row) % r.length;
+        const int64_t angles = rows_of_tokens[token] * r.pairs;
+        T* y = result.mutable_data<T>() + row * r.size;
+        for (int64_t i = angles; i < angles + r.pairs; ++i, y += step) {
           const T real = y[0];
-          y[0] = real * cosines[i] - y[gap] * sines[i];
-          y[gap] = real * sines[i] + y[gap] * cosines[i];
+          const T cosine = element(cosines, i);
+          const T sine = element(sines, i);
+          y[0] = real * cosine - y[gap] * sine;
+          y[gap] = real * sine + y[gap] * cosine;
         }
       }
     });
@@ -266,6 +256,7 @@ absl::Status RunRotaryEmbedding(Call& call) {
 constexpr Operator kAttentionOperators[] = {
     {"Attention", RunAttention, kFloats, 3},
     {"RotaryEmbedding", RunRotaryEmbedding, kFloats, 3},
+    {"com.microsoft::RotaryEmbedding", RunRotaryEmbedding, kFloats, 4},
 };
 
 }  // namespace

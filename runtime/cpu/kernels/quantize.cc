@@ -1,9 +1,11 @@
 // Quantisation, and the products of quantised operands.
 #include <algorithm>
 #include <cmath>
+#include <mutex>
 
 #include "ir/ops/elementwise.h"
 #include "runtime/cpu/convert.h"
+#include "runtime/cpu/integer_product.h"
 #include "runtime/cpu/map.h"
 #include "runtime/cpu/products.h"
 #include "runtime/cpu/registry.h"
@@ -125,14 +127,29 @@ absl::Status RunDequantizeLinear(Call& call) {
   return ApplyLinear(call, kDequantize, call.output());
 }
 
+// It passes over NaN.
+std::pair<float, float> RangeWithZero(const float* x, int64_t count) {
+  std::pair<float, float> range = {0, 0};
+  std::mutex mutex;
+  ParallelFor(count, 1, [&](int64_t begin, int64_t end) {
+    Vectorized([&] {
+      float low = 0;
+      float high = 0;
+#pragma omp simd reduction(min : low) reduction(max : high)
+      for (int64_t i = begin; i < end; ++i) {
+        low = x[i] < low ? x[i] : low;
+        high = x[i] > high ? x[i] : high;
+      }
+      const std::lock_guard lock(mutex);
+      range = {std::min(range.first, low), std::max(range.second, high)};
+    });
+  });
+  return range;
+}
+
 absl::Status RunDynamicQuantizeLinear(Call& call) {
   const Tensor& x = call.ReadAs(0, kFloat);
-  float low = 0;
-  float high = 0;
-  for (float value : absl::MakeSpan(x.data<float>(), x.size())) {
-    low = std::min(low, value);
-    high = std::max(high, value);
-  }
+  const auto [low, high] = RangeWithZero(x.data<float>(), x.size());
   const Parameters range = RangeOf(DType::kUint8);
   const float scale = high == low ? 1 : (high - low) / range.beta;
   const float zero = ToLevel(-low / scale, 0, range);
@@ -169,20 +186,12 @@ absl::StatusOr<const float*> ReadCentered(Call& call, int slot, int zero_slot, i
   return centered.data<float>();
 }
 
-// Where an operator has its operands. The first input is always the left one.
-struct Slots {
-  int left_zero;
-  int right;
-  int right_zero;
-};
-constexpr Slots kIntegerSlots = {2, 1, 3};
-constexpr Slots kLinearSlots = {2, 3, 5};
-
-absl::Status MultiplyIntegers(Call& call, Slots slots, int32_t* sums) {
+absl::Status MultiplyIntegers(Call& call, IntegerSlots slots, int32_t* sums) {
   const Tensor& left = call.input(0);
   const Tensor& right = call.input(slots.right);
   ASSIGN_OR_RETURN(const MatrixProduct product,
                    ReadMatrixProduct(call.node(), left.dims(), right.dims()));
+  if (TryIntegerProduct(call, slots, sums)) return absl::OkStatus();
   ASSIGN_OR_RETURN(const float* a, ReadCentered(call, 0, slots.left_zero, left.rank() - 2));
   ASSIGN_OR_RETURN(const float* b,
                    ReadCentered(call, slots.right, slots.right_zero, right.rank() - 1));
@@ -190,7 +199,7 @@ absl::Status MultiplyIntegers(Call& call, Slots slots, int32_t* sums) {
   return absl::OkStatus();
 }
 
-absl::Status ConvolveIntegers(Call& call, Slots slots, int32_t* sums) {
+absl::Status ConvolveIntegers(Call& call, IntegerSlots slots, int32_t* sums) {
   ASSIGN_OR_RETURN(const Window window,
                    ReadWindow(call.node(), call.input(0).dims(), call.input(slots.right).dims()));
   ASSIGN_OR_RETURN(const float* x, ReadCentered(call, 0, slots.left_zero, 1));
@@ -248,10 +257,12 @@ constexpr Operator kQuantizeOperators[] = {
     {"ConvInteger", RunConvInteger, kIntegers, 2},
     {"DequantizeLinear", RunDequantizeLinear, kNumbers, 2},
     {"DynamicQuantizeLinear", RunDynamicQuantizeLinear, kFloats},
-    {"MatMulInteger", RunMatMulInteger, kIntegers, 2},
+    {"MatMulInteger", RunMatMulInteger, kIntegers, 2, PrepareIntegerWeights},
     {"QLinearConv", RunQLinearConv, kIntegers, 8},
-    {"QLinearMatMul", RunQLinearMatMul, kIntegers, 8},
+    {"QLinearMatMul", RunQLinearMatMul, kIntegers, 8, PrepareIntegerWeights},
     {"QuantizeLinear", RunQuantizeLinear, kNumbers, 2},
+    {"com.microsoft::DequantizeLinear", RunDequantizeLinear, kNumbers, 2},
+    {"com.microsoft::QuantizeLinear", RunQuantizeLinear, kNumbers, 2},
 };
 
 }  // namespace

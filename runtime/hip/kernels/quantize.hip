@@ -1,4 +1,4 @@
-// Linear quantisation to and from integers, and the matrix product of 8-bit ones.
+// Linear quantisation to and from integers.
 #include "runtime/hip/kernels/nest.hip"
 #include "runtime/hip/kernels/numbers.hip"
 
@@ -20,24 +20,6 @@ struct ChooseScaleParams {
   const float* input;
   float* scale;
   U8* zero_point;
-};
-
-constexpr int kIntegerTile = 16;
-
-struct IntegerProductParams {
-  // A zero point lies at its batch offset plus `step` times the row of A or the column of B.
-  struct Factor {
-    const void* data;
-    Strides strides;
-    const void* zero_point;  // May be null.
-    Strides zero_strides;
-    Index zero_step;
-  } a, b;
-  Nest batches;
-  Divisor row_tiles, column_tiles;
-  Index rows, columns, depth;
-  int* output;
-  Index first_block;
 };
 
 #ifdef ONNXOPT_DEVICE_CODE
@@ -122,35 +104,6 @@ ONNXOPT_DEVICE void ChooseScale(const ChooseScaleParams& p) {
   const float scale = high == low ? 1 : (high - low) / 255;
   *p.scale = scale;
   *p.zero_point = U8(rint(Clamp<float>(-low / scale, 0, 255)));
-}
-
-template <typename A, typename B>
-ONNXOPT_DEVICE void IntegerProduct(const IntegerProductParams& p) {
-  __shared__ int left[kIntegerTile][kIntegerTile], right[kIntegerTile][kIntegerTile];
-  const int x = threadIdx.x % kIntegerTile;
-  const int y = threadIdx.x / kIntegerTile;
-  Index batch = p.first_block + blockIdx.x;
-  const Index column = Peel(batch, p.column_tiles) * kIntegerTile + x;
-  const Index row = Peel(batch, p.row_tiles) * kIntegerTile + y;
-  const auto zero_at = [&](const IntegerProductParams::Factor& factor, Index line) {
-    return Offset(p.batches, factor.zero_strides, batch) + line * factor.zero_step;
-  };
-  const int a_zero = row < p.rows ? ZeroPoint<A>(p.a.zero_point, zero_at(p.a, row)) : 0;
-  const int b_zero = column < p.columns ? ZeroPoint<B>(p.b.zero_point, zero_at(p.b, column)) : 0;
-  const A* a = static_cast<const A*>(p.a.data) + Offset(p.batches, p.a.strides, batch);
-  const B* b = static_cast<const B*>(p.b.data) + Offset(p.batches, p.b.strides, batch);
-  int sum = 0;
-  for (Index k = 0; k < p.depth; k += kIntegerTile) {
-    left[y][x] = row < p.rows && k + x < p.depth ? a[row * p.depth + k + x] - a_zero : 0;
-    right[y][x] =
-        column < p.columns && k + y < p.depth ? b[(k + y) * p.columns + column] - b_zero : 0;
-    __syncthreads();
-#pragma unroll
-    for (int i = 0; i < kIntegerTile; ++i) sum = MultiplyAdd(left[y][i], right[i][x], sum);
-    __syncthreads();
-  }
-  if (row < p.rows && column < p.columns)
-    p.output[(batch * p.rows + row) * p.columns + column] = sum;
 }
 
 #endif

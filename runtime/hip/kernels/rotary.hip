@@ -10,6 +10,8 @@ struct RotaryParams {
   bool interleaved;
   Index pairs;      // That are rotated; the rest of a head is copied.
   Index positions;  // Rows of the two tables.
+  Index sample_step, token_step;  // See Rotation in ir/ops/rotary.h.
+  bool counts_on;
   const void* input;
   const void* cosines;
   const void* sines;
@@ -29,9 +31,10 @@ ONNXOPT_DEVICE void Rotary(const RotaryParams& p) {
     Wide<T> result = Widen(input[i]);
     if (element < 2 * p.pairs) {
       const Index inner = Peel(rest, p.inner);
-      const Index token =
-          p.heads_are_inner ? rest : Quotient(rest, p.outer) * p.inner.value + inner;
-      const Index row = p.position_ids != nullptr ? p.position_ids[token] : token;
+      const Index outer = Peel(rest, p.outer);
+      const Index token = p.heads_are_inner ? outer : inner;
+      const Index entry = rest * p.sample_step + token * p.token_step;
+      const Index row = p.position_ids != nullptr ? p.position_ids[entry] + (p.counts_on ? token : 0) : entry;
       if (row < 0 || row >= p.positions) {
         Raise(p.fault);
         continue;

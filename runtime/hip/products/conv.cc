@@ -1,4 +1,4 @@
-// Conv, ConvTranspose and FusedConv.
+// Conv, ConvTranspose, ConvInteger and FusedConv.
 #include <algorithm>
 #include <cstring>
 
@@ -8,6 +8,7 @@
 #include "runtime/hip/products/depthwise.hip"
 #include "runtime/hip/products/engine.h"
 #include "runtime/hip/products/operands.h"
+#include "runtime/hip/products/quantized.h"
 
 namespace onnxopt::hip {
 namespace {
@@ -33,6 +34,8 @@ struct Convolution {
   Plane in;
   Plane out;
   Epilogue epilogue;
+  DType in_type;
+  DType out_type;
 };
 
 absl::StatusOr<Convolution> ReadConvolution(const ProductSlots& slots, KernelContext& context) {
@@ -59,6 +62,14 @@ absl::StatusOr<Convolution> ReadConvolution(const ProductSlots& slots, KernelCon
                         .status());
   }
   ASSIGN_OR_RETURN(const Tensor* y, context.Output(0));
+  conv.in_type = x.dtype();
+  conv.out_type = y->dtype();
+  if (slots.of_integers) {
+    const auto count = [&](int slot) { return context.has_input(slot) ? context.input(slot).size() : 1; };
+    if (count(2) != 1 || (count(3) != 1 && count(3) != window.out_channels)) {
+      return Invalid("the input must have one zero point, and the filters one or one each");
+    }
+  }
   conv.in = PlaneOf(x, *node.input(slots.left));
   conv.out = PlaneOf(*y, *node.output());
   if (slots.bias >= 0) {
@@ -83,7 +94,7 @@ absl::StatusOr<Convolution> ReadConvolution(const ProductSlots& slots, KernelCon
 
 // Calls `launch` on parts of `conv` that `fits` takes, or that are one pixel. Each is whole images,
 // or else a run of neighbouring pixels of one image, so that the planes keep their steps.
-absl::Status ForEachPart(Convolution conv, bool transposed, DType dtype,
+absl::Status ForEachPart(Convolution conv, bool transposed,
                          absl::FunctionRef<bool(const Window&)> fits,
                          absl::FunctionRef<absl::Status(const Convolution&)> launch) {
   Window& window = conv.window;
@@ -102,11 +113,11 @@ absl::Status ForEachPart(Convolution conv, bool transposed, DType dtype,
       second.window.output[axis] -= half;
       second.window.pads_begin[axis] += transposed ? half : -half * window.strides[axis];
     }
-    second.in.data = Advanced(conv.in.data, images * conv.in.image, dtype);
+    second.in.data = Advanced(conv.in.data, images * conv.in.image, conv.in_type);
     for (Plane* plane : {&second.out, &second.epilogue.residual}) {
-      plane->data = Advanced(plane->data, images * plane->image + pixels * plane->row, dtype);
+      plane->data = Advanced(plane->data, images * plane->image + pixels * plane->row, conv.out_type);
     }
-    RETURN_IF_ERROR(ForEachPart(second, transposed, dtype, fits, launch));
+    RETURN_IF_ERROR(ForEachPart(second, transposed, fits, launch));
   }
   return launch(conv);
 }
@@ -157,7 +168,7 @@ class DepthwiseKernel final : public Kernel {
       return window.batch * Product(window.output) * window.out_channels <=
              kMostBlocks * kDepthwiseThreads;
     };
-    return ForEachPart(conv, /*transposed=*/false, context.input(slots_.left).dtype(), fits,
+    return ForEachPart(conv, /*transposed=*/false, fits,
                        [&](const Convolution& part) { return Launch(part, context); });
   }
 
@@ -206,7 +217,7 @@ class ConvKernel final : public Kernel {
     ASSIGN_OR_RETURN(const std::vector<ProductSlots> products, ReadProductSlots(request));
     const ProductSlots& slots = products[0];
     const DType dtype = request.output_type();
-    RETURN_IF_ERROR(DeviceFloatType(dtype).status());
+    if (!slots.of_integers) RETURN_IF_ERROR(DeviceFloatType(dtype).status());
     const Value& input = *request.node.input(slots.left);
     const std::optional<Shape>& shape = request.shapes[input].shape;
     const std::optional<Shape>& filter = request.shapes[*request.node.input(slots.right)].shape;
@@ -224,6 +235,7 @@ class ConvKernel final : public Kernel {
     kernel->slots_ = slots;
     ProductForm form = {dtype, std::max(rank - 1, kMinDepthAxes),
                         slots.product->Is("ConvTranspose")};
+    if (slots.of_integers) RETURN_IF_ERROR(UseIntegerLoaders(request, form));
     if (weights != nullptr && !form.transposed) {
       const int64_t channels = weights->dims()[1];
       const int64_t columns = weights->dims().back();
@@ -256,7 +268,7 @@ class ConvKernel final : public Kernel {
     };
     const bool is_whole = fits(conv.window);
     return ForEachPart(
-        conv, form.transposed, form.dtype, fits, [&](const Convolution& part) -> absl::Status {
+        conv, form.transposed, fits, [&](const Convolution& part) -> absl::Status {
           ASSIGN_OR_RETURN(const ProductParams problem, Describe(part, context));
           return is_whole ? engine_.Run(problem, context) : engine_.RunPart(problem, context);
         });
@@ -280,6 +292,10 @@ class ConvKernel final : public Kernel {
     problem.segments[0] = {conv.out, 0};
     DescribeInput(conv, form, problem.a);
     if (form.packed) UsePackedWeights(problem, form, weights_);
+    if (slots_.of_integers) {
+      problem.a.zeros = ZeroPointsOf(context, 2, 1, 0);
+      problem.b.zeros = ZeroPointsOf(context, 3, problem.b.image_step, 0);
+    }
     if (window.groups > 1) {
       problem.batch_rank = 1;
       problem.batch[0] = {
@@ -359,7 +375,7 @@ class ConvKernel final : public Kernel {
 }  // namespace
 
 void AddConvKernels(Registry& registry) {
-  for (const char* op : {"Conv", "ConvTranspose", "onnxopt::FusedConv"}) {
+  for (const char* op : {"Conv", "ConvInteger", "ConvTranspose", "onnxopt::FusedConv"}) {
     registry[op] = &ConvKernel::Create;
   }
 }

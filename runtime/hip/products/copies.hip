@@ -21,7 +21,7 @@ ONNXOPT_DEVICE U32 SharedAddress(const void* shared) {
 template <typename T>
 ONNXOPT_DEVICE T LoadGlobal(const T* from) {
 #ifdef __AMDGCN__
-  typedef U16 Bits __attribute__((vector_size(sizeof(T))));
+  typedef U8 Bits __attribute__((vector_size(sizeof(T))));
   return __builtin_bit_cast(T, *(const __attribute__((address_space(1))) Bits*)from);
 #else
   return *from;

@@ -92,7 +92,7 @@ absl::StatusOr<ProductEngine> ProductEngine::Create(Gpu& gpu, const ProductForm&
   engine.form_ = form;
   ASSIGN_OR_RETURN(engine.tilings_, Tilings::Create(gpu, form));
   if (gpu.vendor_libraries() && IsFloat(form.dtype) && BitWidth(form.dtype) <= 32 &&
-      form.depth_axes == kMinDepthAxes && !form.transposed) {
+      form.depth_axes == kMinDepthAxes && !form.transposed && form.right_loader.empty()) {
     ASSIGN_OR_RETURN(const std::string type, DeviceType(form.dtype));
     engine.finish_ = gpu.Require(
         {"products/problem.hip", absl::StrCat("FinishProduct<", type, ">"), "ProductParams"});
@@ -154,7 +154,7 @@ std::string ProductEngine::KeyOf(const ProductParams& problem, Alignment alignme
   for (int i = 0; i + 1 < form_.depth_axes; ++i) {
     absl::StrAppend(&key, " ", problem.taps[i].value, "/", problem.a.axes[i].stride);
   }
-  return key;
+  return key + form_.right_loader;
 }
 
 std::vector<ProductMethod> ProductEngine::VendorMethods(const ProductParams& problem,

@@ -212,6 +212,10 @@ struct BitsOf {
   using Type = U64;
 };
 template <>
+struct BitsOf<1> {
+  using Type = U8;
+};
+template <>
 struct BitsOf<2> {
   using Type = U16;
 };
@@ -220,10 +224,20 @@ struct BitsOf<4> {
   using Type = U32;
 };
 
+template <bool kFirst, typename First, typename Second>
+struct Choice {
+  using Type = Second;
+};
+template <typename First, typename Second>
+struct Choice<true, First, Second> {
+  using Type = First;
+};
+
 // Any operand, element by element. Neighbouring threads take neighbouring rows, which are close in
 // a row-major image and in a matrix on the right of a product. With kTransposed, the input and the
-// output change places in the formula of the axes before the last.
-template <int kAxes, bool kTransposed = false>
+// output change places in the formula of the axes before the last. With a type Level, memory holds
+// 8-bit integers, which are widened and freed of their zero point.
+template <int kAxes, bool kTransposed = false, typename Level = void>
 struct Gathered {
   template <typename Core, int kRows>
   class Loader {
@@ -232,7 +246,8 @@ struct Gathered {
     static constexpr int kChunksPerPass = Core::kThreads / kRows;
     static constexpr int kPasses = kStepChunks / kChunksPerPass;
     static constexpr int kLast = kAxes - 1;
-    using Bits = typename BitsOf<sizeof(T)>::Type;
+    static constexpr bool kLevels = !kSame<Level, void>;
+    using Bits = typename Choice<kLevels, Level, typename BitsOf<sizeof(T)>::Type>::Type;
     // Halves wait in registers of their own: pairing them would wait for each load in turn.
     using Word = typename BitsOf<sizeof(T) < 4 ? 4 : sizeof(T)>::Type;
     static_assert(Core::kThreads % kRows == 0 && kStepChunks % kChunksPerPass == 0);
@@ -244,13 +259,18 @@ struct Gathered {
     ONNXOPT_DEVICE Loader(const ProductParams& p, const Slab& slab)
         : operand_(slab.operand), chunk_(slab.first_step * kStepChunks + threadIdx.x / kRows) {
       int image = Least(slab.first_row + int(threadIdx.x % kRows), slab.rows - 1);
+      if constexpr (kLevels) {
+        const ZeroPoints& zeros = operand_.zeros;
+        Index line = zeros.first_line + Quotient(slab.offset, zeros.depth) + image;
+        if (zeros.data != nullptr) zero_ = static_cast<const Level*>(zeros.data)[Peel(line, zeros.count)];
+      }
 #pragma unroll
       for (int i = kLast; i >= 0; --i) {
         const OperandAxis& axis = operand_.axes[i];
         const int position = Peel(image, axis.positions);
         origins_[i] = kTransposed ? position + axis.pad : position * axis.stride - axis.pad;
       }
-      data_ = static_cast<const T*>(operand_.data) + slab.offset + image * operand_.image_step;
+      data_ = static_cast<const Bits*>(operand_.data) + slab.offset + image * operand_.image_step;
       const OperandAxis& last = operand_.axes[kLast];
       const auto taps_before = [&](int place) {
         return place > origins_[kLast] ? (place - origins_[kLast] - 1) / last.dilation + 1 : 0;
@@ -296,7 +316,7 @@ struct Gathered {
     ONNXOPT_DEVICE void Gather(const ProductParams& p, int chunk, Word (&values)[kWidth]) const {
       bool inside = chunk < p.chunks;
       const int first = Peel(chunk, p.taps[kLast]) * kWidth;
-      const T* from = data_;
+      const Bits* from = data_;
 #pragma unroll
       for (int i = kLast - 1; i >= 0; --i) {
         const OperandAxis& axis = operand_.axes[i];
@@ -318,12 +338,13 @@ struct Gathered {
       from += first * step;
 #pragma unroll
       for (int i = 0; i < kWidth; ++i, from += step) {
-        values[i] = valid >> i & 1 ? Word(LoadGlobal(reinterpret_cast<const Bits*>(from))) : 0;
+        values[i] = valid >> i & 1 ? Word(LoadGlobal(from)) - zero_ : 0;
       }
     }
 
     const ProductOperand& operand_;
-    const T* data_;
+    const Bits* data_;
+    Word zero_ = 0;
     int chunk_;
     int origins_[kAxes];
     int first_tap_;  // Those of the last axis that fall inside the operand.

@@ -1,4 +1,4 @@
-// MatMul, Gemm and FusedMatMul.
+// MatMul, Gemm and FusedMatMul, and the products of quantised operands.
 #include "ir/ops/matmul.h"
 
 #include <algorithm>
@@ -9,6 +9,7 @@
 #include "runtime/hip/kernels/families.h"
 #include "runtime/hip/products/engine.h"
 #include "runtime/hip/products/operands.h"
+#include "runtime/hip/products/quantized.h"
 
 namespace onnxopt::hip {
 namespace {
@@ -150,6 +151,24 @@ absl::Status SetMatrixDepth(ProductParams& problem, const MatrixProduct& product
   return absl::OkStatus();
 }
 
+// MatMulInteger has one zero point for an operand, or one for each of its rows or columns, in one
+// matrix or in all.
+absl::Status CheckZeroPoints(const KernelContext& context) {
+  for (const int slot : {0, 1}) {
+    const Tensor* zeros = context.optional_input(slot + 2);
+    if (zeros == nullptr || zeros->size() == 1) continue;
+    Dims lines = context.input(slot).dims();
+    if (lines.size() >= 2) lines[lines.size() - 1 - slot] = 1;
+    Dims given = zeros->dims();
+    if (given.size() == 1 && slot == 0) given.push_back(1);
+    while (!given.empty() && given.front() == 1) given.erase(given.begin());
+    if (lines.size() < std::max<size_t>(given.size(), 2) || !std::equal(given.rbegin(), given.rend(), lines.rbegin())) {
+      return Invalid("input ", slot + 2, " must hold one zero point, or one for each ", slot == 0 ? "row" : "column");
+    }
+  }
+  return absl::OkStatus();
+}
+
 class MatMulKernel final : public Kernel {
  public:
   static KernelOr Create(const KernelRequest& request) {
@@ -160,12 +179,19 @@ class MatMulKernel final : public Kernel {
     if (BitWidth(form.dtype) < 16 || (first.product->Is("Gemm") && !IsFloat(form.dtype))) {
       return Unsupported("no GPU kernel multiplies matrices of ", DTypeName(form.dtype), " here");
     }
-    RETURN_IF_ERROR(kernel->Pack(request, form));
+    if (first.of_integers) {
+      RETURN_IF_ERROR(UseIntegerLoaders(request, form));
+    } else if (first.packed) {
+      ASSIGN_OR_RETURN(kernel->packed_, PackedOperand::Create(request, *first.packed, form));
+    } else {
+      RETURN_IF_ERROR(kernel->Pack(request, form));
+    }
     ASSIGN_OR_RETURN(kernel->engine_, ProductEngine::Create(request.gpu, form));
     return kernel;
   }
 
   bool HoldsInput(int slot) const override {
+    if (packed_) return packed_->HoldsInput(slot);
     return engine_.form().packed &&
            std::any_of(products_.begin(), products_.end(), [&](const ProductSlots& slots) {
              return slots.right == slot || (products_.size() > 1 && slots.bias == slot);
@@ -175,9 +201,10 @@ class MatMulKernel final : public Kernel {
   absl::Status Run(KernelContext& context) const override {
     const ProductSlots& slots = products_[0];
     const Tensor& a = context.input(slots.left);
-    const Tensor& b = context.input(slots.right);
+    const Dims b = RightDims(context);
     ASSIGN_OR_RETURN(const MatrixProduct product,
-                     ReadMatrixProduct(*slots.product, a.dims(), b.dims()));
+                     ReadMatrixProduct(*slots.product, a.dims(), b));
+    if (slots.of_integers) RETURN_IF_ERROR(CheckZeroPoints(context));
     ASSIGN_OR_RETURN(ResultAxes axes, ReadAxes(context, product));
     ASSIGN_OR_RETURN(Tensor * out, context.Output(0));
     if (axes.AddResult() != out->size()) return Invalid("the result's shape is not the operands'");
@@ -193,6 +220,15 @@ class MatMulKernel final : public Kernel {
   }
 
  private:
+  Dims RightDims(const KernelContext& context) const {
+    const ProductSlots& slots = products_[0];
+    if (!slots.packed) return context.input(slots.right).dims();
+    if (slots.product->Is("Gemm") && slots.product->GetInt("transB", 0) != 0) {
+      return {slots.packed->columns, slots.packed->depth};
+    }
+    return {slots.packed->depth, slots.packed->columns};
+  }
+
   bool Fits(const ResultAxes& axes) const {
     // One row always fits beside packed weights, so they are never cut.
     return axes.Fits(packed_columns_ > 0 ? packed_columns_ : axes.columns());
@@ -214,10 +250,18 @@ class MatMulKernel final : public Kernel {
     RETURN_IF_ERROR(SetMatrixDepth(problem, product, form.chunk_width()));
     axes.Describe(problem);
     const auto data_in = [&](int slot, Index offset) {
-      return slot < 0 ? nullptr : Advanced(context.input(slot).data(), offset, form.dtype);
+      return slot < 0 ? nullptr : Advanced(context.input(slot).data(), offset, context.input(slot).dtype());
     };
     problem.a.data = data_in(slots.left, start.a);
     problem.b.data = data_in(slots.right, start.b);
+    if (packed_) {
+      problem.packed = packed_->Describe(context);
+      problem.packed.first_column = static_cast<int>(product.transpose_b ? start.b / product.k : start.b);
+    }
+    if (slots.of_integers && product.k > 0) {
+      problem.a.zeros = ZeroPointsOf(context, 2, product.k, start.a / product.k);
+      problem.b.zeros = ZeroPointsOf(context, 3, product.k, start.b / (product.k * product.n) * product.n + start.b % product.n);
+    }
     ASSIGN_OR_RETURN(const Tensor* out, context.Output(0));
     problem.segments[0].out.data = Advanced(out->data(), start.out, form.dtype);
     Epilogue& epilogue = problem.epilogue;
@@ -238,7 +282,7 @@ class MatMulKernel final : public Kernel {
     RETURN_IF_ERROR(axes.Set(&BatchOffsets::b, 0, product.n, product.transpose_b ? product.k : 1));
     RETURN_IF_ERROR(axes.Set(&BatchOffsets::a, 1, product.m, product.transpose_a ? 1 : product.k));
     RETURN_IF_ERROR(axes.AddBatch(&BatchOffsets::a, context.input(slots.left).dims()));
-    RETURN_IF_ERROR(axes.AddBatch(&BatchOffsets::b, context.input(slots.right).dims()));
+    RETURN_IF_ERROR(axes.AddBatch(&BatchOffsets::b, RightDims(context)));
     if (slots.bias >= 0) {
       RETURN_IF_ERROR(axes.Add(&BatchOffsets::bias, context.input(slots.bias).dims()));
     }
@@ -301,6 +345,7 @@ class MatMulKernel final : public Kernel {
 
   std::vector<ProductSlots> products_;
   ProductEngine engine_;
+  std::optional<PackedOperand> packed_;
   int64_t packed_columns_ = 0;
   void* weights_ = nullptr;
   void* biases_ = nullptr;
@@ -309,7 +354,7 @@ class MatMulKernel final : public Kernel {
 }  // namespace
 
 void AddMatMulKernels(Registry& registry) {
-  for (const char* op : {"MatMul", "Gemm", "onnxopt::FusedMatMul"}) {
+  for (const char* op : {"MatMul", "Gemm", "MatMulInteger", "com.microsoft::MatMulNBits", "com.microsoft::MatMulBnb4", "onnxopt::FusedMatMul"}) {
     registry[op] = &MatMulKernel::Create;
   }
 }

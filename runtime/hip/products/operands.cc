@@ -92,7 +92,11 @@ absl::StatusOr<std::vector<ProductSlots>> ReadProductSlots(const KernelRequest& 
   if (node.domain != kPlanDomain) {
     ProductSlots slots;
     slots.product = &node;
-    if (node.input(2) != nullptr) slots.bias = 2;
+    slots.of_integers = node.Is("MatMulInteger") || node.Is("ConvInteger");
+    if (node.input(2) != nullptr && !slots.of_integers) slots.bias = 2;
+    ASSIGN_OR_RETURN(slots.packed, ReadPackedWeights({.product = const_cast<Node*>(&node)}, node, request.shapes));
+    if (slots.packed) slots.right = -1;
+    if (slots.packed) slots.bias = slots.packed->bias_slot;
     return std::vector<ProductSlots>{slots};
   }
   if (!FusedKindOf(node)) return Invalid("the model does not define the function ", node.op);
@@ -109,6 +113,10 @@ absl::StatusOr<std::vector<ProductSlots>> ReadProductSlots(const KernelRequest& 
         {&product, call.InputSlot(product.input(0)), call.InputSlot(product.input(1)),
          call.InputSlot(match.bias != nullptr ? match.bias : product.input(2)),
          call.InputSlot(match.residual), match.residual_last, CurveOf(match.activation)});
+    ProductSlots& slots = products.back();
+    ASSIGN_OR_RETURN(slots.packed, ReadPackedWeights(match, node, request.shapes));
+    if (slots.packed) slots.right = -1;
+    if (IsQuantizedProduct(product) && match.bias == nullptr) slots.bias = slots.packed->bias_slot;
   }
   return products;
 }

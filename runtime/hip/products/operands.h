@@ -3,8 +3,10 @@
 #define ONNXOPT_RUNTIME_HIP_PRODUCTS_OPERANDS_H_
 
 #include <cstddef>
+#include <optional>
 #include <vector>
 
+#include "ir/ops/quantized.h"
 #include "runtime/hip/products/tiling.h"
 #include "runtime/hip/registry.h"
 
@@ -19,6 +21,8 @@ struct ProductSlots {
   int residual = -1;
   bool residual_last = false;
   Curve curve;
+  std::optional<QuantizedMatrix> packed = {};  // The right operand, which then has no slot.
+  bool of_integers = false;  // Inputs 2 and 3 are the zero points of 8-bit operands.
 };
 
 // One for each output.

@@ -32,10 +32,46 @@ struct OperandAxis {
   Index step = 0;  // In elements.
 };
 
+// Those of an operand of 8-bit integers. Its lines are its rows, counted through its batch.
+struct ZeroPoints {
+  const void* data = nullptr;  // Line i has the one at i % count.
+  Divisor count = {1, 0, 0};
+  Divisor depth = {1, 0, 0};  // The elements of a line.
+  Index first_line = 0;
+};
+
+// A right operand of a few bits an element. See QuantizedMatrix in ir/ops/quantized.h.
+struct PackedWeights {
+  enum Kind : int { kDefaultZero, kPackedZeros, kRealZeros, kCodes };
+  struct Table {
+    const void* data = nullptr;
+    Index row_step = 0;
+    Index column_step = 0;
+
+#ifdef ONNXOPT_DEVICE_CODE
+    ONNXOPT_DEVICE Index At(Index i, int j) const { return i * row_step + j * column_step; }
+#endif
+  };
+
+  Table levels;
+  Table scales;
+  Table zeros;
+  const int* groups = nullptr;
+  const float* codes = nullptr;
+  Divisor block = {};
+  Index skew = 0;
+  SmallDivisor run_block;  // The block again, for a depth without the skew.
+  SmallDivisor column_block;
+  int sign = 0;
+  int default_zero = 0;
+  int first_column = 0;
+};
+
 struct ProductOperand {
   const void* data = nullptr;
   Index image_step = 0;
   OperandAxis axes[kMaxDepthAxes];
+  ZeroPoints zeros;
 };
 
 // Where one of a batch of problems starts, in elements.
@@ -90,6 +126,7 @@ struct ProductParams {
   ProductOperand a;
   ProductOperand b;
   BatchAxis batch[kMaxBatchAxes];  // Innermost first.
+  PackedWeights packed;
 };
 
 #ifdef ONNXOPT_DEVICE_CODE

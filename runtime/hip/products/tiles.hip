@@ -4,6 +4,7 @@
 // into shared memory while its core multiplies.
 #include "runtime/hip/products/cores.hip"
 #include "runtime/hip/products/tile_writer.hip"
+#include "runtime/hip/products/unpacking.hip"
 
 #ifdef ONNXOPT_DEVICE_CODE
 

@@ -74,10 +74,10 @@ absl::StatusOr<Tilings> Tilings::Create(Gpu& gpu, const ProductForm& form) {
   const MatrixInstruction* instruction = tilings.instruction_ = gpu.InstructionFor(form.dtype);
   tilings.sum_bytes_ = std::max(4, BitWidth(form.dtype) / 8);
 
-  const std::string gathered =
-      absl::StrCat("Gathered<", form.depth_axes, form.transposed ? ", true>" : ">");
-  const std::string right =
-      form.packed ? "Packed" : absl::StrCat("Gathered<", form.depth_axes, ">");
+  std::string gathered = absl::StrCat("Gathered<", form.depth_axes, form.transposed ? ", true>" : ">");
+  std::string right = form.packed ? "Packed" : absl::StrCat("Gathered<", form.depth_axes, ">");
+  if (!form.left_loader.empty()) gathered = form.left_loader;
+  if (!form.right_loader.empty()) right = form.right_loader;
   const auto require = [&](const Tile& tile, Loading loading) {
     const bool mapped = loading == Loading::kMapped;
     const std::string core = instruction == nullptr || mapped
@@ -100,13 +100,13 @@ absl::StatusOr<Tilings> Tilings::Create(Gpu& gpu, const ProductForm& form) {
   };
 
   require(GatherTile(instruction != nullptr, gpu.architecture()), Loading::kGathered);
-  if (!form.packed || !form.contiguous) return tilings;
+  if (!form.contiguous) return tilings;
   const auto require_all = [&](absl::Span<const Tile> tiles, Loading loading) {
     for (const Tile& tile : tiles) require(tile, loading);
   };
   if (instruction == nullptr) {
     require_all(kScalarTiles, Loading::kContiguous);
-  } else if (tilings.features().copy_engine) {
+  } else if (tilings.features().copy_engine && form.packed) {
     require(kRingTiles[1], Loading::kContiguous);
     require_all(kHopperTiles, Loading::kMapped);
   } else if (tilings.features().asynchronous_copies) {

@@ -16,6 +16,9 @@ struct ProductForm {
   bool transposed = false;  // A transposed convolution.
   bool packed = false;      // The right operand is, by PackWeights.
   bool contiguous = false;  // The left operand is expected to suit the loader of that name.
+  // For operands that are stored in fewer bits than `dtype`, which only these loaders can read.
+  std::string left_loader = {};
+  std::string right_loader = {};
 
   int chunk_width() const { return kChunkBytes * 8 / BitWidth(dtype); }
 };
