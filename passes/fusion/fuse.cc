@@ -58,9 +58,9 @@ class Groups {
     return {.name = name, .match = core, .apply = claim, .statistic = Rule::kUncounted};
   }
 
-  void Outline(size_t least_nodes) {
+  void Outline(bool lone_convolutions) {
     const auto position = [&](const Node* node) { return positions_[node->id()]; };
-    std::erase_if(groups_, [&](const Group& group) { return group.nodes.size() < least_nodes; });
+    std::erase_if(groups_, [&](const Group& group) { return group.nodes.size() < 2 && !(lone_convolutions && group.kind == FusedKind::kConv); });
     for (Group& group : groups_) std::ranges::sort(group.nodes, {}, position);
     std::ranges::sort(groups_, {},
                       [&](const Group& group) { return position(group.nodes.back()); });
@@ -181,7 +181,7 @@ struct Fuse : Pass {
     RETURN_IF_ERROR(
         r.Sweep({groups.RuleFor("fuse-elementwise", FusedKind::kElementwise, link, GrowChain)},
                 Rewriter::Order::kBackwards));
-    groups.Outline(/*least_nodes=*/2);
+    groups.Outline(/*lone_convolutions=*/false);
     return r.status();
   }
 };
@@ -194,15 +194,9 @@ bool IsLargeConvolution(const Value& value, const Match& m) {
          EstimateWork(node, m.shapes()).flops >= 2 * kLeastCpuConvolutionWork;
 }
 
-absl::StatusOr<ProductMatch> GrowPackedProduct(Match& m) {
-  ASSIGN_OR_RETURN(const ProductMatch match, GrowProduct(m));
-  if (SuitsPackedCpuProduct(match) && CheckVariant(m.root()).ok()) return match;
-  return Unsupported("its weights are not packed");
-}
-
 struct FuseForCpu : Pass {
   Info info() const override {
-    return {"fuse-for-cpu", "Joins convolutions and packed products with what follows, for --device=cpu.",
+    return {"fuse-for-cpu", "Makes one kernel of each product, norm and attention, for --device=cpu.",
             Stage::kPlain, Stage::kPlain};
   }
 
@@ -211,7 +205,7 @@ struct FuseForCpu : Pass {
     bool applies = false;
     bool has_calls = false;
     ForEachNode(model.graph(), [&](const Node& node) {
-      applies |= node.Is("Conv") || node.op == "DequantizeLinear" || IsQuantizedProduct(node);
+      applies |= HostProductCore().MayStartAt(node) || NormCore().MayStartAt(node);
       has_calls |= FusedKindOf(node).has_value();
     });
     if (!applies || has_calls) return absl::OkStatus();
@@ -222,10 +216,12 @@ struct FuseForCpu : Pass {
     });
     const Pattern large =
         ProductCore().If("a large convolution with constant weights", IsLargeConvolution);
-    RETURN_IF_ERROR(
-        r.Sweep({groups.RuleFor("fuse-for-cpu", FusedKind::kConv, large, GrowProduct),
- groups.RuleFor("fuse-for-cpu", FusedKind::kMatMul, ProductCore(), GrowPackedProduct)}));
-    groups.Outline(/*least_nodes=*/1);
+    constexpr char kName[] = "fuse-for-cpu";
+    RETURN_IF_ERROR(r.Sweep({groups.RuleFor(kName, FusedKind::kAttention, AttentionCore(), GrowAttention)}));
+    RETURN_IF_ERROR(r.Sweep({groups.RuleFor(kName, FusedKind::kConv, large, GrowProduct)}));
+    RETURN_IF_ERROR(r.Sweep({groups.RuleFor(kName, FusedKind::kMatMul, HostProductCore(), GrowHostProduct)}));
+    RETURN_IF_ERROR(r.Sweep({groups.RuleFor(kName, FusedKind::kNorm, NormCore(), GrowNorm)}));
+    groups.Outline(/*lone_convolutions=*/true);
     // Between calls a value stays channels-last, as oneDNN computes it. A call's weights are
     // constant and its other operands are vectors or scalars, so it reads that as its image or its
     // residual.

@@ -17,6 +17,11 @@ bool FitsAsBias(const Value& vector, const Match& m) {
   return shape && shape->size() == 1 && shape->back() == ColumnsOf(m);
 }
 
+bool FitsAsScale(const Value& scale, const Match& m) {
+  const std::optional<Dims> dims = m.fact(scale).dims();
+  return FitsAsBias(scale, m) || (dims && dims->size() <= 1 && ElementCount(*dims) == 1);
+}
+
 // A broadcast that may enlarge the product is right too, since the kernels then repeat it. One
 // that is known to do so would only waste work.
 bool FitsAsResidual(const Value& residual, const Value& so_far, const Match& m) {
@@ -39,6 +44,9 @@ bool FitsAsResidual(const Value& residual, const Value& so_far, const Match& m) 
 struct ProductPatterns {
   const Capture left, right, so_far, addend, unpacked;
   const Pattern core = Op("MatMul Gemm Conv com.microsoft:MatMulNBits com.microsoft:MatMulBnb4", left, right, Rest());
+  const Pattern host_core = AnyOf({core, Op("MatMulInteger", left, right, Rest())});
+  const Pattern to_float = Op("Cast", so_far).With("to", static_cast<int64_t>(DType::kFloat32));
+  const Pattern scaling = Op("Mul", so_far, addend.If("a scale", FitsAsScale));
   const Pattern dequantized = OneUse(Op("DequantizeLinear com.microsoft:DequantizeLinear")).As(unpacked);
   const Pattern weights = AnyOf({dequantized, OneUse(Op("Transpose", dequantized))});
   const Pattern bias = Op("Add", so_far, addend.If("a bias", FitsAsBias));
@@ -70,6 +78,32 @@ void TakePackedWeights(ProductMatch& match, Match& m) {
   match.transposed = transposed;
 }
 
+// `has_bias` says that the operator has a place of its own for that.
+void TakeEpilogue(ProductMatch& match, DType dtype, bool has_bias, Match& m) {
+  const ProductPatterns& p = Products();
+  const auto take_addend = [&](const Pattern& add) -> Value* {
+    Value* sum = m.TakeReader(add, p.so_far, *match.result);
+    if (sum == nullptr) return nullptr;
+    match.result = sum;
+    return m[p.addend];
+  };
+  if (!has_bias) match.bias = take_addend(p.bias);
+  match.residual = take_addend(p.residual);
+  if (const std::optional<Activation> activation = TakeActivation(match.result, dtype, m)) {
+    match.activation = *activation;
+    if (match.residual == nullptr) {
+      match.residual = take_addend(p.residual);
+      match.residual_last = match.residual != nullptr;
+    }
+  }
+}
+
+bool ReadsOperands(const FusedCall& call, const ProductMatch& match) {
+  const absl::Span<Value* const> inputs = match.product->inputs();
+  return AreOperands(call, match.dequantize ? match.dequantize->inputs() : inputs.subspan(1, 1)) &&
+         AreOperands(call, inputs.subspan(2)) && AreOperands(call, {inputs[0], match.scale, match.bias, match.residual});
+}
+
 // A body's own values have no facts, but those of packed weights follow from the call's operands.
 Shapes ProductFacts(const FusedCall& call, const Shapes& shapes) {
   Shapes facts = call.OperandFacts(shapes);
@@ -96,22 +130,37 @@ absl::StatusOr<ProductMatch> GrowProduct(Match& m) {
   TakePackedWeights(match, m);
   if (RankOf(*m[p.left], m) < 2 || (!is_quantized && RankOf(*m[p.right], m) < 2)) return match;
 
-  const auto take_addend = [&](const Pattern& add) -> Value* {
-    Value* sum = m.TakeReader(add, p.so_far, *match.result);
-    if (sum == nullptr) return nullptr;
-    match.result = sum;
-    return m[p.addend];
-  };
-  if (m.root().Is("MatMul") || (is_quantized && m.root().input(5) == nullptr)) match.bias = take_addend(p.bias);
-  match.residual = take_addend(p.residual);
-  if (const std::optional<Activation> activation = TakeActivation(match.result, dtype, m)) {
-    match.activation = *activation;
-    if (match.residual == nullptr) {
-      match.residual = take_addend(p.residual);
-      match.residual_last = match.residual != nullptr;
-    }
-  }
+  TakeEpilogue(match, dtype, is_quantized ? m.root().input(5) != nullptr : !m.root().Is("MatMul"), m);
   return match;
+}
+
+const Pattern& HostProductCore() { return Products().host_core; }
+
+absl::StatusOr<ProductMatch> GrowHostProduct(Match& m) {
+  const ProductPatterns& p = Products();
+  const Node& root = m.root();
+  const bool has_matrix = m.fact(p.right).source == Source::kWeights && m.fact(p.right).rank() == 2;
+  if (root.Is("MatMulInteger")) {
+    ProductMatch match = {.product = &m.root()};
+    Value* real = has_matrix && RankOf(*m[p.left], m) >= 2 ? m.TakeReader(p.to_float, p.so_far, *root.output()) : nullptr;
+    if (real != nullptr) match.result = m.TakeReader(p.scaling, p.so_far, *real);
+    if (match.result == nullptr) return Unsupported("it has no constant matrix, or its sums are not scaled");
+    match.scale = m[p.addend];
+    TakeEpilogue(match, DType::kFloat32, /*has_bias=*/false, m);
+    return match;
+  }
+  RETURN_IF_ERROR(CheckVariant(root));
+  ASSIGN_OR_RETURN(const ProductMatch match, GrowProduct(m));
+  const bool is_plain = root.GetInt("transA", 0) == 0 && root.GetFloat("alpha", 1) == 1 && root.GetFloat("beta", 1) == 1;
+  if (match.dequantize != nullptr ? is_plain : IsQuantizedProduct(root)) return match;
+  if (root.Is("MatMul") && has_matrix && match.result != root.output()) return match;
+  return Unsupported("it has no packed weights, and no constant ones with an epilogue");
+}
+
+absl::StatusOr<ProductMatch> ReadHostProductCall(const FusedCall& call, const Shapes& shapes) {
+  ASSIGN_OR_RETURN(const auto matches, MatchBody(call, ProductFacts(call, shapes), HostProductCore(), GrowHostProduct));
+  if (matches.size() > 1 || !ReadsOperands(call, matches[0])) return UnknownBody(call);
+  return matches[0];
 }
 
 absl::StatusOr<std::vector<ProductMatch>> ReadProductCall(const FusedCall& call,
@@ -122,10 +171,7 @@ absl::StatusOr<std::vector<ProductMatch>> ReadProductCall(const FusedCall& call,
     const Node& product = *match.product;
     const bool shares =
         MayShareLaunch(match, facts, &call) && product.input(0) == matches[0].product->input(0);
-    const bool reads_operands =
-        AreOperands(call, match.dequantize ? match.dequantize->inputs() : product.inputs().subspan(1, 1)) &&
-        AreOperands(call, product.inputs().subspan(2)) && AreOperands(call, {match.bias, match.residual});
-    if ((matches.size() > 1 && !shares) || !reads_operands) {
+    if ((matches.size() > 1 && !shares) || !ReadsOperands(call, match)) {
       return UnknownBody(call);
     }
   }
@@ -147,12 +193,6 @@ absl::StatusOr<std::optional<QuantizedMatrix>> ReadPackedWeights(const ProductMa
     if (*slot >= 0) *slot = call.InputSlot(source.input(*slot));
   }
   return m;
-}
-
-bool SuitsPackedCpuProduct(const ProductMatch& match) {
-  const Node& product = *match.product;
-  return (match.dequantize != nullptr || IsQuantizedProduct(product)) && product.GetInt("transA", 0) == 0 &&
-         product.GetFloat("alpha", 1) == 1 && product.GetFloat("beta", 1) == 1;
 }
 
 bool MayShareLaunch(const ProductMatch& match, const Shapes& shapes, const FusedCall* call) {

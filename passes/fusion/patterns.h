@@ -43,6 +43,7 @@ struct ProductMatch {
   Node* product = nullptr;
   Node* dequantize = nullptr;  // Of the right operand, which the kernel then keeps packed.
   bool transposed = false;     // That node's result is [columns, depth].
+  Value* scale = nullptr;     // Of the sums of a MatMulInteger: one, or one a column.
   Value* bias = nullptr;      // Of a MatMul: a vector along the last axis.
   Value* residual = nullptr;  // Has the result's shape for a Conv; may broadcast otherwise.
   bool residual_last = false;
@@ -59,8 +60,10 @@ absl::StatusOr<ProductMatch> GrowProduct(Match& m);
 absl::StatusOr<std::optional<QuantizedMatrix>> ReadPackedWeights(const ProductMatch& match,
                                                                  const Node& node, const Shapes& shapes);
 
-// The CPU's kernel for such products has none of Gemm's factors, and takes the left operand as it is.
-bool SuitsPackedCpuProduct(const ProductMatch& match);
+// What the CPU fuses: a product with a constant or packed matrix, which may be a MatMulInteger with
+// the Cast and the Mul that scale its sums.
+const Pattern& HostProductCore();
+absl::StatusOr<ProductMatch> GrowHostProduct(Match& m);
 
 // Whether one launch can compute `match` with others of the same left operand: it is a MatMul with
 // a constant matrix and at most a constant bias.
@@ -122,6 +125,7 @@ absl::StatusOr<AttentionMatch> GrowAttention(Match& m);
 // one an output: see MayShareLaunch.
 absl::StatusOr<std::vector<ProductMatch>> ReadProductCall(const FusedCall& call,
                                                           const Shapes& shapes);
+absl::StatusOr<ProductMatch> ReadHostProductCall(const FusedCall& call, const Shapes& shapes);
 absl::StatusOr<NormMatch> ReadNormCall(const FusedCall& call, const Shapes& shapes);
 absl::StatusOr<AttentionMatch> ReadAttentionCall(const FusedCall& call, const Shapes& shapes);
 

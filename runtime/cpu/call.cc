@@ -80,6 +80,9 @@ const Tensor& Call::ReadAs(int slot, DType dtype) {
 
 Tensor& Call::WriteAs(int slot, DType dtype) {
   if (output(slot).dtype() == dtype) return output(slot);
+  for (const Staged& staged : staged_) {
+    if (staged.slot == slot && staged.tensor->dtype() == dtype) return *staged.tensor;
+  }
   Tensor& staged = Temporary(dtype, output(slot).dims());
   staged_.push_back({slot, &staged});
   return staged;

@@ -48,6 +48,8 @@ class Call {
   T* prepared() const {
     return static_cast<T*>(prepared_);
   }
+  // For a kernel that hands its work on to another's code.
+  void set_prepared(KernelState* prepared) { prepared_ = prepared; }
 
   bool has_input(int slot) const { return node_.input(slot) != nullptr; }
   bool has_output(int slot) const { return node_.output(slot) != nullptr; }
@@ -98,7 +100,7 @@ class Call {
  private:
   struct Staged {
     int slot;
-    const Tensor* tensor;
+    Tensor* tensor;
   };
 
   // Zeros, so that the kernel can run on to Finish(), which reports `error`.

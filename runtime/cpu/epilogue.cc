@@ -68,16 +68,18 @@ void AddRun(Addend addend, float* y, int64_t begin, int64_t end) {
 
 void ApplyEpilogue(const ProductMatch& match, Addend bias, Addend residual, float* y, int64_t count) {
   if (!bias.data && !residual.data && match.activation.kind == Activation::Kind::kNone) return;
+  ParallelFor(count, 1, [&](int64_t begin, int64_t end) { ApplyEpilogueTo(match, bias, residual, y, begin, end); });
+}
+
+void ApplyEpilogueTo(const ProductMatch& match, Addend bias, Addend residual, float* y, int64_t begin, int64_t end) {
   constexpr int64_t kRun = 1024;  // Stays in the first-level cache between the steps.
-  ParallelFor(count, 1, [&](int64_t begin, int64_t end) {
-    for (; begin < end; begin += kRun) {
-      const int64_t run = std::min(kRun, end - begin);
-      AddRun(bias, y, begin, begin + run);
-      if (match.residual_last) ActivateRun(match.activation, y + begin, run);
-      AddRun(residual, y, begin, begin + run);
-      if (!match.residual_last) ActivateRun(match.activation, y + begin, run);
-    }
-  });
+  for (; begin < end; begin += kRun) {
+    const int64_t run = std::min(kRun, end - begin);
+    AddRun(bias, y, begin, begin + run);
+    if (match.residual_last) ActivateRun(match.activation, y + begin, run);
+    AddRun(residual, y, begin, begin + run);
+    if (!match.residual_last) ActivateRun(match.activation, y + begin, run);
+  }
 }
 
 }  // namespace onnxopt::cpu

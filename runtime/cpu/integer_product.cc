@@ -5,8 +5,8 @@
 // operand are multiplied as rows of their own, and no pair grows that large.
 #include "runtime/cpu/integer_product.h"
 
+#include <algorithm>
 #include <mutex>
-#include <numeric>
 #include <vector>
 
 #include "onnxopt/shapes.h"
@@ -45,15 +45,20 @@ dnnl::matmul::primitive_desc DescribeProduct(int64_t rows, const Desc& weights) 
           Attributes()};
 }
 
-struct IntegerWeights : KernelState {
+class OneDnnIntegerProduct final : public IntegerProduct {
+ public:
+  explicit OneDnnIntegerProduct(const IntegerSlots& slots) : slots_(slots) {}
+  void Multiply(Call& call, int32_t* sums, absl::FunctionRef<void(int64_t)> finish) override;
+
+ private:
   void Pack(Call& call, const Tensor& given) {
     const int64_t depth = given.dims()[0];
     const int64_t columns = given.dims()[1];
     const uint8_t flip = given.dtype() == DType::kUint8 ? 0x80 : 0;
     std::vector<int8_t> levels(given.size());
-    column_sums.assign(columns, 0);
+    column_sums_.assign(columns, 0);
     for (int64_t k = 0; k < depth; ++k) {
-      Vectorized([=, from = given.data<uint8_t>() + k * columns, to = &levels[k * columns], sums = column_sums.data()] {
+      Vectorized([=, from = given.data<uint8_t>() + k * columns, to = &levels[k * columns], sums = column_sums_.data()] {
 #pragma omp simd
         for (int64_t n = 0; n < columns; ++n) sums[n] += to[n] = static_cast<int8_t>(from[n] ^ flip);
       });
@@ -62,17 +67,18 @@ struct IntegerWeights : KernelState {
     // The layout is the one for a typical number of rows, so that every number shares one copy.
     const Desc layout =
         DescribeProduct(128, {{depth, columns}, DnnlType::s8, dnnl::memory::format_tag::any}).weights_desc();
-    packed = dnnl::memory(layout, Engine());
+    packed_ = dnnl::memory(layout, Engine());
     if (Step reorder = Step::Reorder(Matrix(depth, columns, DnnlType::s8), layout); reorder.exists()) {
-      reorder.Run(call, levels.data(), packed.get_data_handle());
+      reorder.Run(call, levels.data(), packed_.get_data_handle());
     } else {
-      std::ranges::copy(levels, static_cast<int8_t*>(packed.get_data_handle()));
+      std::ranges::copy(levels, static_cast<int8_t*>(packed_.get_data_handle()));
     }
   }
 
-  std::once_flag once;
-  dnnl::memory packed;
-  std::vector<uint32_t> column_sums;
+  IntegerSlots slots_;
+  std::once_flag once_;
+  dnnl::memory packed_;
+  std::vector<uint32_t> column_sums_;
 };
 
 struct IntegerRoutine : KernelState {
@@ -104,63 +110,71 @@ const uint8_t* LeftLevels(Call& call, const Tensor& levels) {
   return to;
 }
 
-}  // namespace
-
-Prepared PrepareIntegerWeights(const Node& node, const Shapes& shapes) {
-  const Value& weights = *node.input((node.Is("MatMulInteger") ? kIntegerSlots : kLinearSlots).right);
-  if (weights.constant() == nullptr && shapes[weights].source != Source::kWeights) return nullptr;
-  return std::make_unique<IntegerWeights>();
-}
-
-bool TryIntegerProduct(Call& call, const IntegerSlots& slots, int32_t* sums) {
-  auto* weights = call.prepared<IntegerWeights>();
-  const Tensor& left = call.input(0);
-  const Tensor& right = call.input(slots.right);
-  const auto is_bytes = [](const Tensor& x) { return x.dtype() == DType::kInt8 || x.dtype() == DType::kUint8; };
-  const auto count = [&](int slot) { return call.has_input(slot) ? call.input(slot).size() : 1; };
-  if (weights == nullptr || !is_bytes(left) || !is_bytes(right) || right.rank() != 2 ||
-      right.size() < kLeastIntegerWeights || right.dims()[0] > kMostIntegerDepth || count(slots.left_zero) != 1) {
-    return false;
-  }
+void OneDnnIntegerProduct::Multiply(Call& call, int32_t* sums, absl::FunctionRef<void(int64_t)> finish) {
+  const Tensor& left = call.input(slots_.left);
+  const Tensor& right = call.input(slots_.right);
   const int64_t depth = right.dims()[0];
   const int64_t columns = right.dims()[1];
   const int64_t rows = left.size() / depth;
-  const int64_t zero_count = count(slots.right_zero);
-  if (zero_count != 1 && (zero_count != columns || call.input(slots.right_zero).dims().back() != columns)) return false;
-
-  std::call_once(weights->once, [&] { weights->Pack(call, right); });
+  std::call_once(once_, [&] { Pack(call, right); });
   std::unique_ptr<KernelState>& state = call.context().state();
   const bool whole = SumsExactly();
-  if (state == nullptr) state = std::make_unique<IntegerRoutine>(whole ? rows : 2 * rows, weights->packed);
+  if (state == nullptr) state = std::make_unique<IntegerRoutine>(whole ? rows : 2 * rows, packed_);
   auto* result = reinterpret_cast<uint32_t*>(sums);
   uint32_t* products = whole ? result : call.Scratch<uint32_t>({2 * rows, columns});
   static_cast<IntegerRoutine&>(*state).step.Run(call, LeftLevels(call, left), products);
 
-  const int left_shift = left.dtype() == DType::kInt8 ? 128 : 0;
-  const auto left_zero = static_cast<uint32_t>(call.Scalar<int64_t>(slots.left_zero, 0) + left_shift);
-  const int64_t* given = call.Read<int64_t>(slots.right_zero);
-  std::vector<uint32_t> right_zeros(columns);
-  std::vector<uint32_t> offsets(columns);
-  for (int64_t n = 0; n < columns; ++n) {
-    right_zeros[n] = (given != nullptr ? given[zero_count == 1 ? 0 : n] : 0) - (right.dtype() == DType::kUint8 ? 128 : 0);
-    offsets[n] = left_zero * weights->column_sums[n];
-  }
-  ParallelFor(rows, columns + depth / 4, [&](int64_t begin, int64_t end) {
+  // Both zero points, as the bytes of an unsigned left and a signed right operand have them.
+  const auto zeros_in = [&](int slot) {
+    static constexpr uint8_t kNone = 0;
+    if (slot < 0 || !call.has_input(slot)) return absl::MakeSpan(&kNone, 1);
+    return absl::MakeSpan(call.input(slot).data<uint8_t>(), call.input(slot).size());
+  };
+  const uint8_t left_flip = left.dtype() == DType::kInt8 ? 0x80 : 0;
+  const uint8_t right_flip = right.dtype() == DType::kUint8 ? 0x80 : 0;
+  const uint32_t left_zero = zeros_in(slots_.left_zero)[0] ^ left_flip;
+  const absl::Span<const uint8_t> given = zeros_in(slots_.right_zero);
+  std::vector<int32_t> right_zeros(columns, static_cast<int8_t>(given[0] ^ right_flip));
+  std::ranges::transform(given, right_zeros.begin(), [&](uint8_t zero) { return static_cast<int8_t>(zero ^ right_flip); });
+  const bool is_symmetric = std::ranges::count(right_zeros, 0) == columns;
+  ParallelFor(rows, 4 * columns, [&](int64_t begin, int64_t end) {
     for (int64_t row = begin; row < end; ++row) {
-      Vectorized([=, a = left.data<uint8_t>() + row * depth, zeros = right_zeros.data(), offsets = offsets.data(),
+      Vectorized([=, a = left.data<uint8_t>() + row * depth, zeros = right_zeros.data(), column_sums = column_sums_.data(),
                   low = products + row * columns, to = result + row * columns] {
         uint32_t total = -left_zero * depth;
+        if (!is_symmetric) {
 #pragma omp simd reduction(+ : total)
-        for (int64_t k = 0; k < depth; ++k) total += a[k] ^ left_shift;
+          for (int64_t k = 0; k < depth; ++k) total += a[k] ^ left_flip;
+        }
 #pragma omp simd
-        for (int64_t n = 0; n < columns; ++n) to[n] = low[n] - offsets[n] - zeros[n] * total;
+        for (int64_t n = 0; n < columns; ++n) to[n] = low[n] - left_zero * column_sums[n] - zeros[n] * total;
         if (whole) return;
 #pragma omp simd
         for (int64_t n = 0; n < columns; ++n) to[n] += low[rows * columns + n] << 7;
       });
+      finish(row);
     }
   });
-  return true;
+}
+
+}  // namespace
+
+std::unique_ptr<IntegerProduct> IntegerProduct::Create(const Node& node, const Shapes& shapes, const IntegerSlots& slots) {
+  const Fact& right = shapes[*node.input(slots.right)];
+  const Dims dims = right.dims().value_or(Dims());
+  if (right.source != Source::kWeights || dims.size() != 2 || dims[0] > kMostIntegerDepth ||
+      dims[0] * dims[1] < kLeastIntegerWeights) {
+    return nullptr;
+  }
+  for (const auto& [slot, zero_slot] : {std::pair(slots.left, slots.left_zero), {slots.right, slots.right_zero}}) {
+    const DType dtype = shapes[*node.input(slot)].dtype;
+    if (dtype != DType::kInt8 && dtype != DType::kUint8) return nullptr;
+    if (zero_slot < 0 || node.input(zero_slot) == nullptr) continue;
+    const Fact& zero = shapes[*node.input(zero_slot)];
+    const bool by_column = slot == slots.right && zero.dims() == Dims{dims[1]};
+    if (zero.dtype != dtype || !zero.dims() || (ElementCount(*zero.dims()) != 1 && !by_column)) return nullptr;
+  }
+  return std::make_unique<OneDnnIntegerProduct>(slots);
 }
 
 }  // namespace onnxopt::cpu

@@ -3,26 +3,32 @@
 #define ONNXOPT_RUNTIME_CPU_INTEGER_PRODUCT_H_
 
 #include <cstdint>
+#include <memory>
 
-#include "runtime/cpu/registry.h"
+#include "absl/functional/function_ref.h"
+#include "onnxopt/shapes.h"
+#include "runtime/cpu/call.h"
 
 namespace onnxopt::cpu {
 
-// Where an operator has its operands. The first input is always the left one.
+// Where a node has its operands. A zero point's slot may be omitted or negative.
 struct IntegerSlots {
   int left_zero;
   int right;
   int right_zero;
+  int left = 0;
 };
-inline constexpr IntegerSlots kIntegerSlots = {2, 1, 3};  // MatMulInteger, ConvInteger.
-inline constexpr IntegerSlots kLinearSlots = {2, 3, 5};   // The QLinear operators.
 
-// The `prepare` of MatMulInteger and QLinearMatMul.
-Prepared PrepareIntegerWeights(const Node& node, const Shapes& shapes);
+// Threads may share one. It packs the weights at its first use.
+class IntegerProduct : public KernelState {
+ public:
+  // Null unless the right operand is a large constant matrix, and each zero point is single or, on
+  // the right, one of a column.
+  static std::unique_ptr<IntegerProduct> Create(const Node& node, const Shapes& shapes, const IntegerSlots& slots);
 
-// Computes the exact sums, or returns false: the right operand is no large constant matrix, or a
-// zero point is neither single nor one of a column.
-bool TryIntegerProduct(Call& call, const IntegerSlots& slots, int32_t* sums);
+  // Computes the exact sums, and calls `finish` on each row, from any thread. Uses the call's state.
+  virtual void Multiply(Call& call, int32_t* sums, absl::FunctionRef<void(int64_t)> finish) = 0;
+};
 
 }  // namespace onnxopt::cpu
 

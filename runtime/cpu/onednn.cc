@@ -247,8 +247,7 @@ bool TryConvolution(Call& call, const Window& window, const float* bias) {
 }
 
 Prepared PrepareFusedConv(const Node& node, const Shapes& shapes) {
-  // A planned model's layouts are a GPU's, and "sim" ignores them.
-  if (node.graph().model().plan.stage != Stage::kPlain) return Unsupported("it is a GPU's call");
+  RETURN_IF_ERROR(CheckHostCall(node));
   const FusedCall call(node);
   const absl::StatusOr<std::vector<ProductMatch>> matches = ReadProductCall(call, shapes);
   if (!matches.ok()) return Internal(matches.status().message());

@@ -20,10 +20,10 @@ const std::map<std::string_view, const Operator*>& Table() {
     for (Operators family : {
              AttentionOperators(),   BinaryOperators(),    CastOperators(),
              ConvolutionOperators(), DetectionOperators(), DeterminantOperators(),
-             EinsumOperators(),      GatherOperators(),    GeneratorOperators(),
+             EinsumOperators(),      FusedMatMulOperators(), FusedRowOperators(), GatherOperators(),    GeneratorOperators(),
              MatMulOperators(),      MlFeatureOperators(), MlSvmOperators(),
              MlTreeOperators(),      MovementOperators(),  NormalizationOperators(),
-             PackedMatMulOperators(), PoolOperators(),        QuantizeOperators(),  RandomOperators(),
+             PoolOperators(),        QuantizeOperators(),  RandomOperators(),
              RecurrentOperators(),   ReduceOperators(),    RegexOperators(),
              ResizeOperators(),      SamplingOperators(),  SelectionOperators(),
              SequenceOperators(),    SignalOperators(),    TextOperators(),
@@ -102,6 +102,11 @@ absl::Status CheckChoice(const Node& node, std::string_view key,
   if (value == nullptr || std::ranges::find(known, *value) != known.end()) return absl::OkStatus();
   return Unsupported("the CPU kernel of ", node.op, " does not know ", key, " '", *value,
                      "'; it knows ", absl::StrJoin(known, ", "));
+}
+
+absl::Status CheckHostCall(const Node& call) {
+  const bool is_plain = call.graph().model().plan.stage == Stage::kPlain;
+  return is_plain ? absl::OkStatus() : Unsupported("it is a GPU's call");
 }
 
 }  // namespace cpu

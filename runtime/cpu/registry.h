@@ -47,6 +47,9 @@ using Operators = absl::Span<const Operator>;
 absl::Status CheckChoice(const Node& node, std::string_view key,
                          std::initializer_list<std::string_view> known);
 
+// Refuses a fused call that is a GPU's. `sim` runs the body of that, as a check on the fusion.
+absl::Status CheckHostCall(const Node& call);
+
 Operators AttentionOperators();
 Operators BinaryOperators();
 Operators CastOperators();
@@ -54,6 +57,8 @@ Operators ConvolutionOperators();
 Operators DetectionOperators();
 Operators DeterminantOperators();
 Operators EinsumOperators();
+Operators FusedMatMulOperators();
+Operators FusedRowOperators();
 Operators GatherOperators();
 Operators GeneratorOperators();
 Operators MatMulOperators();
@@ -62,7 +67,6 @@ Operators MlSvmOperators();
 Operators MlTreeOperators();
 Operators MovementOperators();
 Operators NormalizationOperators();
-Operators PackedMatMulOperators();
 Operators PoolOperators();
 Operators QuantizeOperators();
 Operators RandomOperators();

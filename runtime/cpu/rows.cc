@@ -21,7 +21,12 @@ T Fold(int64_t begin, int64_t end, T start, Term term, Merge merge) {
 #pragma omp simd
     for (int i = 0; i < kLanes; ++i) lanes[i] = merge(lanes[i], term(begin + i));
   }
-  for (T lane : lanes) start = merge(start, lane);
+#pragma GCC unroll 4
+  for (int half = kLanes / 2; half > 0; half /= 2) {
+#pragma omp simd
+    for (int i = 0; i < half; ++i) lanes[i] = merge(lanes[i], lanes[i + half]);
+  }
+  start = lanes[0];
   for (; begin < end; ++begin) start = merge(start, term(begin));
   return start;
 }
@@ -82,6 +87,16 @@ long double MeanSquareOfRow(const T* x, int64_t count, T center) {
       wide += std::pow(static_cast<long double>(x[i]) - center, 2);
   }
   return wide / static_cast<long double>(count);
+}
+
+std::pair<float, float> RangeOfRow(const float* x, int64_t count) {
+  std::pair<float, float> range;
+  Vectorized([=, &range] {
+    const auto element = [=](int64_t i) { return x[i]; };
+    range = {Fold(0, count, 0.0F, element, [](float a, float b) { return b < a ? b : a; }),
+             Fold(0, count, 0.0F, element, [](float a, float b) { return b > a ? b : a; })};
+  });
+  return range;
 }
 
 bool AllFinite(const float* x, int64_t count) {

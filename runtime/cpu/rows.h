@@ -2,7 +2,9 @@
 #ifndef ONNXOPT_RUNTIME_CPU_ROWS_H_
 #define ONNXOPT_RUNTIME_CPU_ROWS_H_
 
+#include <cmath>
 #include <cstdint>
+#include <utility>
 
 namespace onnxopt::cpu {
 
@@ -16,6 +18,14 @@ T MeanOfRow(const T* x, int64_t count);
 template <typename T>
 long double MeanSquareOfRow(const T* x, int64_t count, T center);
 
+// 1 / sqrt(that + epsilon)
+template <typename T>
+T InverseSpread(const T* x, int64_t count, T center, T epsilon) {
+  return static_cast<T>(1 / std::sqrt(MeanSquareOfRow(x, count, center) + epsilon));
+}
+
+// The least and the greatest of the elements and zero. It passes over NaN.
+std::pair<float, float> RangeOfRow(const float* x, int64_t count);
 bool AllFinite(const float* x, int64_t count);
 
 // y = (x - center) * factor + shift.

@@ -32,11 +32,13 @@ absl::StatusOr<int64_t> ReadHeads(const Node& node) {
 // A vector has each sample's number of keys. One of twice that length goes on with each first key.
 Value* KeptByBounds(Expansion& b, const Attending& a, Value* keys) {
   Value* bounds = b.Cast(b.input(a.mask_slot), DType::kInt64);
+  const Shape* input = b.in().shape(0);
+  if (input != nullptr && b.in().shape(a.mask_slot)->front() == input->front()) {
+    return b.Op("Less", keys, Unsqueeze(b, bounds, {1, 2, 3}));
+  }
   Value* batch = Length(b, a.q, 0);
   Value* samples = Unsqueeze(b, Iota(b, batch), {1, 2, 3});
   Value* before_end = b.Op("Less", keys, Gather(b, bounds, samples));
-  const Shape* input = b.in().shape(0);
-  if (input != nullptr && b.in().shape(a.mask_slot)->front() == input->front()) return before_end;
   Value* more = b.Op("Sub", Length(b, bounds, 0), batch);
   Value* has_starts = b.Cast(b.Op("Equal", more, batch), DType::kInt64);
   Value* starts = b.Op("Mul", Gather(b, bounds, b.Op("Add", samples, more)), has_starts);

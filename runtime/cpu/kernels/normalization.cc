@@ -66,11 +66,6 @@ Prepared PrepareLpNormalization(const Node& node, const Shapes& /*shapes*/) {
   return Unsupported("LpNormalization takes p = 1 or 2, not ", p);
 }
 
-template <typename T>
-T InverseSpread(const T* x, int64_t length, T mean, T epsilon) {
-  return static_cast<T>(1 / std::sqrt(MeanSquareOfRow(x, length, mean) + epsilon));
-}
-
 // A scale or a bias, as rows that match the input's.
 template <typename T>
 struct Affine {

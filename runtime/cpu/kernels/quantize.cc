@@ -127,22 +127,13 @@ absl::Status RunDequantizeLinear(Call& call) {
   return ApplyLinear(call, kDequantize, call.output());
 }
 
-// It passes over NaN.
 std::pair<float, float> RangeWithZero(const float* x, int64_t count) {
   std::pair<float, float> range = {0, 0};
   std::mutex mutex;
   ParallelFor(count, 1, [&](int64_t begin, int64_t end) {
-    Vectorized([&] {
-      float low = 0;
-      float high = 0;
-#pragma omp simd reduction(min : low) reduction(max : high)
-      for (int64_t i = begin; i < end; ++i) {
-        low = x[i] < low ? x[i] : low;
-        high = x[i] > high ? x[i] : high;
-      }
-      const std::lock_guard lock(mutex);
-      range = {std::min(range.first, low), std::max(range.second, high)};
-    });
+    const auto [low, high] = RangeOfRow(x + begin, end - begin);
+    const std::lock_guard lock(mutex);
+    range = {std::min(range.first, low), std::max(range.second, high)};
   });
   return range;
 }
@@ -153,8 +144,12 @@ absl::Status RunDynamicQuantizeLinear(Call& call) {
   const Parameters range = RangeOf(DType::kUint8);
   const float scale = high == low ? 1 : (high - low) / range.beta;
   const float zero = ToLevel(-low / scale, 0, range);
-  if (call.has_output(0))
-    Apply(call, kQuantize, x, Scalar(scale), Scalar(zero), call.output(), range);
+  ParallelFor(call.has_output(0) ? x.size() : 0, 1, [&](int64_t begin, int64_t end) {
+    Vectorized([=, from = x.data<float>(), to = call.output().mutable_data<uint8_t>()] {
+#pragma omp simd
+      for (int64_t i = begin; i < end; ++i) to[i] = static_cast<int32_t>(ToLevel(from[i] / scale, zero, range));
+    });
+  });
   if (call.has_output(1)) *call.Write<float>(1) = scale;
   if (call.has_output(2)) *call.Write<float>(2) = zero;
   return absl::OkStatus();
@@ -186,12 +181,22 @@ absl::StatusOr<const float*> ReadCentered(Call& call, int slot, int zero_slot, i
   return centered.data<float>();
 }
 
+constexpr IntegerSlots kIntegerSlots = {2, 1, 3};
+constexpr IntegerSlots kLinearSlots = {2, 3, 5};
+
+Prepared PrepareIntegerWeights(const Node& node, const Shapes& shapes) {
+  return IntegerProduct::Create(node, shapes, node.Is("MatMulInteger") ? kIntegerSlots : kLinearSlots);
+}
+
 absl::Status MultiplyIntegers(Call& call, IntegerSlots slots, int32_t* sums) {
   const Tensor& left = call.input(0);
   const Tensor& right = call.input(slots.right);
   ASSIGN_OR_RETURN(const MatrixProduct product,
                    ReadMatrixProduct(call.node(), left.dims(), right.dims()));
-  if (TryIntegerProduct(call, slots, sums)) return absl::OkStatus();
+  if (auto* packed = call.prepared<IntegerProduct>()) {
+    packed->Multiply(call, sums, [](int64_t /*row*/) {});
+    return absl::OkStatus();
+  }
   ASSIGN_OR_RETURN(const float* a, ReadCentered(call, 0, slots.left_zero, left.rank() - 2));
   ASSIGN_OR_RETURN(const float* b,
                    ReadCentered(call, slots.right, slots.right_zero, right.rank() - 1));

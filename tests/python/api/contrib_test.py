@@ -5,16 +5,9 @@ import unittest
 import numpy as np
 import onnx
 import onnxopt
-from contrib import CASES
+from contrib import CASES, Runs
 from contrib.case import Case, open_reference, real
 from gpu_support import require_gpu
-
-
-class Runs(unittest.TestCase):
-    def check_cases(self, cases=CASES, **options):
-        for case in cases:
-            with self.subTest(str(case), **options):
-                case.check(onnxopt.Session(case.model(), **options).run(None, case.feeds()))
 
 
 class DevicesTest(Runs):
