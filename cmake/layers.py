@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 PARTS = ("ir", "passes", "runtime")  # Each may include those before it.
-PUBLIC_ONLY = ("passes/simplify", "passes/legalize", "passes/fusion")
+PUBLIC_ONLY = ("ir/ops/contrib", "passes/simplify", "passes/legalize", "passes/fusion")
 MOST_LOOSE_FILES = 10
 INCLUDE = re.compile(r'^#include "([^"]+)"', re.MULTILINE)
 

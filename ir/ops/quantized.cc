@@ -1,4 +1,4 @@
-#include "ir/ops/quantized.h"
+#include "onnxopt/quantized.h"
 
 #include <algorithm>
 #include <cstring>

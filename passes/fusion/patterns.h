@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "ir/ops/quantized.h"
+#include "onnxopt/quantized.h"
 #include "onnxopt/pattern.h"
 #include "passes/fusion/fused.h"
 

@@ -6,7 +6,7 @@
 #include <memory>
 #include <mutex>
 
-#include "ir/ops/quantized.h"
+#include "onnxopt/quantized.h"
 #include "runtime/cpu/call.h"
 
 namespace onnxopt::cpu {

@@ -269,8 +269,7 @@ class OpsetTest(RewriteTest):
         for start, end, node in [
             (17, 19, pool),
             (19, 17, pool),
-            (9, 13, "Affine<alpha=2.0>(x)"),
-            (7, 10, "Crop<border=[1,1,1,1]>(x)"),
+            (9, 13, "GivenTensorFill<values=[2.0]>(x)"),
             (8, 13, "MeanVarianceNormalization(x)"),
             (10, 13, "OneHot(x, three, pair)"),
             (

@@ -85,7 +85,7 @@ std::map<std::string, MachineCode> ReadKernels(const std::filesystem::path& cach
 }
 
 bool HasProduct(const KernelSample& sample) {
-  return std::ranges::any_of(std::array{"MatMul(", "Conv", "Attention"},
+  return std::ranges::any_of(std::array{"MatMul(", "MatMulNBits", "Conv", "Attention"},
                              [&](const char* op) { return absl::StrContains(sample.graph, op); });
 }
 

@@ -58,17 +58,27 @@ std::string MakeTable() {
   const std::vector<std::string> kernels = CpuOperators();
   const TargetTable hip = Must(LoadTargetTable("hip-amd"));
   std::map<std::pair<std::string, std::string>, std::string> rows;
-  for (const SchemaSummary& schema : ListSchemas()) {
+  std::vector<SchemaSummary> schemas = ListSchemas();
+  const OpRegistry ops;
+  for (const OpDef* def : ops.all()) {
+    if ((def->traits & kForeign) == 0) continue;
+    SchemaSummary& schema = schemas.emplace_back();
+    std::tie(schema.domain, schema.op) = SplitOpName(def->name);
+  }
+  for (const SchemaSummary& schema : schemas) {
+    const OpDef* def = ops.Find(schema.domain, schema.op);
+    const bool is_layer = def != nullptr && (def->traits & (kComposite | kForeign)) != 0;
+    const bool has_expression = is_layer && def->expression;
     const std::string name = schema.domain.empty() ? schema.op : schema.domain + "::" + schema.op;
     const char* cpu = std::ranges::binary_search(kernels, name) ? "kernel"
                       : RuntimeExecutes(schema, Side::kHost)    ? "runtime"
                       : schema.has_function_body                ? "function"
-                                                                : "none";
+ : is_layer ? "expansion" : "none";
     const auto listed =
         hip.ops.find(schema.domain.empty() ? schema.op : schema.domain + ":" + schema.op);
     const std::string gpu = RuntimeExecutes(schema, Side::kGpu) ? "runtime"
                             : listed != hip.ops.end()           ? DescribeTypes(hip, listed->second)
-                                                                : "";
+ : has_expression ? "floats" : is_layer ? "expansion" : "";
     rows[{schema.domain, schema.op}] = absl::StrCat("| ", name, " | ", cpu, " | ", gpu, " |\n");
   }
   std::string table = kHeader;

@@ -3,7 +3,7 @@
 #ifndef ONNXOPT_IR_OPS_CONTRIB_CONTRIB_H_
 #define ONNXOPT_IR_OPS_CONTRIB_CONTRIB_H_
 
-#include "ir/ops/blocks.h"
+#include "ir/ops/contrib/blocks.h"
 #include "onnxopt/op.h"
 
 namespace onnxopt::contrib {

@@ -1,6 +1,6 @@
 // Products with weights of a few bits, and rows that are looked up in such weights.
 #include "ir/ops/contrib/contrib.h"
-#include "ir/ops/quantized.h"
+#include "onnxopt/quantized.h"
 #include "onnxopt/axes.h"
 #include "onnxopt/elements.h"
 #include "onnxopt/weights.h"

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "ir/ops/blocks.h"
+#include "ir/ops/contrib/blocks.h"
 #include "ir/ops/defs/family.h"
 #include "ir/ops/matmul.h"
 

@@ -1,7 +1,7 @@
 // Convolutions and pools.
 #include <algorithm>
 
-#include "ir/ops/blocks.h"
+#include "ir/ops/contrib/blocks.h"
 #include "ir/ops/defs/family.h"
 #include "ir/ops/window.h"
 

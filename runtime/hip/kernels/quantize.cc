@@ -46,6 +46,8 @@ KernelOr CreateConvert(const KernelRequest& request) {
 
 KernelOr CreateDynamic(const KernelRequest& request) {
   constexpr int kThreads = 1024;
+  static constexpr int64_t kShare = 8 * kThreads;  // The elements of one block, if there are few.
+  static constexpr int64_t kMostShares = 256;
   if (request.input_type(0) != DType::kFloat32) return Unsupported("the input must be float");
   const DeviceFunction* choose =
       request.gpu.Require({kQuantizeFile, "ChooseScale", "ChooseScaleParams", "", kThreads});
@@ -56,9 +58,17 @@ KernelOr CreateDynamic(const KernelRequest& request) {
     ASSIGN_OR_RETURN(void* output, OutputData(context, 0));
     ASSIGN_OR_RETURN(void* scale, OutputData(context, 1));
     ASSIGN_OR_RETURN(void* zero_point, OutputData(context, 2));
-    if (scale == nullptr || zero_point == nullptr) return Invalid("it must have all three outputs");
-    const ChooseScaleParams first = {input.size(), input.data<float>(), static_cast<float*>(scale),
+    if (!context.has_output(0) || scale == nullptr || zero_point == nullptr) return Invalid("it must have all three outputs");
+    ChooseScaleParams first = {input.size(), input.data<float>(), static_cast<float*>(scale),
                                      static_cast<U8*>(zero_point)};
+    // The result has room for the ranges of many blocks, and is not written until they are used.
+    const int64_t blocks = std::min(input.size() / kShare, kMostShares);
+    if (blocks > 2 && IsAligned(output)) {
+      first.ranges = static_cast<float*>(output);
+      RETURN_IF_ERROR(choose->Launch({.x = blocks, .threads = kThreads}, first, context.stream()));
+      first.count = 2 * blocks;
+      first.input = std::exchange(first.ranges, nullptr);
+    }
     RETURN_IF_ERROR(choose->Launch({.threads = kThreads}, first, context.stream()));
     const QuantizeParams second = {.count = input.size(),
                                    .input = input.data(),

@@ -20,6 +20,7 @@ struct ChooseScaleParams {
   const float* input;
   float* scale;
   U8* zero_point;
+  float* ranges = nullptr;  // If set, each block stores its least and greatest element here instead.
 };
 
 #ifdef ONNXOPT_DEVICE_CODE
@@ -89,18 +90,23 @@ ONNXOPT_DEVICE void Dequantize(const QuantizeParams& p) {
   }
 }
 
-// DynamicQuantizeLinear's scale and zero point, by one block.
+// DynamicQuantizeLinear's scale and zero point, which one block finishes.
 ONNXOPT_DEVICE void ChooseScale(const ChooseScaleParams& p) {
   float low = 0;
   float high = 0;
 #pragma unroll 8
-  for (Index i = threadIdx.x; i < p.count; i += blockDim.x) {
+  for (Index i = blockIdx.x * blockDim.x + threadIdx.x; i < p.count; i += gridDim.x * blockDim.x) {
     low = fmin(low, p.input[i]);
     high = fmax(high, p.input[i]);
   }
   low = TeamReduce(low, blockDim.x, Minimum());
   high = TeamReduce(high, blockDim.x, Maximum());
   if (threadIdx.x != 0) return;
+  if (p.ranges != nullptr) {
+    p.ranges[2 * blockIdx.x] = low;
+    p.ranges[2 * blockIdx.x + 1] = high;
+    return;
+  }
   const float scale = high == low ? 1 : (high - low) / 255;
   *p.scale = scale;
   *p.zero_point = U8(rint(Clamp<float>(-low / scale, 0, 255)));

@@ -217,7 +217,7 @@ class ConvKernel final : public Kernel {
     ASSIGN_OR_RETURN(const std::vector<ProductSlots> products, ReadProductSlots(request));
     const ProductSlots& slots = products[0];
     const DType dtype = request.output_type();
-    if (!slots.of_integers) RETURN_IF_ERROR(DeviceFloatType(dtype).status());
+    RETURN_IF_ERROR((slots.of_integers ? DeviceType : DeviceFloatType)(dtype).status());
     const Value& input = *request.node.input(slots.left);
     const std::optional<Shape>& shape = request.shapes[input].shape;
     const std::optional<Shape>& filter = request.shapes[*request.node.input(slots.right)].shape;

@@ -6,7 +6,7 @@
 #include <optional>
 #include <vector>
 
-#include "ir/ops/quantized.h"
+#include "onnxopt/quantized.h"
 #include "runtime/hip/products/tiling.h"
 #include "runtime/hip/registry.h"
 

@@ -40,7 +40,7 @@ struct ZeroPoints {
   Index first_line = 0;
 };
 
-// A right operand of a few bits an element. See QuantizedMatrix in ir/ops/quantized.h.
+// A right operand of a few bits an element. See QuantizedMatrix in onnxopt/quantized.h.
 struct PackedWeights {
   enum Kind : int { kDefaultZero, kPackedZeros, kRealZeros, kCodes };
   struct Table {

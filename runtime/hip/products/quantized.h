@@ -2,7 +2,7 @@
 #ifndef ONNXOPT_RUNTIME_HIP_PRODUCTS_QUANTIZED_H_
 #define ONNXOPT_RUNTIME_HIP_PRODUCTS_QUANTIZED_H_
 
-#include "ir/ops/quantized.h"
+#include "onnxopt/quantized.h"
 #include "runtime/hip/products/tiling.h"
 #include "runtime/hip/registry.h"
 

@@ -58,22 +58,15 @@ struct Unpacked {
     }
 
     ONNXOPT_DEVICE void Deliver(U8* tile, const Held& held) const {
-#pragma unroll(kRuns ? Base::kPasses : 1)
-      for (int pass = 0; pass < Base::kPasses; ++pass) {
-        const int n = Column(pass);
+      if constexpr (!kRuns) return DeliverEach(tile, held.first);
+#pragma unroll
+      for (int pass = 0; pass < (kRuns ? Base::kPasses : 0); ++pass) {
+        const Loads& loads = held.loads[pass];
         float values[kWidth];
 #pragma unroll
         for (int i = 0; i < kWidth; ++i) {
-          const int k = held.first + i;
-          values[i] = 0;
-          if constexpr (kRuns) {
-            const Loads& loads = held.loads[pass];
-            const float weight = Weight(U32(loads.levels >> Order(i) * kBits), loads, held.first, n);
-            if (k < end_) values[i] = weight;
-          } else if (k < end_) {
-            const Index at = Order(w_.levels.At(k, n));
-            values[i] = Weight(ByteOf(w_.levels, at) >> ShiftOf(at), LoadTables(k, n), k, n);
-          }
+          const float weight = Weight(U32(loads.levels >> Order(i) * kBits), loads, held.first, Column(pass));
+          values[i] = held.first + i < end_ ? weight : 0;
         }
         Chunk chunk;
 #pragma unroll
@@ -93,6 +86,21 @@ struct Unpacked {
     ONNXOPT_DEVICE void FetchPlain(Held (&)[kSteps]) {}
 
    private:
+    ONNXOPT_DEVICE void DeliverEach(U8* tile, int first) const {
+#pragma unroll 1
+      for (int i = 0; i < Base::kPasses * kWidth; ++i) {
+        const int k = first + i % kWidth;
+        const int n = Column(i / kWidth);
+        float value = 0;
+        if (k < end_) {
+          const Index at = Order(w_.levels.At(k, n));
+          value = Weight(ByteOf(w_.levels, at) >> ShiftOf(at), LoadTables(k, n), k, n);
+        }
+        if constexpr (Core::kTf32) value = BitCast<float>(RoundToTf32(BitCast<U32>(value)));
+        reinterpret_cast<T*>(Base::Place(tile, i / kWidth))[i % kWidth] = Narrow<T>(value);
+      }
+    }
+
     template <typename I>
     static ONNXOPT_DEVICE I Order(I level) {
       return kKind == PackedWeights::kCodes ? level ^ 1 : level;

@@ -112,6 +112,7 @@ def integer_products():
         yield Case(":MatMulInteger", [a, *weights(w, dtype(100), dtype(77))])
         operands = [a, *linear(0.02, 120, dtype), *weights(w, scales, zeros)]
         yield Case(":QLinearMatMul", [*operands, *linear(0.1, 100, dtype)], slack=1)
+    yield Case(":DynamicQuantizeLinear", [real(50, 701)], outputs="ysz", slack=1)
     yield Case("DynamicQuantizeMatMul", [real(3, 8), *weights(levels(8, 5, dtype=np.int8), np.float32(0.01))])
     yield Case("MatMulIntegerToFloat", [levels(3, 8), levels(8, 5), *weights(np.float32(0.02), np.float32(0.01))])
     # Every pair of products passes 16 bits, and their sum 24.

@@ -1,7 +1,7 @@
 // Pieces that expansions are built from. Each is written for the expansion's own opset, in the form
 // that `fuse` knows, and with standard operators only.
-#ifndef ONNXOPT_IR_OPS_BLOCKS_H_
-#define ONNXOPT_IR_OPS_BLOCKS_H_
+#ifndef ONNXOPT_IR_OPS_CONTRIB_BLOCKS_H_
+#define ONNXOPT_IR_OPS_CONTRIB_BLOCKS_H_
 
 #include <cstdint>
 #include <variant>
@@ -72,4 +72,4 @@ Value* Requantize(Expansion& b, Value* sums, Value* factor, Value* zero_point);
 
 }  // namespace onnxopt::blocks
 
-#endif  // ONNXOPT_IR_OPS_BLOCKS_H_
+#endif  // ONNXOPT_IR_OPS_CONTRIB_BLOCKS_H_

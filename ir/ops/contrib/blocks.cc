@@ -1,4 +1,4 @@
-#include "ir/ops/blocks.h"
+#include "ir/ops/contrib/blocks.h"
 
 #include <algorithm>
 #include <numeric>

@@ -1,6 +1,6 @@
 // A matrix of weights that is stored in a few bits an element, whichever operator describes it.
-#ifndef ONNXOPT_IR_OPS_QUANTIZED_H_
-#define ONNXOPT_IR_OPS_QUANTIZED_H_
+#ifndef ONNXOPT_QUANTIZED_H_
+#define ONNXOPT_QUANTIZED_H_
 
 #include <cstdint>
 
@@ -67,4 +67,4 @@ absl::StatusOr<Tensor> GatherLevels(const Tensor& levels, const QuantizedMatrix:
 
 }  // namespace onnxopt
 
-#endif  // ONNXOPT_IR_OPS_QUANTIZED_H_
+#endif  // ONNXOPT_QUANTIZED_H_
