@@ -211,6 +211,10 @@ class FusionTest(RunsFamilies):
             outputs = run_reference(lowered.SerializeToString(), feeds)
             self.compare(family, dict(zip(names, outputs, strict=True)), PRECISIONS["float"][2])
 
+    def test_cpu(self) -> None:
+        for precision in ("float", "float16", "bfloat16"):
+            self.check_device("--device=cpu", precision)
+
     def test_sim(self) -> None:
         self.check_device("--device=sim", "float")
 

@@ -98,6 +98,8 @@ def products():
     yield Case("FusedMatMul", [real(3, 2, 6, 4), real(5, 2, 6, 4)], both | {"transB": 1})
     yield Case("FusedMatMul", [real(4, 2, 3), real(2, 4, 5)], {"transBatchA": 1, "transA": 1})
     yield Case("TransposeMatMul", [real(4, 3), real(4, 5)], {"transA": 1})
+    wide = [real(2, 3, 256, dtype=HALF), *weights(real(256, 160, dtype=HALF, scale=0.1), real(160, dtype=HALF))]
+    yield Case("FusedMatMul", wide, then="r = com.microsoft.BiasGelu(y, i2)", results="r", arity=2)
     gemm = [real(4, 3), *weights(real(5, 4), real(5))]
     factors = {"transA": 1, "transB": 1, "alpha": 0.5, "beta": 2.0}
     two = {"activation_alpha": 0.3, "activation_beta": 0.4}

@@ -50,6 +50,10 @@ def packed_products():
         fused = n_bits(272, 24, 32, zeros="packed", then=EPILOGUE, results="r", arity=4)
         fused.inputs += [*weights(real(24)), residual]
         yield fused
+    # With a batch of one, the addend enlarges the product at run time.
+    grown = n_bits(64, 24, 32, rows=(1, 3), then=EPILOGUE, results="r", arity=3)
+    grown.inputs += [*weights(real(24)), real(2, 3, 24)]
+    yield grown
     given = n_bits(37, 5, 16, zeros="packed")
     given.inputs = [getattr(each, "array", each) for each in given.inputs]
     yield given
@@ -112,6 +116,11 @@ def integer_products():
         yield Case(":MatMulInteger", [a, *weights(w, dtype(100), dtype(77))])
         operands = [a, *linear(0.02, 120, dtype), *weights(w, scales, zeros)]
         yield Case(":QLinearMatMul", [*operands, *linear(0.1, 100, dtype)], slack=1)
+    # As the dynamic quantiser spells a layer out. The second addend enlarges the product.
+    layer = "c = Cast<to=1>(y) s = Mul(i4, c) b = Add(i5, s) a = Tanh(b) r = Add(a, i6)"
+    for scale, residual in [(scales / 100, real(2, 3, 40)), (np.float32(1e-4), real(4, 2, 3, 40))]:
+        inputs = [levels(2, 3, 48), *weights(w, np.uint8(99), zeros, scale, real(40)), residual]
+        yield Case(":MatMulInteger", inputs, then=layer, results="r", arity=4)
     yield Case(":DynamicQuantizeLinear", [real(50, 701)], outputs="ysz", slack=1)
     yield Case("DynamicQuantizeMatMul", [real(3, 8), *weights(levels(8, 5, dtype=np.int8), np.float32(0.01))])
     yield Case("MatMulIntegerToFloat", [levels(3, 8), levels(8, 5), *weights(np.float32(0.02), np.float32(0.01))])
