@@ -43,7 +43,6 @@ absl::Status ReadCodedLevels(const Operands& in, QuantizedMatrix& m) {
   const int64_t count = m.depth * m.columns;
   m.levels = {1, 1, m.depth};
   m.scales = {2, 1, m.depth / m.block};
-  if (in.node().GetInt("transB", 1) == 0) return Unsupported("transB=0 is not supported");
   if (m.depth % m.block != 0) {
     m.skew = m.depth;
     m.scales.column_step = 0;
@@ -106,6 +105,7 @@ bool IsQuantizedProduct(const Node& node) {
 
 absl::StatusOr<QuantizedMatrix> ReadQuantizedProduct(const Operands& in) {
   const Node& node = in.node();
+  if (node.GetInt("transB", 1) == 0) return Unsupported("transB=0 is not supported");
   QuantizedMatrix m = {.depth = node.GetInt("K", -1),
                        .columns = node.GetInt("N", -1),
                        .block = node.GetInt("block_size", 0)};

@@ -1,8 +1,8 @@
 // oneDNN multiplies unsigned by signed bytes. Other operands are shifted by 128 along with their
 // zero points, and those are taken out afterwards:
 //   sum (a - za)(b - zb) = sum a b - za sum b - zb sum (a - za)
-// Without VNNI it adds pairs of products in 16 bits, which saturate. There the top bits of the left
-// operand are multiplied as rows of their own, and no pair grows that large.
+// Without VNNI it adds pairs of products in 16 bits, which saturate unless the weights have only
+// seven bits. For others the top bits of the left operand are then multiplied as rows of their own.
 #include "runtime/cpu/integer_product.h"
 
 #include <algorithm>
@@ -23,7 +23,7 @@ using DnnlType = dnnl::memory::data_type;
 constexpr int64_t kMostIntegerDepth = 1 << 16;
 constexpr int64_t kLeastIntegerWeights = 1 << 10;
 
-bool SumsExactly() {
+bool HasVnni() {
   static const bool kHasVnni = [] {
     const auto isa = static_cast<unsigned>(dnnl::get_effective_cpu_isa());
     const auto has = [&](dnnl::cpu_isa set) {
@@ -64,6 +64,7 @@ class OneDnnIntegerProduct final : public IntegerProduct {
       });
     }
     ReleasePages(given);
+    never_saturates_ = HasVnni() || std::ranges::all_of(levels, [](int level) { return std::abs(level) <= 64; });
     // The layout is the one for a typical number of rows, so that every number shares one copy.
     const Desc layout =
         DescribeProduct(128, {{depth, columns}, DnnlType::s8, dnnl::memory::format_tag::any}).weights_desc();
@@ -77,6 +78,7 @@ class OneDnnIntegerProduct final : public IntegerProduct {
 
   IntegerSlots slots_;
   std::once_flag once_;
+  bool never_saturates_ = false;
   dnnl::memory packed_;
   std::vector<uint32_t> column_sums_;
 };
@@ -94,10 +96,9 @@ struct IntegerRoutine : KernelState {
   Step step;
 };
 
-// The rows of `levels` as unsigned bytes; unless sums are exact, their low bits and then the top one.
-const uint8_t* LeftLevels(Call& call, const Tensor& levels) {
+// The rows of `levels` as unsigned bytes; unless `whole`, their low bits and then the top one.
+const uint8_t* LeftLevels(Call& call, const Tensor& levels, bool whole) {
   const uint8_t flip = levels.dtype() == DType::kInt8 ? 0x80 : 0;
-  const bool whole = SumsExactly();
   if (whole && flip == 0) return levels.data<uint8_t>();
   auto* to = call.Scratch<uint8_t>({whole ? 1 : 2, levels.size()});
   Vectorized([=, from = levels.data<uint8_t>(), count = levels.size()] {
@@ -118,11 +119,11 @@ void OneDnnIntegerProduct::Multiply(Call& call, int32_t* sums, absl::FunctionRef
   const int64_t rows = left.size() / depth;
   std::call_once(once_, [&] { Pack(call, right); });
   std::unique_ptr<KernelState>& state = call.context().state();
-  const bool whole = SumsExactly();
+  const bool whole = never_saturates_;
   if (state == nullptr) state = std::make_unique<IntegerRoutine>(whole ? rows : 2 * rows, packed_);
   auto* result = reinterpret_cast<uint32_t*>(sums);
   uint32_t* products = whole ? result : call.Scratch<uint32_t>({2 * rows, columns});
-  static_cast<IntegerRoutine&>(*state).step.Run(call, LeftLevels(call, left), products);
+  static_cast<IntegerRoutine&>(*state).step.Run(call, LeftLevels(call, left, whole), products);
 
   // Both zero points, as the bytes of an unsigned left and a signed right operand have them.
   const auto zeros_in = [&](int slot) {

@@ -1,6 +1,7 @@
 #include "runtime/cpu/parallel.h"
 
 #include <omp.h>
+#include <oneapi/dnnl/dnnl.h>
 #include <pthread.h>
 
 #include <algorithm>
@@ -54,13 +55,11 @@ void ParallelFor(int64_t count, int64_t cost, absl::FunctionRef<void(int64_t, in
 }
 
 #if defined(__x86_64__) && defined(__OPTIMIZE__)
+// As oneDNN finds it, so that its ONEDNN_MAX_CPU_ISA lets the tests reach the narrower loops.
 VectorLevel FindVectorLevel() {
-  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) {
-    return VectorLevel::kBaseline;
-  }
-  const bool wide = __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw") &&
-                    __builtin_cpu_supports("avx512dq");
-  return wide ? VectorLevel::kAvx512 : VectorLevel::kAvx2;
+  const auto has = [](unsigned set) { return (dnnl_get_effective_cpu_isa() & set) == set; };
+  if (!has(dnnl_cpu_isa_avx2) || !__builtin_cpu_supports("fma")) return VectorLevel::kBaseline;
+  return has(dnnl_cpu_isa_avx512_core) ? VectorLevel::kAvx512 : VectorLevel::kAvx2;
 }
 #endif
 

@@ -198,8 +198,10 @@ class GroupedExpansion {
   }
 
   Value* Present(Value* past, Value* fresh, Value* sources) {
+    // This fails the run unless there are as many keys as queries.
+    fresh = b_.Op("Reshape", fresh, Sizes(b_, {0, queries_, kv_heads_, size_}));
     std::vector<Value*> parts = {
-        past, SplitHeads(b_, fresh, kv_heads_, size_),
+        past, Permute(b_, fresh, {0, 2, 1, 3}),
         b_.Add("Expand", {b_.Number(0), Sizes(b_, {batch_, kv_heads_, 1, size_})})};
     std::erase(parts, nullptr);
     return Gather(b_, b_.Add("Flatten", {Concat(b_, parts, 2)}, {{"axis", int64_t{3}}}), sources);

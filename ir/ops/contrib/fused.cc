@@ -23,8 +23,9 @@ Value* Gelu(Expansion& b, Value* x, bool by_tanh) {
 }
 
 absl::Status InferBiased(Site& site) {
-  RETURN_IF_ERROR(site.CheckShape(1, {site.dim(0, -1)}));
-  if (site.shape(0) != nullptr) RETURN_IF_ERROR(site.CheckShape(2, *site.shape(0)));
+  for (int slot = 1; site.shape(0) != nullptr && slot < site.size(); ++slot) {
+    RETURN_IF_ERROR(site.CheckBroadcastsTo(slot, *site.shape(0)));
+  }
   return site.Set(site[0].shape);
 }
 

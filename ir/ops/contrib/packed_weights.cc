@@ -43,7 +43,8 @@ absl::Status InferPackedProduct(Site& site) {
   const absl::Status status = ReadQuantizedProduct(site).status();
   if (!absl::IsUnimplemented(status)) RETURN_IF_ERROR(status);
   std::optional<Shape> shape = site[0].shape;
-  if (shape) shape->back() = site.node().GetInt("N", 0);
+  const bool backwards = site.node().GetInt("transB", 1) == 0;
+  if (shape && !shape->empty()) shape->back() = site.node().GetInt(backwards ? "K" : "N", 0);
   return site.Set(std::move(shape));
 }
 

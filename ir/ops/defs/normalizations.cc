@@ -79,21 +79,46 @@ Value* DivideByDeviation(Expansion& b, Value* centred, Value* variance, Value* e
   return b.Op("Div", centred, b.Op("Sqrt", b.Op("Add", variance, epsilon)));
 }
 
-// The root of the mean square. Large rows are scaled down first, or their squares could overflow.
+// The mean square of `value` / unit. Large rows are scaled down, or their squares could overflow.
+struct MeanSquare {
+  MeanSquare(Expansion& b, Value* value, const std::vector<int64_t>& axes) {
+    Value* size = b.Op("Add", b.AlongAxes("ReduceMean", b.Op("Abs", value), axes), 1.0);
+    Value* most = b.Number(b.dtype() == DType::kFloat32 ? 0x1p100 : 0x1p1000);
+    unit = b.opset() >= 9 ? b.Where(b.Op("Less", size, most), size, most) : b.Op("Min", size, most);
+    scaled = b.Op("Div", value, unit);
+    square = b.AlongAxes("ReduceMean", b.Op("Mul", scaled, scaled), axes);
+  }
+
+  Value* unit;
+  Value* scaled;
+  Value* square;
+};
+
 Value* DivideByRoot(Expansion& b, Value* value, const std::vector<int64_t>& axes) {
-  Value* size = b.Op("Add", b.AlongAxes("ReduceMean", b.Op("Abs", value), axes), 1.0);
-  Value* most = b.Number(b.dtype() == DType::kFloat32 ? 0x1p100 : 0x1p1000);
-  Value* unit = b.Where(b.Op("Less", size, most), size, most);
-  Value* scaled = b.Op("Div", value, unit);
-  Value* square = b.AlongAxes("ReduceMean", b.Op("Mul", scaled, scaled), axes);
+  const auto [unit, scaled, square] = MeanSquare(b, value, axes);
   return DivideByDeviation(b, scaled, square, b.Op("Div", b.Op("Div", Epsilon(b), unit), unit));
 }
 
 // The mean of squares less the squared mean would cancel badly. The second centring takes away
 // what the first mean rounded by, which a constant row would otherwise be scaled up from.
-Value* Standardize(Expansion& b, Value* value, const std::vector<int64_t>& axes) {
+Value* Centre(Expansion& b, Value* value, const std::vector<int64_t>& axes) {
   const auto centre = [&](Value* x) { return b.Op("Sub", x, b.AlongAxes("ReduceMean", x, axes)); };
-  return DivideByRoot(b, centre(centre(value)), axes);
+  return centre(centre(value));
+}
+
+Value* Standardize(Expansion& b, Value* value, const std::vector<int64_t>& axes) {
+  return DivideByRoot(b, Centre(b, value, axes), axes);
+}
+
+// As it was before ONNX defined it, with two flags in place of the axes.
+Value* ExpandOldMeanVariance(Expansion& b) {
+  if (b.node().opset() >= 9 || b.rank() != 4) return nullptr;
+  std::vector<int64_t> axes = AxesBetween(0, 4);
+  if (b.node().GetInt("across_channels", 0) == 0) std::erase(axes, 1);
+  Value* centred = Centre(b, b.input(0), axes);
+  if (b.node().GetInt("normalize_variance", 1) == 0) return centred;
+  const auto [unit, scaled, square] = MeanSquare(b, centred, axes);
+  return b.Op("Div", scaled, b.Add("Add", {b.Op("Sqrt", square), b.Op("Div", b.Number(1e-9), unit)}));
 }
 
 Value* ByChannel(Expansion& b, int slot) {
@@ -171,7 +196,8 @@ void AddNormalizationOps(OpRegistry& ops) {
            .cost = {8}, .expand = ExpandLayerNorm, .expands = kWide});
   ops.Add({.name = "LpNormalization", .infer = LpNormalization});
   ops.Add({.name = "LRN", .infer = Lrn, .cost = {.flops = 32, .demand = LrnDemand}});
-  ops.Add({.name = "MeanVarianceNormalization", .since = 9, .infer = SameAs(0)});
+  ops.Add({.name = "MeanVarianceNormalization", .since = 9, .infer = SameAs(0),
+           .expand = ExpandOldMeanVariance, .expands = kWide});
   AddEach(ops, "NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss",
           {.since = 12, .inputs = {2, k0 | k2, k1}, .infer = Loss, .expand = ExpandByOnnx,
            .expands = kWide});

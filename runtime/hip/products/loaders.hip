@@ -1,5 +1,7 @@
 // How an operand's rows reach shared memory, one step of the depth at a time.
 //
+// A constructor reads no memory: it runs before AwaitEarlierKernels().
+//
 // Fetch() starts the next step's loads, into a Held, and Deliver() completes them once the block
 // has multiplied an earlier step. Settle() runs when a thread's own asynchronous copies have
 // arrived. A loader that IsPlain() can fetch several whole steps into registers with next to no
@@ -262,7 +264,7 @@ struct Gathered {
       if constexpr (kLevels) {
         const ZeroPoints& zeros = operand_.zeros;
         Index line = zeros.first_line + Quotient(slab.offset, zeros.depth) + image;
-        if (zeros.data != nullptr) zero_ = static_cast<const Level*>(zeros.data)[Peel(line, zeros.count)];
+        if (zeros.data != nullptr) zero_ = static_cast<const Level*>(zeros.data) + Peel(line, zeros.count);
       }
 #pragma unroll
       for (int i = kLast; i >= 0; --i) {
@@ -336,15 +338,16 @@ struct Gathered {
       const U32 valid = inside ? below(end_tap_) & ~below(first_tap_) : 0;
       const Index step = axis.dilation * axis.step;
       from += first * step;
+      const Word zero = kLevels && zero_ != nullptr ? Word(LoadGlobal(zero_)) : 0;
 #pragma unroll
       for (int i = 0; i < kWidth; ++i, from += step) {
-        values[i] = valid >> i & 1 ? Word(LoadGlobal(from)) - zero_ : 0;
+        values[i] = valid >> i & 1 ? Word(LoadGlobal(from)) - zero : 0;
       }
     }
 
     const ProductOperand& operand_;
     const Bits* data_;
-    Word zero_ = 0;
+    const Bits* zero_ = nullptr;
     int chunk_;
     int origins_[kAxes];
     int first_tap_;  // Those of the last axis that fall inside the operand.

@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 import onnxopt
 import variants
+from gpu_support import probe_gpu, why_no_gpu
 from models import assert_same, collection, open_session, read_tensors
 from support import MODELS
 
@@ -41,7 +42,8 @@ class VariantsTest(unittest.TestCase):
         if not usually_unsized:
             self.assertEqual(unsized, [])
         lowered.save(path.with_suffix(".lowered.onnx"))
-        sessions = [onnxopt.Session(path, device="cpu"), onnxopt.Session(lowered, device="sim")]
+        devices = ["cpu", "sim"] + ([] if why_no_gpu(probe_gpu()) else ["gpu"])
+        sessions = [onnxopt.Session(path, device=each, placement="gpu-first") for each in devices]
         for session in [*sessions, open_session(path.with_suffix(".lowered.onnx"), False)]:
             actual = session.run(None, feeds)
             if not rounds:

@@ -131,6 +131,10 @@ def withdrawn():
     x = real(2, 3, 5, 6)
     for op in ("Affine", "ParametricSoftplus", "ScaledTanh"):
         yield Case(f":{op}", [x], {"alpha": 0.5, "beta": 1.5}, opset=8)
+    yield Case(":ThresholdedRelu", [x], {"alpha": 0.5}, opset=8)
+    for across, variance in [(0, 1), (1, 0)]:
+        attributes = {"across_channels": across, "normalize_variance": variance}
+        yield Case(":MeanVarianceNormalization", [x], attributes, opset=8)
     yield Case(":Scale", [x], {"scale": 3.0}, opset=7)
     yield Case(":ImageScaler", [x], {"scale": 0.5, "bias": [1.0, 2.0, 3.0]}, opset=8)
     yield Case(":Crop", [x], {"border": [1, 2, 3, 0]}, opset=9)

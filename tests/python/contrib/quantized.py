@@ -124,9 +124,10 @@ def integer_products():
     yield Case(":DynamicQuantizeLinear", [real(50, 701)], outputs="ysz", slack=1)
     yield Case("DynamicQuantizeMatMul", [real(3, 8), *weights(levels(8, 5, dtype=np.int8), np.float32(0.01))])
     yield Case("MatMulIntegerToFloat", [levels(3, 8), levels(8, 5), *weights(np.float32(0.02), np.float32(0.01))])
-    # Every pair of products passes 16 bits, and their sum 24.
-    most = [np.full((3, 1024), 255, np.uint8), *weights(np.full((1024, 17), -127, np.int8))]
-    yield Case(":MatMulInteger", most, formula=lambda a, b: [a.astype(np.int32) @ b], portable=False)
+    # Pairs of products pass 16 bits, or just fit them, and their sum passes 24.
+    for weight in (-127, 65, -64):
+        most = [np.full((3, 1031), 255, np.uint8), *weights(np.full((1031, 17), weight, np.int8))]
+        yield Case(":MatMulInteger", most, formula=lambda a, b: [a.astype(np.int32) @ b], portable=False)
     zeros = [levels(2, 3, 1), levels(2, 1, 5, dtype=np.int8)]
     yield Case(
         ":MatMulInteger",
