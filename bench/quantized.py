@@ -26,6 +26,8 @@ from tokenizers import Tokenizer
 
 MINILM = "Xenova/all-MiniLM-L6-v2"
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+# PyTorch comes first, since it may need a newer C++ library than the builder would load.
+BUILDER = "import torch, runpy; runpy.run_module('onnxruntime_genai.models.builder', None, '__main__')"
 TEXT = "Every copy between the host and the device has a cause, and a good report names it. "
 QUESTIONS = ["What is the capital of France?", "Count from one to ten.", "Why is the sky blue?"]
 
@@ -121,11 +123,13 @@ def compare_smol(folder: Path, device: str) -> bool:
     agree = True
     for level in (4, 1):
         built = folder / f"smol_{level}"
-        if not built.exists():
+        if not (built / "model.onnx").exists():
             flags = ["-i", source, "-o", str(built), "-p", "int4", "-e", "cpu", "-c", str(folder)]
             flags += ["--extra_options", f"accuracy_level={level}"]
-            command = [sys.executable, "-m", "onnxruntime_genai.models.builder", *flags]
-            subprocess.run(command, capture_output=True, check=True)
+            command = [sys.executable, "-c", BUILDER, *flags]
+            result = subprocess.run(command, capture_output=True, text=True, check=False)
+            if result.returncode != 0:
+                sys.exit(result.stderr[-2000:])
         sessions = open_both(built / "model.onnx", 2, device)
         for question in QUESTIONS:
             chat = f"<|im_start|>user\n{question}<|im_end|>\n<|im_start|>assistant\n"

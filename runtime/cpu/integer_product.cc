@@ -138,7 +138,8 @@ void OneDnnIntegerProduct::Multiply(Call& call, int32_t* sums, absl::FunctionRef
   std::vector<int32_t> right_zeros(columns, static_cast<int8_t>(given[0] ^ right_flip));
   std::ranges::transform(given, right_zeros.begin(), [&](uint8_t zero) { return static_cast<int8_t>(zero ^ right_flip); });
   const bool is_symmetric = std::ranges::count(right_zeros, 0) == columns;
-  ParallelFor(rows, 4 * columns, [&](int64_t begin, int64_t end) {
+  // With what `finish` does, a sum is worked on about a dozen times.
+  ParallelFor(rows, 12 * columns, [&](int64_t begin, int64_t end) {
     for (int64_t row = begin; row < end; ++row) {
       Vectorized([=, a = left.data<uint8_t>() + row * depth, zeros = right_zeros.data(), column_sums = column_sums_.data(),
                   low = products + row * columns, to = result + row * columns] {

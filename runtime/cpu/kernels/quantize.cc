@@ -127,10 +127,13 @@ absl::Status RunDequantizeLinear(Call& call) {
   return ApplyLinear(call, kDequantize, call.output());
 }
 
+// Of an element. Both passes claim it, so that each thread quantises what it has just read.
+constexpr int64_t kQuantizingCost = 4;
+
 std::pair<float, float> RangeWithZero(const float* x, int64_t count) {
   std::pair<float, float> range = {0, 0};
   std::mutex mutex;
-  ParallelFor(count, 1, [&](int64_t begin, int64_t end) {
+  ParallelFor(count, kQuantizingCost, [&](int64_t begin, int64_t end) {
     const auto [low, high] = RangeOfRow(x + begin, end - begin);
     const std::lock_guard lock(mutex);
     range = {std::min(range.first, low), std::max(range.second, high)};
@@ -144,7 +147,7 @@ absl::Status RunDynamicQuantizeLinear(Call& call) {
   const Parameters range = RangeOf(DType::kUint8);
   const float scale = high == low ? 1 : (high - low) / range.beta;
   const float zero = ToLevel(-low / scale, 0, range);
-  ParallelFor(call.has_output(0) ? x.size() : 0, 1, [&](int64_t begin, int64_t end) {
+  ParallelFor(call.has_output(0) ? x.size() : 0, kQuantizingCost, [&](int64_t begin, int64_t end) {
     Vectorized([=, from = x.data<float>(), to = call.output().mutable_data<uint8_t>()] {
 #pragma omp simd
       for (int64_t i = begin; i < end; ++i) to[i] = static_cast<int32_t>(ToLevel(from[i] / scale, zero, range));
