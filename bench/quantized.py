@@ -11,7 +11,7 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from os.path import commonprefix
 from pathlib import Path
@@ -19,15 +19,18 @@ from typing import Any
 
 import numpy as np
 import onnx
-import onnxopt
 import onnxruntime
 from huggingface_hub import hf_hub_download, snapshot_download
 from tokenizers import Tokenizer
 
+import onnxopt
+
 MINILM = "Xenova/all-MiniLM-L6-v2"
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # PyTorch comes first, since it may need a newer C++ library than the builder would load.
-BUILDER = "import torch, runpy; runpy.run_module('onnxruntime_genai.models.builder', None, '__main__')"
+BUILDER = (
+    "import torch, runpy; runpy.run_module('onnxruntime_genai.models.builder', None, '__main__')"
+)
 TEXT = "Every copy between the host and the device has a cause, and a good report names it. "
 QUESTIONS = ["What is the capital of France?", "Count from one to ten.", "Why is the sky blue?"]
 
@@ -46,10 +49,14 @@ def minilm_variants(folder: Path) -> dict[str, Path]:
         as_float = {"DefaultTensorType": onnx.TensorProto.FLOAT}
         quantize_dynamic(paths["optimised"], paths["optimised, int8"], extra_options=as_float)
         for name, level in zip(names[2:], [None, 4], strict=True):
-            job = MatMulNBitsQuantizer(onnx.load(plain), block_size=32, is_symmetric=True, accuracy_level=level)
+            job = MatMulNBitsQuantizer(
+                onnx.load(plain), block_size=32, is_symmetric=True, accuracy_level=level
+            )
             job.process()
             job.model.save_model_to_file(str(paths[name]))
-    return {"int8, as published": Path(hf_hub_download(MINILM, "onnx/model_quantized.onnx"))} | paths
+    return {
+        "int8, as published": Path(hf_hub_download(MINILM, "onnx/model_quantized.onnx"))
+    } | paths
 
 
 def open_both(path: Path, threads: int, device: str) -> list[Any]:
@@ -60,7 +67,7 @@ def open_both(path: Path, threads: int, device: str) -> list[Any]:
     return [onnxopt.Session(path, device=device, threads=threads), peer]
 
 
-def best_medians(jobs: list[Callable[[], object]], repeat: int) -> list[float]:
+def best_medians(jobs: Sequence[Callable[[], object]], repeat: int) -> list[float]:
     """In milliseconds."""
     best = [float("inf")] * len(jobs)
     for _ in range(5):
@@ -104,7 +111,7 @@ def greedy(session: Any, prompt: list[int], count: int) -> tuple[list[int], floa
     """The tokens up to the answer's end, and the median milliseconds of one after the first."""
     caches = [each.name for each in session.get_inputs() if each.name.startswith("past")]
     results = ["logits", *(name.replace("past_key_values", "present") for name in caches)]
-    past = [np.zeros((1, 3, 0, 64), np.float32)] * len(caches)
+    past: list[np.ndarray] = [np.zeros((1, 3, 0, 64), np.float32)] * len(caches)
     tokens, fresh, times = list(prompt), prompt, []
     while len(tokens) < len(prompt) + count and fresh != [2]:
         inputs = {"input_ids": np.array([fresh]), "attention_mask": np.ones((1, len(tokens)), int)}
@@ -133,7 +140,9 @@ def compare_smol(folder: Path, device: str) -> bool:
         sessions = open_both(built / "model.onnx", 2, device)
         for question in QUESTIONS:
             chat = f"<|im_start|>user\n{question}<|im_end|>\n<|im_start|>assistant\n"
-            (own, own_ms), (peer, peer_ms) = (greedy(each, tokenizer.encode(chat).ids, 64) for each in sessions)
+            (own, own_ms), (peer, peer_ms) = (
+                greedy(each, tokenizer.encode(chat).ids, 64) for each in sessions
+            )
             same = len(commonprefix([own, peer]))
             print(
                 f"SmolLM2, accuracy_level={level}: the first {same} of {len(peer)} tokens agree; "

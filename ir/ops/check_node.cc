@@ -29,7 +29,8 @@ absl::Status CheckNode(const Node& node, const Shapes& shapes) {
   }
   if (model.FindFunction(node) != nullptr) return absl::OkStatus();
   const OpDef* def = FindOp(node);
-  const bool is_onnx = (node.domain.empty() || node.domain.starts_with("ai.onnx.")) && !HasTrait(node, kForeign);
+  const bool is_onnx =
+      (node.domain.empty() || node.domain.starts_with("ai.onnx.")) && !HasTrait(node, kForeign);
   if (!is_onnx || (def != nullptr && OpRegistry().Find(node.domain, node.op) == nullptr)) {
     return def != nullptr ? CheckWithDefinition(node, shapes) : absl::OkStatus();
   }

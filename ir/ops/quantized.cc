@@ -14,21 +14,22 @@ namespace {
 // Keeps every position in a matrix within 64 bits.
 constexpr int64_t kLongestSide = 1 << 30;
 
-// The two code books of bitsandbytes: a 4-bit float, and QLoRA's quantiles of a normal distribution.
+// The two code books of bitsandbytes: a 4-bit float, and QLoRA's quantiles of a normal
+// distribution.
 constexpr float kFp4[16] = {0.0F,  1.0F / 192,  2.0F / 3,  1,  1.0F / 3,  0.5F,  1.0F / 6,  0.25F,
                             -0.0F, -1.0F / 192, -2.0F / 3, -1, -1.0F / 3, -0.5F, -1.0F / 6, -0.25F};
-constexpr float kNf4[16] = {-1,          -0.69619280F, -0.52507305F, -0.39491749F,
+constexpr float kNf4[16] = {-1,           -0.69619280F, -0.52507305F, -0.39491749F,
                             -0.28444138F, -0.18477343F, -0.09105004F, 0,
-                            0.07958030F, 0.16093020F,  0.24611230F,  0.33791524F,
-                            0.44070983F, 0.56261700F,  0.72295684F,  1};
+                            0.07958030F,  0.16093020F,  0.24611230F,  0.33791524F,
+                            0.44070983F,  0.56261700F,  0.72295684F,  1};
 
 int64_t PartsOf(int64_t whole, int64_t part) { return (whole + part - 1) / part; }
 
 // Files differ in how they shape these inputs, so only the count matters.
 absl::Status CheckTable(const Operands& in, int slot, std::string_view what, int64_t count,
                         DType dtype) {
-  const bool wrong_type = dtype != DType::kUndefined && in.dtype(slot) != DType::kUndefined &&
-                          in.dtype(slot) != dtype;
+  const bool wrong_type =
+      dtype != DType::kUndefined && in.dtype(slot) != DType::kUndefined && in.dtype(slot) != dtype;
   if (!wrong_type && (in.shape(slot) == nullptr || !Differ(Product(*in.shape(slot)), count))) {
     return absl::OkStatus();
   }
@@ -67,8 +68,8 @@ absl::Status ReadLinearLevels(const Operands& in, QuantizedMatrix& m) {
     m.real_zeros = in.dtype(3) != DType::kUint8;
     const int64_t stored = m.real_zeros ? blocks : PartsOf(blocks * bits, 8);
     m.zeros = {3, 1, m.real_zeros ? blocks : stored * 8 / bits};
-    RETURN_IF_ERROR(CheckTable(in, 3, "zero points", m.columns * stored,
-                               in.dtype(m.real_zeros ? 0 : 3)));
+    RETURN_IF_ERROR(
+        CheckTable(in, 3, "zero points", m.columns * stored, in.dtype(m.real_zeros ? 0 : 3)));
   } else if (in.has(3)) {
     return Unsupported("zero points of an unknown type are not supported");
   }

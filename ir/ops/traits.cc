@@ -88,7 +88,7 @@ bool IsKnownOp(const Node& node) {
   }
   const OpDef* def = FindOp(node);
   return def != nullptr && (node.domain == kPlanDomain || node.opset() >= def->since) &&
- CheckVariant(node).ok();
+         CheckVariant(node).ok();
 }
 
 absl::Status CheckVariant(const Node& node) {

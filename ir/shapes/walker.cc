@@ -268,7 +268,8 @@ absl::Status Walker::InferNode(const Node& node, Frame& frame, OnError on_error)
 absl::Status Walker::InferPlain(Site& site, const Model& model, bool evaluate) {
   const Node& node = site.node();
   const OpDef* def = FindOp(node);
-  const bool has_rule = def != nullptr && def->infer && ((def->traits & kForeign) == 0 || CheckVariant(node).ok());
+  const bool has_rule =
+      def != nullptr && def->infer && ((def->traits & kForeign) == 0 || CheckVariant(node).ok());
   // A model may define an operator that ONNX gained only after its opset.
   if (!has_rule || (node.domain != kPlanDomain && !model.functions().empty())) {
     if (const Function* function = model.FindFunction(node)) {

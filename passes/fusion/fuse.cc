@@ -60,7 +60,9 @@ class Groups {
 
   void Outline(bool lone_convolutions) {
     const auto position = [&](const Node* node) { return positions_[node->id()]; };
-    std::erase_if(groups_, [&](const Group& group) { return group.nodes.size() < 2 && !(lone_convolutions && group.kind == FusedKind::kConv); });
+    std::erase_if(groups_, [&](const Group& group) {
+      return group.nodes.size() < 2 && !(lone_convolutions && group.kind == FusedKind::kConv);
+    });
     for (Group& group : groups_) std::ranges::sort(group.nodes, {}, position);
     std::ranges::sort(groups_, {},
                       [&](const Group& group) { return position(group.nodes.back()); });
@@ -72,7 +74,8 @@ class Groups {
       } while (r_.model().FindFunction(kPlanDomain, op) != nullptr);
       // The name of the node that does most of the work, which is the one that a user looks for.
       const auto main = std::ranges::find_if(nodes, [](const Node* node) {
-        return !IsFusableElementwise(*node) && !node->Is("Transpose") && node->op != "DequantizeLinear";
+        return !IsFusableElementwise(*node) && !node->Is("Transpose") &&
+               node->op != "DequantizeLinear";
       });
       std::string name = (main != nodes.end() ? *main : nodes.back())->name;
       r_.InsertBefore(*(results.size() > 1 ? nodes.front() : nodes.back()));
@@ -196,7 +199,8 @@ bool IsLargeConvolution(const Value& value, const Match& m) {
 
 struct FuseForCpu : Pass {
   Info info() const override {
-    return {"fuse-for-cpu", "Makes one kernel of each product, norm and attention, for --device=cpu.",
+    return {"fuse-for-cpu",
+            "Makes one kernel of each product, norm and attention, for --device=cpu.",
             Stage::kPlain, Stage::kPlain};
   }
 
@@ -217,9 +221,11 @@ struct FuseForCpu : Pass {
     const Pattern large =
         ProductCore().If("a large convolution with constant weights", IsLargeConvolution);
     constexpr char kName[] = "fuse-for-cpu";
-    RETURN_IF_ERROR(r.Sweep({groups.RuleFor(kName, FusedKind::kAttention, AttentionCore(), GrowAttention)}));
+    RETURN_IF_ERROR(
+        r.Sweep({groups.RuleFor(kName, FusedKind::kAttention, AttentionCore(), GrowAttention)}));
     RETURN_IF_ERROR(r.Sweep({groups.RuleFor(kName, FusedKind::kConv, large, GrowProduct)}));
-    RETURN_IF_ERROR(r.Sweep({groups.RuleFor(kName, FusedKind::kMatMul, HostProductCore(), GrowHostProduct)}));
+    RETURN_IF_ERROR(
+        r.Sweep({groups.RuleFor(kName, FusedKind::kMatMul, HostProductCore(), GrowHostProduct)}));
     RETURN_IF_ERROR(r.Sweep({groups.RuleFor(kName, FusedKind::kNorm, NormCore(), GrowNorm)}));
     groups.Outline(/*lone_convolutions=*/true);
     // Between calls a value stays channels-last, as oneDNN computes it. A call's weights are

@@ -43,11 +43,13 @@ bool FitsAsResidual(const Value& residual, const Value& so_far, const Match& m) 
 
 struct ProductPatterns {
   const Capture left, right, so_far, addend, unpacked;
-  const Pattern core = Op("MatMul Gemm Conv com.microsoft:MatMulNBits com.microsoft:MatMulBnb4", left, right, Rest());
+  const Pattern core = Op("MatMul Gemm Conv com.microsoft:MatMulNBits com.microsoft:MatMulBnb4",
+                          left, right, Rest());
   const Pattern host_core = AnyOf({core, Op("MatMulInteger", left, right, Rest())});
   const Pattern to_float = Op("Cast", so_far).With("to", static_cast<int64_t>(DType::kFloat32));
   const Pattern scaling = Op("Mul", so_far, addend.If("a scale", FitsAsScale));
-  const Pattern dequantized = OneUse(Op("DequantizeLinear com.microsoft:DequantizeLinear")).As(unpacked);
+  const Pattern dequantized =
+      OneUse(Op("DequantizeLinear com.microsoft:DequantizeLinear")).As(unpacked);
   const Pattern weights = AnyOf({dequantized, OneUse(Op("Transpose", dequantized))});
   const Pattern bias = Op("Add", so_far, addend.If("a bias", FitsAsBias));
   const Pattern residual =
@@ -101,7 +103,8 @@ void TakeEpilogue(ProductMatch& match, DType dtype, bool has_bias, Match& m) {
 bool ReadsOperands(const FusedCall& call, const ProductMatch& match) {
   const absl::Span<Value* const> inputs = match.product->inputs();
   return AreOperands(call, match.dequantize ? match.dequantize->inputs() : inputs.subspan(1, 1)) &&
-         AreOperands(call, inputs.subspan(2)) && AreOperands(call, {inputs[0], match.scale, match.bias, match.residual});
+         AreOperands(call, inputs.subspan(2)) &&
+         AreOperands(call, {inputs[0], match.scale, match.bias, match.residual});
 }
 
 // A body's own values have no facts, but those of packed weights follow from the call's operands.
@@ -130,7 +133,8 @@ absl::StatusOr<ProductMatch> GrowProduct(Match& m) {
   TakePackedWeights(match, m);
   if (RankOf(*m[p.left], m) < 2 || (!is_quantized && RankOf(*m[p.right], m) < 2)) return match;
 
-  TakeEpilogue(match, dtype, is_quantized ? m.root().input(5) != nullptr : !m.root().Is("MatMul"), m);
+  TakeEpilogue(match, dtype, is_quantized ? m.root().input(5) != nullptr : !m.root().Is("MatMul"),
+               m);
   return match;
 }
 
@@ -142,23 +146,28 @@ absl::StatusOr<ProductMatch> GrowHostProduct(Match& m) {
   const bool has_matrix = m.fact(p.right).source == Source::kWeights && m.fact(p.right).rank() == 2;
   if (root.Is("MatMulInteger")) {
     ProductMatch match = {.product = &m.root()};
-    Value* real = has_matrix && RankOf(*m[p.left], m) >= 2 ? m.TakeReader(p.to_float, p.so_far, *root.output()) : nullptr;
+    Value* real = has_matrix && RankOf(*m[p.left], m) >= 2
+                      ? m.TakeReader(p.to_float, p.so_far, *root.output())
+                      : nullptr;
     if (real != nullptr) match.result = m.TakeReader(p.scaling, p.so_far, *real);
-    if (match.result == nullptr) return Unsupported("it has no constant matrix, or its sums are not scaled");
+    if (match.result == nullptr)
+      return Unsupported("it has no constant matrix, or its sums are not scaled");
     match.scale = m[p.addend];
     TakeEpilogue(match, DType::kFloat32, /*has_bias=*/false, m);
     return match;
   }
   RETURN_IF_ERROR(CheckVariant(root));
   ASSIGN_OR_RETURN(const ProductMatch match, GrowProduct(m));
-  const bool is_plain = root.GetInt("transA", 0) == 0 && root.GetFloat("alpha", 1) == 1 && root.GetFloat("beta", 1) == 1;
+  const bool is_plain = root.GetInt("transA", 0) == 0 && root.GetFloat("alpha", 1) == 1 &&
+                        root.GetFloat("beta", 1) == 1;
   if (match.dequantize != nullptr ? is_plain : IsQuantizedProduct(root)) return match;
   if (root.Is("MatMul") && has_matrix && match.result != root.output()) return match;
   return Unsupported("it has no packed weights, and no constant ones with an epilogue");
 }
 
 absl::StatusOr<ProductMatch> ReadHostProductCall(const FusedCall& call, const Shapes& shapes) {
-  ASSIGN_OR_RETURN(const auto matches, MatchBody(call, ProductFacts(call, shapes), HostProductCore(), GrowHostProduct));
+  ASSIGN_OR_RETURN(const auto matches,
+                   MatchBody(call, ProductFacts(call, shapes), HostProductCore(), GrowHostProduct));
   if (matches.size() > 1 || !ReadsOperands(call, matches[0])) return UnknownBody(call);
   return matches[0];
 }
@@ -179,7 +188,8 @@ absl::StatusOr<std::vector<ProductMatch>> ReadProductCall(const FusedCall& call,
 }
 
 absl::StatusOr<std::optional<QuantizedMatrix>> ReadPackedWeights(const ProductMatch& match,
-                                                                 const Node& node, const Shapes& shapes) {
+                                                                 const Node& node,
+                                                                 const Shapes& shapes) {
   const Node& source = match.dequantize != nullptr ? *match.dequantize : *match.product;
   if (match.dequantize == nullptr && !IsQuantizedProduct(source)) return std::nullopt;
   RETURN_IF_ERROR(CheckVariant(source));

@@ -51,7 +51,8 @@ absl::StatusOr<std::vector<Found>> MatchBody(const FusedCall& call, const Shapes
                                              const Pattern& core,
                                              absl::StatusOr<Found> (*grow)(Match&)) {
   for (const Node& node : call.body().nodes()) {
-    if (node.output() == nullptr || (node.domain.empty() && node.opset() < 7)) return UnknownBody(call);
+    if (node.output() == nullptr || (node.domain.empty() && node.opset() < 7))
+      return UnknownBody(call);
   }
   std::vector<Found> matches(call.body().outputs().size());
   int64_t covered = 0;

@@ -11,8 +11,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "onnxopt/quantized.h"
 #include "onnxopt/pattern.h"
+#include "onnxopt/quantized.h"
 #include "passes/fusion/fused.h"
 
 namespace onnxopt {
@@ -43,9 +43,9 @@ struct ProductMatch {
   Node* product = nullptr;
   Node* dequantize = nullptr;  // Of the right operand, which the kernel then keeps packed.
   bool transposed = false;     // That node's result is [columns, depth].
-  Value* scale = nullptr;     // Of the sums of a MatMulInteger: one, or one a column.
-  Value* bias = nullptr;      // Of a MatMul: a vector along the last axis.
-  Value* residual = nullptr;  // Has the result's shape for a Conv; may broadcast otherwise.
+  Value* scale = nullptr;      // Of the sums of a MatMulInteger: one, or one a column.
+  Value* bias = nullptr;       // Of a MatMul: a vector along the last axis.
+  Value* residual = nullptr;   // Has the result's shape for a Conv; may broadcast otherwise.
   bool residual_last = false;
   Activation activation;
   Value* result = nullptr;
@@ -58,7 +58,8 @@ absl::StatusOr<ProductMatch> GrowProduct(Match& m);
 // The right operand of a product, if it is packed. Its slots are those of `node`, which is the
 // product itself or the call that holds it.
 absl::StatusOr<std::optional<QuantizedMatrix>> ReadPackedWeights(const ProductMatch& match,
-                                                                 const Node& node, const Shapes& shapes);
+                                                                 const Node& node,
+                                                                 const Shapes& shapes);
 
 // What the CPU fuses: a product with a constant or packed matrix, which may be a MatMulInteger with
 // the Cast and the Mul that scale its sums.

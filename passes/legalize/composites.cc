@@ -29,7 +29,8 @@ absl::Status RunPass(std::string_view name, Model& model, PassContext& context) 
 }
 
 // Also those that the expansions bring in. `refusal` names the first node that has to stay.
-absl::Status ExpandEach(Model& model, PassContext& context, NodeTest wanted, absl::Status& refusal) {
+absl::Status ExpandEach(Model& model, PassContext& context, NodeTest wanted,
+                        absl::Status& refusal) {
   for (int round = 0; round < kMaxRoundsOfExpansion && AnyNode(model, wanted); ++round) {
     Rewriter r(model, context);
     RETURN_IF_ERROR(r.Refresh());
@@ -38,7 +39,8 @@ absl::Status ExpandEach(Model& model, PassContext& context, NodeTest wanted, abs
     ForEachNode(model.graph(), [&](Node& node) {
       if (!wanted(node)) return;
       absl::StatusOr<Body> body = ExpandAt(node, r.shapes(), model.opset());
-      const absl::Status status = body.ok() ? CheckBody(*body, node, r.shapes()).status() : body.status();
+      const absl::Status status =
+          body.ok() ? CheckBody(*body, node, r.shapes()).status() : body.status();
       refusal.Update(Within(node.Describe(), status));
       if (status.ok()) bodies.emplace_back(&node, *std::move(body));
     });
@@ -67,7 +69,8 @@ struct Standardize : Pass {
     RETURN_IF_ERROR(RunPass("inline-functions", model, context));
     if (AnyNode(model, IsNonstandard)) RETURN_IF_ERROR(Rewrite(model, context));
     const auto is_unused = [&](const OpsetImport& entry) {
-      return !entry.domain.empty() && !entry.domain.starts_with("ai.onnx") && model.functions().empty();
+      return !entry.domain.empty() && !entry.domain.starts_with("ai.onnx") &&
+             model.functions().empty();
     };
     std::erase_if(model.opsets, is_unused);
     return absl::OkStatus();
@@ -83,8 +86,9 @@ struct Standardize : Pass {
     } else if (to > from) {
       ASSIGN_OR_RETURN(const auto shapes, context.analyses().Agreed(model));
       const absl::Status moved = MoveToOpset(model, *shapes, to, Missing::kExpand);
-      context.Note(moved.ok() ? absl::StrCat("moved the model from opset ", from, " to ", to)
-                              : absl::StrCat("the model stays at opset ", from, ": ", moved.message()));
+      context.Note(moved.ok()
+                       ? absl::StrCat("moved the model from opset ", from, " to ", to)
+                       : absl::StrCat("the model stays at opset ", from, ": ", moved.message()));
     }
     absl::Status refusal = Invalid("an expansion never comes to ONNX's operators");
     RETURN_IF_ERROR(ExpandEach(model, context, IsNonstandard, refusal));
@@ -103,7 +107,8 @@ struct ExpandForCpu : Pass {
 
   absl::Status Run(Model& model, PassContext& context) const override {
     const auto lacks_kernel = [&](const Node& node) {
-      return HasTrait(node, kComposite) && !HasTrait(node, kHostKernel) && !model.FindFunction(node) &&
+      return HasTrait(node, kComposite) && !HasTrait(node, kHostKernel) &&
+             !model.FindFunction(node) &&
              !FindCustomKernel(context.extensions().kernels, node, Side::kHost);
     };
     if (!AnyNode(model, lacks_kernel)) return absl::OkStatus();
@@ -119,7 +124,8 @@ struct ExpandForCpu : Pass {
 }  // namespace
 
 void ImportOnnxForExpansions(Model& model) {
-  if (model.opset() == 0 && AnyNode(model, [](const Node& node) { return HasTrait(node, kComposite); })) {
+  if (model.opset() == 0 &&
+      AnyNode(model, [](const Node& node) { return HasTrait(node, kComposite); })) {
     model.SetOpset("", OpsetForExpansions(model));
   }
 }

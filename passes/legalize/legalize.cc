@@ -114,11 +114,13 @@ absl::StatusOr<bool> CureFallbacks(Model& model, const TargetSet& targets, PassC
     };
     // The operators that a layer stands for are placed as any others are.
     const bool is_layer = HasTrait(node, kComposite);
-    if (!is_layer && BelongsOnHost(node, r.shapes())) return stays("it follows from weights or sizes");
+    if (!is_layer && BelongsOnHost(node, r.shapes()))
+      return stays("it follows from weights or sizes");
     if (has_kernel(node, r.shapes())) return r.Decline("it has a kernel");
     // A pin speaks of this very node, so it must still be there when nodes are placed.
     if (targets.PinOf(node) != nullptr) return stays("it is pinned");
-    if (!is_layer && IsAmidHostWork(node, on_host)) return stays("the CPU computes all its operands");
+    if (!is_layer && IsAmidHostWork(node, on_host))
+      return stays("the CPU computes all its operands");
     if (model.FindFunction(node) != nullptr) return stays("it calls a function");
     if (IsBuiltinOp(node.domain, node.op) &&
         FindCustomKernel(context.extensions().kernels, node, Side::kHost)) {

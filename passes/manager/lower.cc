@@ -21,7 +21,9 @@ std::vector<Step> DefaultSteps(const Options& options) {
   std::vector<Step> steps;
   for (const auto& [make, when] : BuiltinPasses()) {
     if (when == InPipeline::kNever) continue;
-    const bool wanted = when == InPipeline::kOptimizing ? options.optimize : when == InPipeline::kFreezing ? options.freeze_dims : options.standard_operators;
+    const bool wanted = when == InPipeline::kOptimizing ? options.optimize
+                        : when == InPipeline::kFreezing ? options.freeze_dims
+                                                        : options.standard_operators;
     steps.push_back({std::string(make()->info().name), when == InPipeline::kAlways || wanted});
   }
   return steps;

@@ -66,12 +66,16 @@ void AddRun(Addend addend, float* y, int64_t begin, int64_t end) {
 
 }  // namespace
 
-void ApplyEpilogue(const ProductMatch& match, Addend bias, Addend residual, float* y, int64_t count) {
+void ApplyEpilogue(const ProductMatch& match, Addend bias, Addend residual, float* y,
+                   int64_t count) {
   if (!bias.data && !residual.data && match.activation.kind == Activation::Kind::kNone) return;
-  ParallelFor(count, 1, [&](int64_t begin, int64_t end) { ApplyEpilogueTo(match, bias, residual, y, begin, end); });
+  ParallelFor(count, 1, [&](int64_t begin, int64_t end) {
+    ApplyEpilogueTo(match, bias, residual, y, begin, end);
+  });
 }
 
-void ApplyEpilogueTo(const ProductMatch& match, Addend bias, Addend residual, float* y, int64_t begin, int64_t end) {
+void ApplyEpilogueTo(const ProductMatch& match, Addend bias, Addend residual, float* y,
+                     int64_t begin, int64_t end) {
   constexpr int64_t kRun = 1024;  // Stays in the first-level cache between the steps.
   for (; begin < end; begin += kRun) {
     const int64_t run = std::min(kRun, end - begin);

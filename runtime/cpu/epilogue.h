@@ -18,9 +18,11 @@ struct Addend {
 
 // Adds both addends and applies the activation, in one pass over `y`. oneDNN could do that as it
 // computes `y`, but its activations turn NaN into numbers.
-void ApplyEpilogue(const ProductMatch& match, Addend bias, Addend residual, float* y, int64_t count);
+void ApplyEpilogue(const ProductMatch& match, Addend bias, Addend residual, float* y,
+                   int64_t count);
 // The same for the elements from `begin` to `end`, on this thread.
-void ApplyEpilogueTo(const ProductMatch& match, Addend bias, Addend residual, float* y, int64_t begin, int64_t end);
+void ApplyEpilogueTo(const ProductMatch& match, Addend bias, Addend residual, float* y,
+                     int64_t begin, int64_t end);
 
 }  // namespace onnxopt::cpu
 

@@ -29,7 +29,8 @@ bool HasVnni() {
     const auto has = [&](dnnl::cpu_isa set) {
       return (isa & static_cast<unsigned>(set)) == static_cast<unsigned>(set);
     };
-    return has(dnnl::cpu_isa::avx512_core_vnni) || isa == static_cast<unsigned>(dnnl::cpu_isa::avx2_vnni) ||
+    return has(dnnl::cpu_isa::avx512_core_vnni) ||
+           isa == static_cast<unsigned>(dnnl::cpu_isa::avx2_vnni) ||
            isa == static_cast<unsigned>(dnnl::cpu_isa::avx2_vnni_2);
   }();
   return kHasVnni;
@@ -41,8 +42,8 @@ Desc Matrix(int64_t rows, int64_t columns, DnnlType type) {
 
 dnnl::matmul::primitive_desc DescribeProduct(int64_t rows, const Desc& weights) {
   const dnnl::memory::dims dims = weights.get_dims();
-  return {Engine(), Matrix(rows, dims[0], DnnlType::u8), weights, Matrix(rows, dims[1], DnnlType::s32),
-          Attributes()};
+  return {Engine(), Matrix(rows, dims[0], DnnlType::u8), weights,
+          Matrix(rows, dims[1], DnnlType::s32), Attributes()};
 }
 
 class OneDnnIntegerProduct final : public IntegerProduct {
@@ -58,18 +59,23 @@ class OneDnnIntegerProduct final : public IntegerProduct {
     std::vector<int8_t> levels(given.size());
     column_sums_.assign(columns, 0);
     for (int64_t k = 0; k < depth; ++k) {
-      Vectorized([=, from = given.data<uint8_t>() + k * columns, to = &levels[k * columns], sums = column_sums_.data()] {
+      Vectorized([=, from = given.data<uint8_t>() + k * columns, to = &levels[k * columns],
+                  sums = column_sums_.data()] {
 #pragma omp simd
-        for (int64_t n = 0; n < columns; ++n) sums[n] += to[n] = static_cast<int8_t>(from[n] ^ flip);
+        for (int64_t n = 0; n < columns; ++n)
+          sums[n] += to[n] = static_cast<int8_t>(from[n] ^ flip);
       });
     }
     ReleasePages(given);
-    never_saturates_ = HasVnni() || std::ranges::all_of(levels, [](int level) { return std::abs(level) <= 64; });
+    never_saturates_ =
+        HasVnni() || std::ranges::all_of(levels, [](int level) { return std::abs(level) <= 64; });
     // The layout is the one for a typical number of rows, so that every number shares one copy.
     const Desc layout =
-        DescribeProduct(128, {{depth, columns}, DnnlType::s8, dnnl::memory::format_tag::any}).weights_desc();
+        DescribeProduct(128, {{depth, columns}, DnnlType::s8, dnnl::memory::format_tag::any})
+            .weights_desc();
     packed_ = dnnl::memory(layout, Engine());
-    if (Step reorder = Step::Reorder(Matrix(depth, columns, DnnlType::s8), layout); reorder.exists()) {
+    if (Step reorder = Step::Reorder(Matrix(depth, columns, DnnlType::s8), layout);
+        reorder.exists()) {
       reorder.Run(call, levels.data(), packed_.get_data_handle());
     } else {
       std::ranges::copy(levels, static_cast<int8_t*>(packed_.get_data_handle()));
@@ -111,7 +117,8 @@ const uint8_t* LeftLevels(Call& call, const Tensor& levels, bool whole) {
   return to;
 }
 
-void OneDnnIntegerProduct::Multiply(Call& call, int32_t* sums, absl::FunctionRef<void(int64_t)> finish) {
+void OneDnnIntegerProduct::Multiply(Call& call, int32_t* sums,
+                                    absl::FunctionRef<void(int64_t)> finish) {
   const Tensor& left = call.input(slots_.left);
   const Tensor& right = call.input(slots_.right);
   const int64_t depth = right.dims()[0];
@@ -136,20 +143,23 @@ void OneDnnIntegerProduct::Multiply(Call& call, int32_t* sums, absl::FunctionRef
   const uint32_t left_zero = zeros_in(slots_.left_zero)[0] ^ left_flip;
   const absl::Span<const uint8_t> given = zeros_in(slots_.right_zero);
   std::vector<int32_t> right_zeros(columns, static_cast<int8_t>(given[0] ^ right_flip));
-  std::ranges::transform(given, right_zeros.begin(), [&](uint8_t zero) { return static_cast<int8_t>(zero ^ right_flip); });
+  std::ranges::transform(given, right_zeros.begin(),
+                         [&](uint8_t zero) { return static_cast<int8_t>(zero ^ right_flip); });
   const bool is_symmetric = std::ranges::count(right_zeros, 0) == columns;
   // With what `finish` does, a sum is worked on about a dozen times.
   ParallelFor(rows, 12 * columns, [&](int64_t begin, int64_t end) {
     for (int64_t row = begin; row < end; ++row) {
-      Vectorized([=, a = left.data<uint8_t>() + row * depth, zeros = right_zeros.data(), column_sums = column_sums_.data(),
-                  low = products + row * columns, to = result + row * columns] {
+      Vectorized([=, a = left.data<uint8_t>() + row * depth, zeros = right_zeros.data(),
+                  column_sums = column_sums_.data(), low = products + row * columns,
+                  to = result + row * columns] {
         uint32_t total = -left_zero * depth;
         if (!is_symmetric) {
 #pragma omp simd reduction(+ : total)
           for (int64_t k = 0; k < depth; ++k) total += a[k] ^ left_flip;
         }
 #pragma omp simd
-        for (int64_t n = 0; n < columns; ++n) to[n] = low[n] - left_zero * column_sums[n] - zeros[n] * total;
+        for (int64_t n = 0; n < columns; ++n)
+          to[n] = low[n] - left_zero * column_sums[n] - zeros[n] * total;
         if (whole) return;
 #pragma omp simd
         for (int64_t n = 0; n < columns; ++n) to[n] += low[rows * columns + n] << 7;
@@ -161,20 +171,23 @@ void OneDnnIntegerProduct::Multiply(Call& call, int32_t* sums, absl::FunctionRef
 
 }  // namespace
 
-std::unique_ptr<IntegerProduct> IntegerProduct::Create(const Node& node, const Shapes& shapes, const IntegerSlots& slots) {
+std::unique_ptr<IntegerProduct> IntegerProduct::Create(const Node& node, const Shapes& shapes,
+                                                       const IntegerSlots& slots) {
   const Fact& right = shapes[*node.input(slots.right)];
   const Dims dims = right.dims().value_or(Dims());
   if (right.source != Source::kWeights || dims.size() != 2 || dims[0] > kMostIntegerDepth ||
       dims[0] * dims[1] < kLeastIntegerWeights) {
     return nullptr;
   }
-  for (const auto& [slot, zero_slot] : {std::pair(slots.left, slots.left_zero), {slots.right, slots.right_zero}}) {
+  for (const auto& [slot, zero_slot] :
+       {std::pair(slots.left, slots.left_zero), {slots.right, slots.right_zero}}) {
     const DType dtype = shapes[*node.input(slot)].dtype;
     if (dtype != DType::kInt8 && dtype != DType::kUint8) return nullptr;
     if (zero_slot < 0 || node.input(zero_slot) == nullptr) continue;
     const Fact& zero = shapes[*node.input(zero_slot)];
     const bool by_column = slot == slots.right && zero.dims() == Dims{dims[1]};
-    if (zero.dtype != dtype || !zero.dims() || (ElementCount(*zero.dims()) != 1 && !by_column)) return nullptr;
+    if (zero.dtype != dtype || !zero.dims() || (ElementCount(*zero.dims()) != 1 && !by_column))
+      return nullptr;
   }
   return std::make_unique<OneDnnIntegerProduct>(slots);
 }

@@ -24,9 +24,11 @@ class IntegerProduct : public KernelState {
  public:
   // Null unless the right operand is a large constant matrix, and each zero point is single or, on
   // the right, one of a column.
-  static std::unique_ptr<IntegerProduct> Create(const Node& node, const Shapes& shapes, const IntegerSlots& slots);
+  static std::unique_ptr<IntegerProduct> Create(const Node& node, const Shapes& shapes,
+                                                const IntegerSlots& slots);
 
-  // Computes the exact sums, and calls `finish` on each row, from any thread. Uses the call's state.
+  // Computes the exact sums, and calls `finish` on each row, from any thread. Uses the call's
+  // state.
   virtual void Multiply(Call& call, int32_t* sums, absl::FunctionRef<void(int64_t)> finish) = 0;
 };
 

@@ -109,7 +109,8 @@ class Routine : public KernelState {
       const void* residual =
           slot >= 0 ? Arrange(call, slot, before_residual_, wanted_.result) : nullptr;
       const int64_t count = call.output().size();
-      ApplyEpilogue(fused_->match, {}, {static_cast<const float*>(residual), count}, static_cast<float*>(target), count);
+      ApplyEpilogue(fused_->match, {}, {static_cast<const float*>(residual), count},
+                    static_cast<float*>(target), count);
     }
     if (after_.exists()) after_.Run(call, target, result);
     return true;
@@ -208,7 +209,8 @@ void RunFusedConvByGemm(Call& call, const Window& window, const float* bias) {
   float* y = call.Scratch<float>(dims);
   Convolve(window, ReadRowMajor(call, 0), call.Read<float>(1), y);
   AddBias(window, bias, y);
-  const float* residual = fused.residual_slot >= 0 ? ReadRowMajor(call, fused.residual_slot) : nullptr;
+  const float* residual =
+      fused.residual_slot >= 0 ? ReadRowMajor(call, fused.residual_slot) : nullptr;
   ApplyEpilogue(fused.match, {}, {residual, call.output().size()}, y, call.output().size());
   CopyStrided(sizeof(float),
               {dims, RowMajorStrides(dims), StridesIn(call.node().output()->plan.layout, dims)}, y,

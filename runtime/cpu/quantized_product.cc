@@ -43,28 +43,36 @@ class StoredMatrix {
     const int count = 32 / m_.bits;
     const int64_t bit = m_.levels.At(k, n) * m_.bits;
     uint32_t word = 0;
-    if (m_.levels.row_step == 1 && m_.codes.empty() && m_.sign == 0 && bit % 8 == 0 && k + count <= m_.depth) {
+    if (m_.levels.row_step == 1 && m_.codes.empty() && m_.sign == 0 && bit % 8 == 0 &&
+        k + count <= m_.depth) {
       std::memcpy(&word, static_cast<const char*>(levels_) + bit / 8, sizeof(word));
       return word;
     }
     for (int i = 0; i < count && k + i < m_.depth; ++i) word |= Level(k + i, n) << i * m_.bits;
     return word;
   }
-  float Scale(int64_t group, int64_t n) const { return scales_[m_.scales.At(group, n / m_.column_block)]; }
+  float Scale(int64_t group, int64_t n) const {
+    return scales_[m_.scales.At(group, n / m_.column_block)];
+  }
   float Zero(int64_t group, int64_t n) const {
     if (zeros_ == nullptr) return static_cast<float>(m_.default_zero);
     const int64_t at = m_.zeros.At(group, n / m_.column_block);
-    return real_zeros_ ? real_zeros_[at] : static_cast<float>(LoadPacked(zeros_, m_.bits, at) ^ m_.sign);
+    return real_zeros_ ? real_zeros_[at]
+                       : static_cast<float>(LoadPacked(zeros_, m_.bits, at) ^ m_.sign);
   }
   float Weight(int64_t k, int64_t n) const {
     const int64_t group = groups_ != nullptr ? groups_[k] : m_.Group(k, n);
     const uint32_t level = Level(k, n);
-    return (m_.codes.empty() ? static_cast<float>(level) - Zero(group, n) : m_.codes[level]) * Scale(group, n);
+    return (m_.codes.empty() ? static_cast<float>(level) - Zero(group, n) : m_.codes[level]) *
+           Scale(group, n);
   }
 
   absl::Status CheckGroups() const {
-    const auto is_stray = [&](int32_t group) { return group < 0 || group >= m_.scales.column_step; };
-    if (groups_ == nullptr || std::none_of(groups_, groups_ + m_.depth, is_stray)) return absl::OkStatus();
+    const auto is_stray = [&](int32_t group) {
+      return group < 0 || group >= m_.scales.column_step;
+    };
+    if (groups_ == nullptr || std::none_of(groups_, groups_ + m_.depth, is_stray))
+      return absl::OkStatus();
     return Invalid("g_idx names a block that does not exist");
   }
 
@@ -82,10 +90,10 @@ class StoredMatrix {
 // The same bits, with the columns of a panel side by side. Each list runs through one panel's depth
 // and then the next one's. Columns past the last have the scale zero.
 struct QuantizedProduct::Panels {
-template <typename T>
-struct alignas(64) Line {
-  std::array<T, kPanel> at;
-};
+  template <typename T>
+  struct alignas(64) Line {
+    std::array<T, kPanel> at;
+  };
 
   Panels(const QuantizedMatrix& m, const StoredMatrix& stored)
       : word_count(CountOf(m.depth, 32 / m.bits)),
@@ -129,10 +137,10 @@ using FloatLine = Panels::Line<float>;
 // GCC drops a vector size that depends on a template's parameter.
 template <int kLanes>
 struct Lanes;
-#define ONNXOPT_LANES_OF(count) \
-  template <> \
-  struct Lanes<count> { \
-    using Floats [[gnu::vector_size(4 * (count))]] = float; \
+#define ONNXOPT_LANES_OF(count)                                 \
+  template <>                                                   \
+  struct Lanes<count> {                                         \
+    using Floats [[gnu::vector_size(4 * (count))]] = float;     \
     using Integers [[gnu::vector_size(4 * (count))]] = int32_t; \
   }
 ONNXOPT_LANES_OF(4);
@@ -157,7 +165,8 @@ class PanelMultiplier {
     if (rows == 1 && panels_ != nullptr) {
       for (int left = 0; left < kPanel; left += kTileColumns) {
         Floats row[kAcross] = {};
-        ForEachWeight(panel, left, 0, m_.depth, [&](int64_t k, int j, Floats weights) { row[j] += a[k] * weights; });
+        ForEachWeight(panel, left, 0, m_.depth,
+                      [&](int64_t k, int j, Floats weights) { row[j] += a[k] * weights; });
         std::memcpy(&sums->at[left], row, sizeof(row));
       }
       return;
@@ -194,7 +203,8 @@ class PanelMultiplier {
       for (int64_t k = 0; k < depth; ++k) {
 #pragma GCC unroll 24
         for (int i = 0; i < kRows * kAcross; ++i) {
-          tile[i] += a[i / kAcross * m_.depth + k] * Load<Floats>(&piece[k].at[left + i % kAcross * kLanes]);
+          tile[i] += a[i / kAcross * m_.depth + k] *
+                     Load<Floats>(&piece[k].at[left + i % kAcross * kLanes]);
         }
       }
 #pragma GCC unroll 24
@@ -236,7 +246,8 @@ class PanelMultiplier {
   static Floats LookUp(const std::array<float, 16>& values, Integers indices) {
 #ifndef __clang__
     if constexpr (kLanes == 16) return __builtin_shuffle(Load<Floats>(values.data()), indices);
-    if constexpr (kLanes == 8) return __builtin_shuffle(Load<Floats>(values.data()), Load<Floats>(&values[8]), indices);
+    if constexpr (kLanes == 8)
+      return __builtin_shuffle(Load<Floats>(values.data()), Load<Floats>(&values[8]), indices);
 #endif
     Floats found = {};
     for (int i = 0; i < kLanes; ++i) found[i] = values[indices[i] & 15];
@@ -244,7 +255,8 @@ class PanelMultiplier {
   }
 
   template <typename ValueOf, typename Use>
-  void Walk(int64_t panel, int left, int64_t first, int64_t end, const ValueOf& value_of, const Use& use) const {
+  void Walk(int64_t panel, int left, int64_t first, int64_t end, const ValueOf& value_of,
+            const Use& use) const {
     const Panels& p = *panels_;
     const int bits = m_.bits;
     const int per_word = 32 / bits;
@@ -282,7 +294,8 @@ class PanelMultiplier {
 
 }  // namespace
 
-QuantizedProduct::QuantizedProduct(const QuantizedMatrix& matrix, const Node& node, const Shapes& shapes)
+QuantizedProduct::QuantizedProduct(const QuantizedMatrix& matrix, const Node& node,
+                                   const Shapes& shapes)
     : matrix_(matrix) {
   for (const int slot : {matrix.levels.slot, matrix.scales.slot, matrix.zeros.slot}) {
     if (slot < 0) continue;
@@ -323,7 +336,8 @@ absl::Status QuantizedProduct::Multiply(Call& call, const float* a, int64_t rows
             .Multiply(left / kPanel, a + top * m.depth, count, sums.data());
       });
       for (int64_t row = 0; row < count; ++row) {
-        std::copy_n(sums[row].at.data(), std::min<int64_t>(kPanel, m.columns - left), y + (top + row) * m.columns + left);
+        std::copy_n(sums[row].at.data(), std::min<int64_t>(kPanel, m.columns - left),
+                    y + (top + row) * m.columns + left);
       }
     }
   });

@@ -18,16 +18,17 @@ const std::map<std::string_view, const Operator*>& Table() {
   static const auto* const table = [] {
     auto* result = new std::map<std::string_view, const Operator*>;
     for (Operators family : {
-             AttentionOperators(),   BinaryOperators(),    CastOperators(),
-             ConvolutionOperators(), DetectionOperators(), DeterminantOperators(),
-             EinsumOperators(),      FusedMatMulOperators(), FusedRowOperators(), GatherOperators(),    GeneratorOperators(),
-             MatMulOperators(),      MlFeatureOperators(), MlSvmOperators(),
-             MlTreeOperators(),      MovementOperators(),  NormalizationOperators(),
-             PoolOperators(),        QuantizeOperators(),  RandomOperators(),
-             RecurrentOperators(),   ReduceOperators(),    RegexOperators(),
-             ResizeOperators(),      SamplingOperators(),  SelectionOperators(),
-             SequenceOperators(),    SignalOperators(),    TextOperators(),
-             UnaryOperators(),       UniqueOperators(),
+             AttentionOperators(),   BinaryOperators(),        CastOperators(),
+             ConvolutionOperators(), DetectionOperators(),     DeterminantOperators(),
+             EinsumOperators(),      FusedMatMulOperators(),   FusedRowOperators(),
+             GatherOperators(),      GeneratorOperators(),     MatMulOperators(),
+             MlFeatureOperators(),   MlSvmOperators(),         MlTreeOperators(),
+             MovementOperators(),    NormalizationOperators(), PoolOperators(),
+             QuantizeOperators(),    RandomOperators(),        RecurrentOperators(),
+             ReduceOperators(),      RegexOperators(),         ResizeOperators(),
+             SamplingOperators(),    SelectionOperators(),     SequenceOperators(),
+             SignalOperators(),      TextOperators(),          UnaryOperators(),
+             UniqueOperators(),
          }) {
       for (const Operator& entry : family) result->emplace(entry.name, &entry);
     }

@@ -89,7 +89,7 @@ class ProgramBuilder {
     step.kind = custom != nullptr ? Step::Kind::kKernel : KindOf(node, program_.planned());
     if (step.kind == Step::Kind::kKernel) {
       absl::StatusOr<std::unique_ptr<Kernel>> kernel =
-custom != nullptr ? custom->create(node) : CreateBuiltinKernel(node, side);
+          custom != nullptr ? custom->create(node) : CreateBuiltinKernel(node, side);
       if (absl::IsUnimplemented(kernel.status())) return NoteMissing(node, kernel.status());
       RETURN_IF_ERROR(Within(node.Describe(), kernel.status()));
       step.kernel = *std::move(kernel);

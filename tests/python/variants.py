@@ -54,13 +54,15 @@ def static(**options) -> Tool:
 
     def quantize(source, result, feeds):
         more = AS_FLOAT | options.get("extra_options", {})
-        quantization.quantize_static(source, result, Reader(feeds), **options | {"extra_options": more})
+        quantization.quantize_static(
+            source, result, Reader(feeds), **options | {"extra_options": more}
+        )
 
     return quantize
 
 
 def packing(quantizer, opset=0, **options) -> Tool:
-    """With 4-bit types, the quantiser would call any model one of opset 21 without converting it."""
+    """With 4-bit types, the quantiser would relabel a model as opset 21 without converting it."""
 
     def quantize(source, result, _):
         model = onnx.load(source)
@@ -82,13 +84,17 @@ def chain(first: Tool, second: Tool) -> Tool:
     return both
 
 
-QLINEAR = static(quant_format=QuantFormat.QOperator, activation_type=QuantType.QUInt8, per_channel=True)
+QLINEAR = static(
+    quant_format=QuantFormat.QOperator, activation_type=QuantType.QUInt8, per_channel=True
+)
 EXACT: dict[str, Tool] = {
     "saved": saved_graph,
     "bert": transformer("bert"),
     "gpt2": transformer("gpt2"),
     "4-bit": packing(MatMulNBitsQuantizer, block_size=16),
-    "4-bit-rows": packing(MatMulNBitsQuantizer, 21, block_size=16, op_types_to_quantize=("MatMul", "Gather")),
+    "4-bit-rows": packing(
+        MatMulNBitsQuantizer, 21, block_size=16, op_types_to_quantize=("MatMul", "Gather")
+    ),
     "4-bit-qdq": packing(MatMulNBitsQuantizer, 21, block_size=16, quant_format=QuantFormat.QDQ),
     "8-bit": packing(MatMulNBitsQuantizer, bits=8, block_size=32, is_symmetric=True),
     "nf4": packing(MatMulBnb4Quantizer, quant_type=1, block_size=64),
@@ -100,6 +106,8 @@ ROUNDING: dict[str, Tool] = {
     "bert-dynamic": chain(transformer("bert"), dynamic()),
     "qdq": static(per_channel=True),
     "qdq-saved": chain(static(activation_type=QuantType.QUInt8), saved_graph),
-    "qdq-contrib": static(activation_type=QuantType.QUInt16, extra_options={"UseQDQContribOps": True}),
+    "qdq-contrib": static(
+        activation_type=QuantType.QUInt16, extra_options={"UseQDQContribOps": True}
+    ),
     "qlinear": QLINEAR,
 }

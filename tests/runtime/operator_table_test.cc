@@ -73,12 +73,15 @@ std::string MakeTable() {
     const char* cpu = std::ranges::binary_search(kernels, name) ? "kernel"
                       : RuntimeExecutes(schema, Side::kHost)    ? "runtime"
                       : schema.has_function_body                ? "function"
- : is_layer ? "expansion" : "none";
+                      : is_layer                                ? "expansion"
+                                                                : "none";
     const auto listed =
         hip.ops.find(schema.domain.empty() ? schema.op : schema.domain + ":" + schema.op);
     const std::string gpu = RuntimeExecutes(schema, Side::kGpu) ? "runtime"
                             : listed != hip.ops.end()           ? DescribeTypes(hip, listed->second)
- : has_expression ? "floats" : is_layer ? "expansion" : "";
+                            : has_expression                    ? "floats"
+                            : is_layer                          ? "expansion"
+                                                                : "";
     rows[{schema.domain, schema.op}] = absl::StrCat("| ", name, " | ", cpu, " | ", gpu, " |\n");
   }
   std::string table = kHeader;

@@ -50,7 +50,8 @@ absl::Status WriteModel(const Command& command, const Model& model, PassContext&
                         Watcher& watcher, std::ostream& out) {
   // A plan has operators of its own.
   const char* usual = command.options.standard_operators ? "plain" : "lowered";
-  ASSIGN_OR_RETURN(const std::unique_ptr<Model> emitted, Emit(model, command.emit.empty() ? usual : command.emit));
+  ASSIGN_OR_RETURN(const std::unique_ptr<Model> emitted,
+                   Emit(model, command.emit.empty() ? usual : command.emit));
   watcher.Begin("save");
   std::vector<std::string> warnings;
   const absl::Status saved =

@@ -60,7 +60,8 @@ Value* AddedMask(Expansion& b, const Attending& a) {
     };
     Value* kept = rank == 1 ? KeptByBounds(b, a, keys) : rank == 2 ? flagged({1, 2}) : flagged({1});
     const double filter = b.node().GetFloat("mask_filter_value", kUsualFilter);
-    mask = b.Where(kept, zero, b.Scalar(a.dtype, IsHalf(a.dtype) ? std::max(filter, lowest) : filter));
+    mask =
+        b.Where(kept, zero, b.Scalar(a.dtype, IsHalf(a.dtype) ? std::max(filter, lowest) : filter));
   }
   if (b.node().GetInt("unidirectional", 0) == 1) {
     Value* queries = Plus(b, Unsqueeze(b, Iota(b, Length(b, a.q, 2)), {1}), a.past_length);
@@ -98,10 +99,10 @@ absl::StatusOr<Shape> ProjectedWidths(const Operands& in) {
   const auto is_uneven = [&](const Dim& width) {
     return Below(width, 1) || Differ(FloorMod(width, heads), 0);
   };
-  if (widths.size() != 3 || Differ(widths[0], widths[1]) || std::ranges::any_of(widths, is_uneven) ||
-      Differ(widths[0] + widths[1] + widths[2], all)) {
-    return Invalid("the weights ", in[1].ToString(), " do not split into queries, keys and values of ",
-                   heads, " heads");
+  if (widths.size() != 3 || Differ(widths[0], widths[1]) ||
+      std::ranges::any_of(widths, is_uneven) || Differ(widths[0] + widths[1] + widths[2], all)) {
+    return Invalid("the weights ", in[1].ToString(),
+                   " do not split into queries, keys and values of ", heads, " heads");
   }
   return widths;
 }
@@ -163,7 +164,16 @@ Work ProjectedWork(const Operands& in, double results) {
                2 * results * EstimateAxis(in[0], 1));
 }
 
-enum MultiHeadSlot : uint8_t { kQuery, kKey, kValue, kBias, kMask, kScoreBias, kPastKey, kPastValue };
+enum MultiHeadSlot : uint8_t {
+  kQuery,
+  kKey,
+  kValue,
+  kBias,
+  kMask,
+  kScoreBias,
+  kPastKey,
+  kPastValue
+};
 
 // The queries (0), keys (1) or values (2) of MultiHeadAttention, which may share an input.
 struct Part {
@@ -181,10 +191,11 @@ absl::StatusOr<Part> ReadPart(const Operands& in, int which) {
   if (rank < 0) return Part{slot, rank, which - slot, Dim::Unknown(), Dim::Unknown()};
   const Shape& shape = *in.shape(slot);
   const bool shared = slot != kValue && !in.has(slot + 1);
-  const bool fits = shared      ? rank == 5 && !Differ(shape[2], heads) && !Differ(shape[3], 3 - slot)
+  const bool fits = shared ? rank == 5 && !Differ(shape[2], heads) && !Differ(shape[3], 3 - slot)
                     : rank == 4 ? slot != kQuery && !Differ(shape[1], heads)
                                 : rank == 3 && !Differ(FloorMod(shape[2], heads), 0);
-  if (!fits) return Invalid("input ", slot, ", ", in[slot].ToString(), ", does not hold ", heads, " heads");
+  if (!fits)
+    return Invalid("input ", slot, ", ", in[slot].ToString(), ", does not hold ", heads, " heads");
   return Part{slot, rank, which - slot, shape[rank == 4 ? 2 : 1],
               rank == 3 ? FloorDiv(shape[2], heads) : shape.back()};
 }
@@ -241,7 +252,8 @@ Value* ExpandMultiHead(Expansion& b) {
       }
       if (Value* bias = b.input(kBias)) {
         const int64_t first = heads * a.size * which;
-        x = b.Op("Add", x, Slice(b, bias, 0, first, which == kValue ? INT32_MAX : first + heads * size));
+        x = b.Op("Add", x,
+                 Slice(b, bias, 0, first, which == kValue ? INT32_MAX : first + heads * size));
       }
       x = SplitHeads(b, x, heads, size);
     }

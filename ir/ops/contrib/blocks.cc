@@ -48,8 +48,9 @@ Value* Sizes(Expansion& b, absl::Span<const Size> sizes) {
 
 Value* Slice(Expansion& b, Value* x, int64_t axis, int64_t begin, int64_t end) {
   if (b.opset() >= 10) return b.Add("Slice", {x, b.Ints({begin}), b.Ints({end}), b.Ints({axis})});
-  return b.Add("Slice", {x},
-               {{"starts", std::vector{begin}}, {"ends", std::vector{end}}, {"axes", std::vector{axis}}});
+  return b.Add(
+      "Slice", {x},
+      {{"starts", std::vector{begin}}, {"ends", std::vector{end}}, {"axes", std::vector{axis}}});
 }
 
 absl::Span<Value* const> Split(Expansion& b, Value* x, int64_t axis,

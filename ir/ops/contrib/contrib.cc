@@ -22,8 +22,8 @@ std::vector<Attribute> WindowAttributes(std::vector<Attribute> more) {
 }
 
 int64_t ImageRank(const Expansion& b, int filter_slot) {
-  const int64_t rank = std::max<int64_t>({b.rank(), b.in()[filter_slot].rank(),
-                                          std::ssize(b.node().GetInts("kernel_shape")) + 2});
+  const int64_t rank = std::max<int64_t>(
+      {b.rank(), b.in()[filter_slot].rank(), std::ssize(b.node().GetInts("kernel_shape")) + 2});
   return rank >= 3 ? rank : -1;
 }
 

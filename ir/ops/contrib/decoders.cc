@@ -29,7 +29,8 @@ Value* ExpandRotary(Expansion& b) {
     positions = Unsqueeze(b, b.Op("Add", Iota(b, Length(b, x, packed ? 1 : 2)), positions), {0});
   }
   const int64_t heads = b.node().GetInt("num_heads", 0);
-  if (packed) x = rotated != 0 ? Reshape(b, x, {0, 0, heads, -1}) : Reshape(b, x, {0, 0, -1, 2 * pairs});
+  if (packed)
+    x = rotated != 0 ? Reshape(b, x, {0, 0, heads, -1}) : Reshape(b, x, {0, 0, -1, 2 * pairs});
 
   // For each element of a head: its angle, its partner, and the sign of that.
   const bool interleaved = b.node().GetInt("interleaved", 0) != 0;
@@ -175,7 +176,8 @@ class GroupedExpansion {
   }
 
   Value* Rotate(Value* x, Value* positions, int64_t heads) {
-    return b_.Add("com.microsoft:RotaryEmbedding", {x, positions, b_.input(kCosines), b_.input(kSines)},
+    return b_.Add("com.microsoft:RotaryEmbedding",
+                  {x, positions, b_.input(kCosines), b_.input(kSines)},
                   {{"interleaved", b_.node().GetInt("rotary_interleaved", 0)},
                    {"num_heads", heads},
                    {"rotary_embedding_dim", 2 * KnownSize(b_, kCosines, 1)}});
@@ -188,7 +190,8 @@ class GroupedExpansion {
     Value* zeros = b_.Op("Add", room_, queries_);
     Value* fresh = b_.Op("Min", b_.Op("Add", b_.Op("Sub", key_positions_, pasts_), room_), zeros);
     Value* source = b_.Where(b_.Op("Less", key_positions_, pasts_), key_positions_, fresh);
-    Value* wrong = b_.Add("Or", {b_.Op("Greater", lengths_, keys_), b_.Op("Greater", pasts_, room_)});
+    Value* wrong =
+        b_.Add("Or", {b_.Op("Greater", lengths_, keys_), b_.Op("Greater", pasts_, room_)});
     wrong = b_.Op("Or", wrong, b_.Op("Less", lengths_, Int(b_, 1)));
     source = b_.Where(wrong, Int(b_, int64_t{1} << 60), source);
     Value* head = Iota(b_, b_.Op("Mul", batch_, Int(b_, kv_heads_)));
@@ -240,7 +243,8 @@ class GroupedExpansion {
     if (b_.in().has(kSinks) || b_.node().GetInt("smooth_softmax", 0) == 1) {
       // A sink is one more score, whose weight goes to no value.
       Value* sinks = b_.in().has(kSinks) ? Unsqueeze(b_, b_.input(kSinks), {1, 2}) : b_.Number(0);
-      weights = Slice(b_, SoftmaxOfScores(b_, Concat(b_, {scores, ForEachRow(sinks)}, 3)), 3, 0, -1);
+      weights =
+          Slice(b_, SoftmaxOfScores(b_, Concat(b_, {scores, ForEachRow(sinks)}, 3)), 3, 0, -1);
     } else {
       weights = SoftmaxOfScores(b_, scores);
     }
@@ -274,7 +278,8 @@ Value* ExpandGrouped(Expansion& b) {
   for (const char* name : {"k_quant_type", "v_quant_type"}) {
     if (node.GetString(name, "NONE") != "NONE") return Refuse(b, "a quantised cache (", name, ")");
   }
-  if (b.in().has(kKeyScale) || b.in().has(kValueScale) || node.GetInt("kv_cache_bit_width", 0) != 0 ||
+  if (b.in().has(kKeyScale) || b.in().has(kValueScale) ||
+      node.GetInt("kv_cache_bit_width", 0) != 0 ||
       (b.in().has(kPastK) && b.in().dtype(kPastK) != b.dtype())) {
     return Refuse(b, "a quantised cache (k_scale, v_scale, kv_cache_bit_width)");
   }
@@ -285,7 +290,8 @@ Value* ExpandGrouped(Expansion& b) {
   if (node.GetInt("do_rotary", 0) == 1 && (KnownSize(b, kCosines, 1) < 1 || !b.in().has(kSines))) {
     return Refuse(b, "do_rotary=1 without cosines and sines of a known width");
   }
-  if (b.in()[kK].rank() == 3 && b.rank() == 3 && Differ((*b.in().shape(kK))[1], (*b.in().shape(kQ))[1])) {
+  if (b.in()[kK].rank() == 3 && b.rank() == 3 &&
+      Differ((*b.in().shape(kK))[1], (*b.in().shape(kQ))[1])) {
     return Refuse(b, "a key of another length than the query");
   }
   const absl::StatusOr<Grouping> g = ReadGrouping(b.in());

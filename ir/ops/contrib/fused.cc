@@ -69,9 +69,13 @@ Value* ExpandTransposedProduct(Expansion& b) {
 
 // The attribute `activation` names an operator, of which these are the attributes.
 Value* Activated(Expansion& b, Value* x, std::vector<Attribute> parameters) {
-  constexpr std::string_view kKnown[] = {
-      "Clip",       "Elu",  "HardSigmoid", "HardSwish", "LeakyRelu", "ParametricSoftplus", "Relu",
-      "ScaledTanh", "Selu", "Sigmoid",     "Softplus",  "Softsign",  "Tanh", "ThresholdedRelu"};
+  constexpr std::string_view kKnown[] = {"Clip",        "Elu",
+                                         "HardSigmoid", "HardSwish",
+                                         "LeakyRelu",   "ParametricSoftplus",
+                                         "Relu",        "ScaledTanh",
+                                         "Selu",        "Sigmoid",
+                                         "Softplus",    "Softsign",
+                                         "Tanh",        "ThresholdedRelu"};
   const std::string_view op = b.node().GetString("activation", "");
   if (op.empty()) return x;
   if (std::ranges::count(kKnown, op) == 0) return Refuse(b, "the activation '", op, "'");
@@ -114,8 +118,9 @@ Value* ExpandFusedConv(Expansion& b) {
 Value* ExpandNhwcConv(Expansion& b) {
   const int64_t rank = ImageRank(b, 1);
   if (rank < 0) return Refuse(b, "an input of unknown rank");
-  Value* y = b.Add("Conv", {ChannelsFirst(b, b.input(0), rank), ChannelsFirst(b, b.input(1), rank), b.input(2)},
-                   AttributesBut(b.node(), {}));
+  Value* y = b.Add(
+      "Conv", {ChannelsFirst(b, b.input(0), rank), ChannelsFirst(b, b.input(1), rank), b.input(2)},
+      AttributesBut(b.node(), {}));
   return ChannelsLast(b, y, rank);
 }
 

@@ -70,7 +70,9 @@ Value* ExpandQuantizedSoftmax(Expansion& b) {
   Value* x = Real(b, 0);
   const bool joins = b.node().GetInt("opset", 13) < 13;
   const int64_t axis = b.node().GetInt("axis", -1);
-  const auto softmax = [&](Value* of, int64_t along) { return b.Add("Softmax", {of}, {{"axis", along}}); };
+  const auto softmax = [&](Value* of, int64_t along) {
+    return b.Add("Softmax", {of}, {{"axis", along}});
+  };
   if (joins == (b.opset() < 13) || axis == -1) return Levels(b, softmax(x, axis), 3);
   if (joins) {
     Value* rows = softmax(b.Add("Flatten", {x}, {{"axis", axis}}), 1);
@@ -105,7 +107,8 @@ Value* ExpandDynamicProduct(Expansion& b) {
 
 Value* ExpandProductToFloat(Expansion& b) {
   NeedOpset(b, 10);
-  Value* y = MultiplyLevels(b, {b.input(0), b.input(2), b.input(4)}, {b.input(1), b.input(3), b.input(5)});
+  Value* y =
+      MultiplyLevels(b, {b.input(0), b.input(2), b.input(4)}, {b.input(1), b.input(3), b.input(5)});
   return Plus(b, b.in().dtype(2) == kFloat ? y : b.Cast(y, b.in().dtype(2)), b.input(6));
 }
 
@@ -114,7 +117,8 @@ Value* ExpandQuantizedGemm(Expansion& b) {
   const auto operand = [&](int slot, const char* flag) {
     return b.node().GetInt(flag, 0) != 0 ? Permute(b, b.input(slot), {1, 0}) : b.input(slot);
   };
-  Value* sums = b.Add("MatMulInteger", {operand(0, "transA"), operand(3, "transB"), b.input(2), b.input(5)});
+  Value* sums =
+      b.Add("MatMulInteger", {operand(0, "transA"), operand(3, "transB"), b.input(2), b.input(5)});
   sums = Plus(b, sums, b.input(6));
   Value* factor = b.Op("Mul", b.input(1), b.Scalar(kFloat, b.node().GetFloat("alpha", 1)));
   factor = b.Op("Mul", factor, b.input(4));
@@ -138,7 +142,8 @@ Value* ExpandQuantizedLstm(Expansion& b) {
     inputs[slot] = b.Op("Mul", levels, by_gate(inputs[6 + 2 * slot]));
   }
   inputs.resize(8);
-  inputs[0] = b.Add("DequantizeLinear", b.AddNode("DynamicQuantizeLinear", {inputs[0]}, 3).outputs());
+  inputs[0] =
+      b.Add("DequantizeLinear", b.AddNode("DynamicQuantizeLinear", {inputs[0]}, 3).outputs());
   const Node& lstm = b.AddNode("LSTM", inputs, 3, AttributesBut(b.node(), {}));
   for (const int slot : {1, 2}) b.SetResult(slot, lstm.output(slot));
   return lstm.output(0);
@@ -146,7 +151,8 @@ Value* ExpandQuantizedLstm(Expansion& b) {
 
 Work QuantizedLstmWork(const Operands& in, double /*results*/) {
   const double steps = EstimateAxis(in[0], 0);
-  Work work = Dense(steps * EstimateAxis(in[0], 1) * (EstimateElements(in[1]) + EstimateElements(in[2])));
+  Work work =
+      Dense(steps * EstimateAxis(in[0], 1) * (EstimateElements(in[1]) + EstimateElements(in[2])));
   work.steps = static_cast<int>(std::clamp(steps, 1.0, 1e9));
   return work;
 }
@@ -161,7 +167,8 @@ Value* ExpandConversion(Expansion& b) {
                : b.in().dtype(1) != kFloat                      ? 19
                : by_axis                                        ? 13
                                                                 : 10);
-  return b.Add(b.node().op, b.inputs(), by_axis ? AttributesBut(b.node(), {}) : std::vector<Attribute>());
+  return b.Add(b.node().op, b.inputs(),
+               by_axis ? AttributesBut(b.node(), {}) : std::vector<Attribute>());
 }
 
 }  // namespace

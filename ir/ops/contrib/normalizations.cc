@@ -54,7 +54,8 @@ Value* Normalized(Expansion& b, Value* x, const Norm& norm, Value* scale, Value*
 }
 
 // Statistics have nodes of their own, so that the normalisation fuses where nothing reads them.
-void SetStatistic(Expansion& b, int slot, Value* x, const Norm& norm, Value* Standardized::* which) {
+void SetStatistic(Expansion& b, int slot, Value* x, const Norm& norm,
+                  Value* Standardized::* which) {
   if (b.node().output(slot) == nullptr) return;
   Value* statistic = SpellOut(b, x, norm).*which;
   const DType dtype = b.result(slot).dtype;
@@ -75,7 +76,8 @@ absl::Status InferSimplified(Site& site) {
 Value* ExpandSimplified(Expansion& b) {
   NeedOpset(b, b.rank() < 0 ? 11 : 7);
   int64_t axis = b.node().GetInt("axis", -1);
-  if (b.rank() < 0 && (axis >= 0 || axis < -kMostUnknownAxes)) return Refuse(b, "an input of unknown rank");
+  if (b.rank() < 0 && (axis >= 0 || axis < -kMostUnknownAxes))
+    return Refuse(b, "an input of unknown rank");
   // Counting from the end needs opset 11.
   if (axis < 0 && b.opset() < 11) axis += b.rank();
   Norm norm = {b.dtype(), false, std::vector<int64_t>((axis < 0 ? 0 : b.rank()) - axis)};
@@ -122,7 +124,8 @@ enum EmbeddingSlot : uint8_t {
   kPlaceIds,
 };
 
-// QEmbedLayerNormalization goes on with a scale, and then a zero point, for each of the five tables.
+// QEmbedLayerNormalization goes on with a scale, and then a zero point, for each of the five
+// tables.
 constexpr int kToScale = 6;
 constexpr int kToZeroPoint = 11;
 bool HasLevels(const Node& node) { return node.op == "QEmbedLayerNormalization"; }
@@ -131,14 +134,18 @@ absl::Status InferEmbedding(Site& site) {
   const bool quantized = HasLevels(site.node());
   for (const int slot : {kWords, kPlaces, kSegments, kGamma, kBeta}) {
     if (slot == kSegments && !site.has(kSegmentIds)) continue;
-    if (!site.has(slot) || (quantized && !(site.has(slot + kToScale) && site.has(slot + kToZeroPoint)))) {
-      return Invalid("input ", slot, quantized ? ", its scale or its zero point" : "", " is missing");
+    if (!site.has(slot) ||
+        (quantized && !(site.has(slot + kToScale) && site.has(slot + kToZeroPoint)))) {
+      return Invalid("input ", slot, quantized ? ", its scale or its zero point" : "",
+                     " is missing");
     }
     RETURN_IF_ERROR(site.CheckRank(slot, slot < kGamma ? 2 : 1));
-    if (Differ(site.dim(slot, -1), site.dim(kWords, 1))) return Invalid("its tables differ in width");
+    if (Differ(site.dim(slot, -1), site.dim(kWords, 1)))
+      return Invalid("its tables differ in width");
   }
   const Shape tokens = {site.dim(kWordIds, 0), site.dim(kWordIds, 1)};
-  for (const int slot : {kWordIds, kSegmentIds, kWordMask}) RETURN_IF_ERROR(site.CheckShape(slot, tokens));
+  for (const int slot : {kWordIds, kSegmentIds, kWordMask})
+    RETURN_IF_ERROR(site.CheckShape(slot, tokens));
   const Shape shape = {tokens[0], tokens[1], site.dim(kWords, 1)};
   const DType dtype = quantized ? DType::kFloat32 : site.dtype(kWords);
   RETURN_IF_ERROR(site.Set(1, DType::kInt32, Shape{tokens[0]}));
@@ -152,10 +159,12 @@ Value* ExpandEmbedding(Expansion& b) {
   const auto read = [&](int slot, Value* ids) {
     Value* rows = ids != nullptr ? Gather(b, b.input(slot), ids) : b.input(slot);
     if (!quantized) return rows;
-    return b.Add("DequantizeLinear", {rows, b.input(slot + kToScale), b.input(slot + kToZeroPoint)});
+    return b.Add("DequantizeLinear",
+                 {rows, b.input(slot + kToScale), b.input(slot + kToZeroPoint)});
   };
   Value* ids = b.input(kWordIds);
-  Value* places = !quantized && b.in().has(kPlaceIds) ? b.input(kPlaceIds) : Iota(b, Length(b, ids, 1));
+  Value* places =
+      !quantized && b.in().has(kPlaceIds) ? b.input(kPlaceIds) : Iota(b, Length(b, ids, 1));
   Value* sum = b.Add("Add", {read(kWords, ids), read(kPlaces, places)});
   if (Value* segments = b.input(kSegmentIds)) sum = b.Op("Add", sum, read(kSegments, segments));
   b.SetResult(2, sum);
@@ -193,7 +202,8 @@ Value* ExpandGroupNorm(Expansion& b) {
   if (activation != 0 && activation != 1) return Refuse(b, "activation=", activation);
   const bool last = ChannelAxis(b.node()) == 3;
   const auto by_channel = [&](int slot) {
-    Value* vector = b.in().dtype(slot) == b.dtype() ? b.input(slot) : b.Cast(b.input(slot), b.dtype());
+    Value* vector =
+        b.in().dtype(slot) == b.dtype() ? b.input(slot) : b.Cast(b.input(slot), b.dtype());
     return last ? vector : Unsqueeze(b, vector, {1, 2});
   };
   Value* x = b.input(0);

@@ -1,8 +1,8 @@
 // Products with weights of a few bits, and rows that are looked up in such weights.
 #include "ir/ops/contrib/contrib.h"
-#include "onnxopt/quantized.h"
 #include "onnxopt/axes.h"
 #include "onnxopt/elements.h"
+#include "onnxopt/quantized.h"
 #include "onnxopt/weights.h"
 
 namespace onnxopt::contrib {
@@ -54,8 +54,9 @@ Value* AsBlockedDequantize(Expansion& b, const QuantizedMatrix& m) {
   const auto transposed = [&](const QuantizedMatrix::Table& table, int64_t rows) -> Value* {
     const Tensor* levels = b.input(table.slot)->constant();
     if (levels == nullptr) return nullptr;
-    absl::StatusOr<Tensor> dense = GatherLevels(*levels, table, rows, m.columns, m.columns,
-                                                m.bits == 4 ? DType::kInt4 : DType::kInt8, m.default_zero);
+    absl::StatusOr<Tensor> dense =
+        GatherLevels(*levels, table, rows, m.columns, m.columns,
+                     m.bits == 4 ? DType::kInt4 : DType::kInt8, m.default_zero);
     if (!dense.ok()) return nullptr;
     return b.Constant(dense->byte_size() < kWorthAFile ? *dense : MoveToDisk(*std::move(dense)));
   };
@@ -64,7 +65,8 @@ Value* AsBlockedDequantize(Expansion& b, const QuantizedMatrix& m) {
   Value* levels = zeros != nullptr || m.zeros.slot < 0 ? transposed(m.levels, m.depth) : nullptr;
   if (levels == nullptr) return nullptr;
   Value* scales = Permute(b, Reshape(b, b.input(2), {m.columns, blocks}), {1, 0});
-  return b.Add("DequantizeLinear", {levels, scales, zeros}, {Integer("axis", 0), Integer("block_size", m.block)});
+  return b.Add("DequantizeLinear", {levels, scales, zeros},
+               {Integer("axis", 0), Integer("block_size", m.block)});
 }
 
 // These two give [columns, depth].
@@ -113,8 +115,10 @@ struct Lookup {
 absl::StatusOr<Lookup> ReadLookup(const Operands& in) {
   const Node& node = in.node();
   const int rank = in[0].rank();
-  if (rank < 0 || in.dtype(0) == DType::kUndefined) return Unsupported("data of an unknown rank is not supported");
-  Lookup l = {.block = node.GetInt("block_size", 128), .in_bytes = in.dtype(0) == DType::kUint8,
+  if (rank < 0 || in.dtype(0) == DType::kUndefined)
+    return Unsupported("data of an unknown rank is not supported");
+  Lookup l = {.block = node.GetInt("block_size", 128),
+              .in_bytes = in.dtype(0) == DType::kUint8,
               .shape = *in.shape(0)};
   ASSIGN_OR_RETURN(l.gather_axis, NormalizeAxis(node.GetInt("gather_axis", 0), rank));
   ASSIGN_OR_RETURN(l.quantize_axis, NormalizeAxis(node.GetInt("quantize_axis", 1), rank));
@@ -126,7 +130,8 @@ absl::StatusOr<Lookup> ReadLookup(const Operands& in) {
   }
   l.bits = static_cast<int>(bits);
   if (!l.in_bytes) return l;
-  if (l.quantize_axis != rank - 1) return Unsupported("a quantize_axis of uint8 before the last is not supported");
+  if (l.quantize_axis != rank - 1)
+    return Unsupported("a quantize_axis of uint8 before the last is not supported");
   l.shape.back() = l.shape.back() * (8 / bits);
   return l;
 }
@@ -141,7 +146,8 @@ absl::Status InferLookup(Site& site) {
   if (l->in_bytes) blocks.back() = CeilDiv(blocks.back() * l->bits, 8);
   RETURN_IF_ERROR(site.CheckShape(3, blocks));
   Shape shape = l->shape;
-  shape.insert(shape.erase(shape.begin() + l->gather_axis), site.shape(1)->begin(), site.shape(1)->end());
+  shape.insert(shape.erase(shape.begin() + l->gather_axis), site.shape(1)->begin(),
+               site.shape(1)->end());
   return site.Set(0, site.dtype(2), std::move(shape));
 }
 
@@ -166,16 +172,19 @@ Value* ExpandLookup(Expansion& b) {
     if (!l->in_bytes) {
       const Tensor* nibbles = x->constant();
       if (nibbles == nullptr || bytes % 2 != 0 || l->gather_axis == rank - 1) {
-        return take_first(b.Add(b.opset() >= 21 ? "DequantizeLinear" : "com.microsoft:DequantizeLinear",
-                                {x, b.Scalar(dtype, 1)}));
+        return take_first(
+            b.Add(b.opset() >= 21 ? "DequantizeLinear" : "com.microsoft:DequantizeLinear",
+                  {x, b.Scalar(dtype, 1)}));
       }
       Dims dims = nibbles->dims();
       dims.back() = bytes /= 2;
-      x = b.Constant(Tensor(DType::kUint8, dims, const_cast<void*>(nibbles->data()), Space::kHost, nibbles->owner()));
+      x = b.Constant(Tensor(DType::kUint8, dims, const_cast<void*>(nibbles->data()), Space::kHost,
+                            nibbles->owner()));
     }
     Dims joined(rank + added, 0);
     joined.back() = bytes < 0 ? -1 : bytes * 8 / l->bits;
-    return Reshape(b, Unpack(b, take_first(x), l->bits, dtype, b.dtype() == DType::kInt4 ? 8 : 0), joined);
+    return Reshape(b, Unpack(b, take_first(x), l->bits, dtype, b.dtype() == DType::kInt4 ? 8 : 0),
+                   joined);
   };
   Value* blocks = BlocksOf(b, *extent, l->block);
   Value* levels = numbers(0);

@@ -1,4 +1,5 @@
-// The experimental operators that ONNX withdrew in its release 1.5, and that ONNX Runtime still runs.
+// The experimental operators that ONNX withdrew in its release 1.5, and that ONNX Runtime still
+// runs.
 #include "ir/ops/contrib/contrib.h"
 
 namespace onnxopt::contrib {
@@ -11,7 +12,8 @@ Value* ExpandAffine(Expansion& b) {
 // alpha * f(beta * x)
 Value* ExpandScaledCurve(Expansion& b) {
   const char* curve = b.node().op == "ScaledTanh" ? "Tanh" : "Softplus";
-  return b.Add("Mul", {b.Op(curve, b.Op("Mul", b.input(0), b.Parameter("beta"))), b.Parameter("alpha")});
+  return b.Add("Mul",
+               {b.Op(curve, b.Op("Mul", b.input(0), b.Parameter("beta"))), b.Parameter("alpha")});
 }
 
 absl::Status InferImageScaler(Site& site) {

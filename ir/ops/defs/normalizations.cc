@@ -118,7 +118,8 @@ Value* ExpandOldMeanVariance(Expansion& b) {
   Value* centred = Centre(b, b.input(0), axes);
   if (b.node().GetInt("normalize_variance", 1) == 0) return centred;
   const auto [unit, scaled, square] = MeanSquare(b, centred, axes);
-  return b.Op("Div", scaled, b.Add("Add", {b.Op("Sqrt", square), b.Op("Div", b.Number(1e-9), unit)}));
+  return b.Op("Div", scaled,
+              b.Add("Add", {b.Op("Sqrt", square), b.Op("Div", b.Number(1e-9), unit)}));
 }
 
 Value* ByChannel(Expansion& b, int slot) {

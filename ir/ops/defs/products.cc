@@ -36,7 +36,9 @@ absl::Status MatMulInteger(Site& site) { return Multiply(site, 1, DType::kInt32)
 absl::Status QLinearMatMul(Site& site) { return Multiply(site, 3, site.dtype(7)); }
 
 Value* ExpandQLinearMatMul(Expansion& b) {
-  const auto is_one = [&](int slot) { return b.in().shape(slot) && Product(*b.in().shape(slot)) == 1; };
+  const auto is_one = [&](int slot) {
+    return b.in().shape(slot) && Product(*b.in().shape(slot)) == 1;
+  };
   if (BitWidth(b.dtype()) != 8 || !IsInteger(b.dtype()) || !IsInteger(b.in().dtype(3)) ||
       !IsInteger(b.in().dtype(7)) || !is_one(1) || !is_one(2) || !is_one(6) || !is_one(7)) {
     return nullptr;

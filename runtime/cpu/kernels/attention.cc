@@ -218,7 +218,8 @@ absl::Status RunRotaryEmbedding(Call& call) {
   std::vector<int64_t> rows_of_tokens(r.batch * r.length);
   for (int64_t token = 0; token < r.batch * r.length; ++token) {
     const int64_t entry = token / r.length * r.sample_step + token % r.length * r.token_step;
-    const int64_t row = positions != nullptr ? Plus(positions[entry], r.counts_on ? token % r.length : 0) : entry;
+    const int64_t row =
+        positions != nullptr ? Plus(positions[entry], r.counts_on ? token % r.length : 0) : entry;
     if (row < 0 || row >= r.rows) {
       return Invalid("position ", row, " is out of range for a table of ", r.rows);
     }
@@ -231,13 +232,16 @@ absl::Status RunRotaryEmbedding(Call& call) {
     const Tensor& sines = call.input(r.cosines_slot + 1);
     // The tables may be far longer than the input, so only the rows in use are converted.
     const auto element = [](const Tensor& table, int64_t i) {
-      return table.dtype() == kDTypeOf<T> ? table.data<T>()[i] : static_cast<T>(LoadDouble(table.dtype(), table.data(), i));
+      return table.dtype() == kDTypeOf<T>
+                 ? table.data<T>()[i]
+                 : static_cast<T>(LoadDouble(table.dtype(), table.data(), i));
     };
     Tensor& result = call.WriteAs(0, kDTypeOf<T>);
     CopyAll(call.ReadAs(0, kDTypeOf<T>), result);
     ParallelFor(result.size() / r.size, r.size, [&](int64_t begin, int64_t end) {
       for (int64_t row = begin; row < end; ++row) {
-        const int64_t token = row / (r.heads * r.length) * r.length + (r.packed ? row / r.heads : row) % r.length;
+        const int64_t token =
+            row / (r.heads * r.length) * r.length + (r.packed ? row / r.heads : row) % r.length;
         const int64_t angles = rows_of_tokens[token] * r.pairs;
         T* y = result.mutable_data<T>() + row * r.size;
         for (int64_t i = angles; i < angles + r.pairs; ++i, y += step) {

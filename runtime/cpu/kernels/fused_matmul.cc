@@ -53,13 +53,15 @@ Prepared PrepareFusedMatMul(const Node& node, const Shapes& shapes) {
   const Node& product = *p->match.product;
   const auto slot_of = [&](int input) { return call.InputSlot(product.input(input)); };
   p->left_slot = slot_of(0);
-  ASSIGN_OR_RETURN(const std::optional<QuantizedMatrix> matrix, ReadPackedWeights(p->match, node, shapes));
+  ASSIGN_OR_RETURN(const std::optional<QuantizedMatrix> matrix,
+                   ReadPackedWeights(p->match, node, shapes));
   if (matrix) {
     p->SetPacked(*matrix, node, shapes);
   } else {
     const Dims dims = shapes[*node.input(slot_of(1))].dims().value_or(Dims());
     if (p->match.scale != nullptr) {
-      p->integers = IntegerProduct::Create(node, shapes, {slot_of(2), slot_of(1), slot_of(3), p->left_slot});
+      p->integers =
+          IntegerProduct::Create(node, shapes, {slot_of(2), slot_of(1), slot_of(3), p->left_slot});
     } else if (p->left_slot == 0 && slot_of(1) == 1) {
       ASSIGN_OR_RETURN(p->floats, PrepareWeights(node, shapes));
     }
@@ -79,7 +81,8 @@ Prepared PrepareFusedMatMul(const Node& node, const Shapes& shapes) {
 Addend ReadAddend(Call& call, int slot, const Tensor& result) {
   if (slot < 0) return {};
   const Tensor& given = call.ReadAs(slot, DType::kFloat32);
-  const bool is_row = given.rank() > 0 && given.dims().back() == given.size() && given.size() == result.dims().back();
+  const bool is_row = given.rank() > 0 && given.dims().back() == given.size() &&
+                      given.size() == result.dims().back();
   if (is_row || given.size() == result.size()) return {given.data<float>(), given.size()};
   Tensor& whole = call.Temporary(DType::kFloat32, result.dims());
   CopyBroadcast(given, whole);
@@ -87,14 +90,18 @@ Addend ReadAddend(Call& call, int slot, const Tensor& result) {
 }
 
 // Calls `finish` on each row while it is in the cache.
-void MultiplyIntegersToFloat(Call& call, const FusedProduct& p, float* y, absl::FunctionRef<void(int64_t)> finish) {
+void MultiplyIntegersToFloat(Call& call, const FusedProduct& p, float* y,
+                             absl::FunctionRef<void(int64_t)> finish) {
   Tensor& scales = call.Temporary(DType::kFloat32, {p.columns});
-  CopyBroadcast(call.ReadAs(p.scale_slot, DType::kFloat32).Reshaped({call.input(p.scale_slot).size()}), scales);
+  CopyBroadcast(
+      call.ReadAs(p.scale_slot, DType::kFloat32).Reshaped({call.input(p.scale_slot).size()}),
+      scales);
   auto* sums = reinterpret_cast<int32_t*>(y);
   p.integers->Multiply(call, sums, [&](int64_t row) {
     Vectorized([count = p.columns, factors = scales.data<float>(), at = sums + row * p.columns] {
 #pragma omp simd
-      for (int64_t n = 0; n < count; ++n) at[n] = std::bit_cast<int32_t>(static_cast<float>(at[n]) * factors[n]);
+      for (int64_t n = 0; n < count; ++n)
+        at[n] = std::bit_cast<int32_t>(static_cast<float>(at[n]) * factors[n]);
     });
     finish(row);
   });
@@ -114,7 +121,8 @@ absl::Status RunFusedMatMul(Call& call) {
   float* y = product.mutable_data<float>();
   if (p.integers) {
     MultiplyIntegersToFloat(call, p, y, [&](int64_t row) {
-      if (!grows) ApplyEpilogueTo(p.match, bias, residual, y, row * p.columns, (row + 1) * p.columns);
+      if (!grows)
+        ApplyEpilogueTo(p.match, bias, residual, y, row * p.columns, (row + 1) * p.columns);
     });
     if (!grows) return absl::OkStatus();
   } else if (p.packed) {
@@ -122,7 +130,8 @@ absl::Status RunFusedMatMul(Call& call) {
   } else {
     const GemmShape shape = {rows, p.columns, p.depth};
     call.set_prepared(p.floats.get());
-    if (grows || !TryPackedProduct(call, shape, nullptr)) Gemm(shape, call.Read<float>(0), call.Read<float>(1), y);
+    if (grows || !TryPackedProduct(call, shape, nullptr))
+      Gemm(shape, call.Read<float>(0), call.Read<float>(1), y);
   }
   if (grows) CopyBroadcast(product, result);
   ApplyEpilogue(p.match, bias, residual, result.mutable_data<float>(), result.size());

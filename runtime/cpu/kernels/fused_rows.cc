@@ -67,7 +67,8 @@ absl::Status RunFusedNorm(Call& call) {
     Rows& rows = operands.emplace_back();
     if (value == nullptr) continue;
     const Tensor& given = call.ReadAs(prepared.call.InputSlot(value), DType::kFloat32);
-    if (given.size() != length && given.size() != input.size()) return Invalid("an operand does not fit its rows");
+    if (given.size() != length && given.size() != input.size())
+      return Invalid("an operand does not fit its rows");
     rows = {given.data<float>(), given.size() == length ? 0 : length};
   }
   if (call.output().size() != input.size()) return Invalid("an operand does not fit its rows");
@@ -77,7 +78,8 @@ absl::Status RunFusedNorm(Call& call) {
       const auto row_of = [&](size_t i) { return operands[i].data + row * operands[i].step; };
       const float* x = input.data<float>() + row * length;
       float* y = result + row * length;
-      for (size_t i = 2; i < operands.size(); ++i, x = y) CombineRows<false>(x, row_of(i), length, y);
+      for (size_t i = 2; i < operands.size(); ++i, x = y)
+        CombineRows<false>(x, row_of(i), length, y);
       const float mean = norm.centers ? MeanOfRow(x, length) : 0;
       // Minus zero is what leaves every number as it is.
       ScaleRow(x, length, mean, InverseSpread(x, length, mean, norm.epsilon), -0.0F, y);
@@ -106,13 +108,17 @@ struct Matrices {
     return static_cast<const T*>(data) + sample * steps[0] + head * steps[1] + row * steps[2];
   }
   bool transposed() const { return sizes[3] > 1 && steps[3] != 1; }
-  int64_t pitch() const { return transposed() ? steps[3] : std::max({steps[2], sizes[3], int64_t{1}}); }
+  int64_t pitch() const {
+    return transposed() ? steps[3] : std::max({steps[2], sizes[3], int64_t{1}});
+  }
 
   // Copies floats, unless they are matrices of these sizes that Gemm can read in place.
   Matrices ForGemm(Call& call, int64_t rows, int64_t columns) const {
-    if (sizes[2] == rows && sizes[3] == columns && (!transposed() || rows == 1 || steps[2] == 1)) return *this;
+    if (sizes[2] == rows && sizes[3] == columns && (!transposed() || rows == 1 || steps[2] == 1))
+      return *this;
     Tensor& dense = call.Temporary(DType::kFloat32, {sizes[0], sizes[1], rows, columns});
-    CopyStrided(sizeof(float), {dense.dims(), steps, RowMajorStrides(dense.dims())}, data, dense.mutable_data());
+    CopyStrided(sizeof(float), {dense.dims(), steps, RowMajorStrides(dense.dims())}, data,
+                dense.mutable_data());
     return Matrices(dense);
   }
 
@@ -125,15 +131,18 @@ void WeighScores(const AttentionMatch& match, const uint8_t* condition, int64_t 
                  const float* bias, int64_t bias_step, int64_t keys, float* scores) {
   if (condition != nullptr) {
     Vectorized([=, keeps = match.keeps, fill = match.fill] {
-      if (condition_step == 0) return void(std::fill_n(scores, (*condition != 0) == keeps ? 0 : keys, fill));
+      if (condition_step == 0)
+        return void(std::fill_n(scores, (*condition != 0) == keeps ? 0 : keys, fill));
 #pragma omp simd
-      for (int64_t i = 0; i < keys; ++i) scores[i] = Select((condition[i] != 0) == keeps, scores[i], fill);
+      for (int64_t i = 0; i < keys; ++i)
+        scores[i] = Select((condition[i] != 0) == keeps, scores[i], fill);
     });
   }
   if (bias != nullptr && bias_step == 0) ScaleRow<float>(scores, keys, 0, 1, *bias, scores);
   if (bias != nullptr && bias_step != 0) CombineRows<false>(scores, bias, keys, scores);
   SoftmaxRow(scores, keys, false, scores);
-  if (match.zeroes_nan) std::replace_if(scores, scores + keys, [](float x) { return std::isnan(x); }, 0.0F);
+  if (match.zeroes_nan)
+    std::replace_if(scores, scores + keys, [](float x) { return std::isnan(x); }, 0.0F);
 }
 
 absl::Status RunFusedAttention(Call& call) {
@@ -141,15 +150,18 @@ absl::Status RunFusedAttention(Call& call) {
   constexpr int64_t kWeighing = 128;  // What a score's exponential costs, in multiply-adds.
   const auto& prepared = *call.prepared<MatchedCall<AttentionMatch>>();
   const AttentionMatch& match = prepared.match;
-  const auto view = [&](const Value* value, absl::Span<const int> axes = {}, DType dtype = DType::kFloat32) {
-    return value != nullptr ? Matrices(call.ReadAs(prepared.call.InputSlot(value), dtype), axes) : Matrices();
+  const auto view = [&](const Value* value, absl::Span<const int> axes = {},
+                        DType dtype = DType::kFloat32) {
+    return value != nullptr ? Matrices(call.ReadAs(prepared.call.InputSlot(value), dtype), axes)
+                            : Matrices();
   };
   std::vector<int> inverse(match.result_axes.size());
   for (int i = 0; i < std::ssize(inverse); ++i) inverse[match.result_axes[i]] = i;
   Tensor& result = call.WriteAs(0, DType::kFloat32);
   const Matrices wanted(result, inverse);
   const Dims& sizes = wanted.sizes;
-  const Matrices out = wanted.transposed() ? Matrices(call.Temporary(DType::kFloat32, sizes)) : wanted;
+  const Matrices out =
+      wanted.transposed() ? Matrices(call.Temporary(DType::kFloat32, sizes)) : wanted;
   const Matrices given_q = view(match.q.value, match.q.axes);
   const Matrices given_v = view(match.v.value, match.v.axes);
   const int64_t depth = given_q.sizes[3];
@@ -168,15 +180,27 @@ absl::Status RunFusedAttention(Call& call) {
     const int64_t first = i % tiles * kQueriesAtOnce;
     const int64_t rows = std::min(kQueriesAtOnce, sizes[2] - first);
     const auto scores = std::make_unique_for_overwrite<float[]>(rows * keys);
-    Gemm({.m = rows, .n = keys, .k = depth, .transpose_a = q.transposed(), .transpose_b = k.transposed(),
-          .alpha = match.scale, .a_pitch = q.pitch(), .b_pitch = k.pitch()},
+    Gemm({.m = rows,
+          .n = keys,
+          .k = depth,
+          .transpose_a = q.transposed(),
+          .transpose_b = k.transposed(),
+          .alpha = match.scale,
+          .a_pitch = q.pitch(),
+          .b_pitch = k.pitch()},
          q.Row<float>(sample, head, first), k.Row<float>(sample, head, 0), scores.get());
     for (int64_t r = 0; r < rows && keys > 0; ++r) {
       WeighScores(match, condition.Row<uint8_t>(sample, head, first + r), condition.steps[3],
                   bias.Row<float>(sample, head, first + r), bias.steps[3], keys, &scores[r * keys]);
     }
-    Gemm({.m = rows, .n = sizes[3], .k = keys, .transpose_b = v.transposed(), .b_pitch = v.pitch(), .c_pitch = out.pitch()},
-         scores.get(), v.Row<float>(sample, head, 0), const_cast<float*>(out.Row<float>(sample, head, first)));
+    Gemm({.m = rows,
+          .n = sizes[3],
+          .k = keys,
+          .transpose_b = v.transposed(),
+          .b_pitch = v.pitch(),
+          .c_pitch = out.pitch()},
+         scores.get(), v.Row<float>(sample, head, 0),
+         const_cast<float*>(out.Row<float>(sample, head, first)));
   });
   if (out.data != wanted.data) {
     CopyStrided(sizeof(float), {sizes, out.steps, wanted.steps}, out.data, result.mutable_data());
@@ -185,7 +209,8 @@ absl::Status RunFusedAttention(Call& call) {
 }
 
 constexpr Operator kFusedRowOperators[] = {
-    {"onnxopt::FusedAttention", RunFusedAttention, kNumbers | kBooleans, 1, PrepareCall<AttentionMatch, ReadAttentionCall>},
+    {"onnxopt::FusedAttention", RunFusedAttention, kNumbers | kBooleans, 1,
+     PrepareCall<AttentionMatch, ReadAttentionCall>},
     {"onnxopt::FusedNorm", RunFusedNorm, kFloats, 1, PrepareCall<NormMatch, ReadNormCall>},
 };
 

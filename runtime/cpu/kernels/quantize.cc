@@ -150,7 +150,8 @@ absl::Status RunDynamicQuantizeLinear(Call& call) {
   ParallelFor(call.has_output(0) ? x.size() : 0, kQuantizingCost, [&](int64_t begin, int64_t end) {
     Vectorized([=, from = x.data<float>(), to = call.output().mutable_data<uint8_t>()] {
 #pragma omp simd
-      for (int64_t i = begin; i < end; ++i) to[i] = static_cast<int32_t>(ToLevel(from[i] / scale, zero, range));
+      for (int64_t i = begin; i < end; ++i)
+        to[i] = static_cast<int32_t>(ToLevel(from[i] / scale, zero, range));
     });
   });
   if (call.has_output(1)) *call.Write<float>(1) = scale;
@@ -188,7 +189,8 @@ constexpr IntegerSlots kIntegerSlots = {2, 1, 3};
 constexpr IntegerSlots kLinearSlots = {2, 3, 5};
 
 Prepared PrepareIntegerWeights(const Node& node, const Shapes& shapes) {
-  return IntegerProduct::Create(node, shapes, node.Is("MatMulInteger") ? kIntegerSlots : kLinearSlots);
+  return IntegerProduct::Create(node, shapes,
+                                node.Is("MatMulInteger") ? kIntegerSlots : kLinearSlots);
 }
 
 absl::Status MultiplyIntegers(Call& call, IntegerSlots slots, int32_t* sums) {

@@ -58,9 +58,10 @@ KernelOr CreateDynamic(const KernelRequest& request) {
     ASSIGN_OR_RETURN(void* output, OutputData(context, 0));
     ASSIGN_OR_RETURN(void* scale, OutputData(context, 1));
     ASSIGN_OR_RETURN(void* zero_point, OutputData(context, 2));
-    if (!context.has_output(0) || scale == nullptr || zero_point == nullptr) return Invalid("it must have all three outputs");
+    if (!context.has_output(0) || scale == nullptr || zero_point == nullptr)
+      return Invalid("it must have all three outputs");
     ChooseScaleParams first = {input.size(), input.data<float>(), static_cast<float*>(scale),
-                                     static_cast<U8*>(zero_point)};
+                               static_cast<U8*>(zero_point)};
     // The result has room for the ranges of many blocks, and is not written until they are used.
     const int64_t blocks = std::min(input.size() / kShare, kMostShares);
     if (blocks > 2 && IsAligned(output)) {
@@ -83,7 +84,8 @@ KernelOr CreateDynamic(const KernelRequest& request) {
 
 void AddQuantizeKernels(Registry& registry) {
   registry["DequantizeLinear"] = registry["QuantizeLinear"] = CreateConvert;
-  registry["com.microsoft::DequantizeLinear"] = registry["com.microsoft::QuantizeLinear"] = CreateConvert;
+  registry["com.microsoft::DequantizeLinear"] = registry["com.microsoft::QuantizeLinear"] =
+      CreateConvert;
   registry["DynamicQuantizeLinear"] = CreateDynamic;
 }
 

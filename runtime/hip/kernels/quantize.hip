@@ -20,7 +20,8 @@ struct ChooseScaleParams {
   const float* input;
   float* scale;
   U8* zero_point;
-  float* ranges = nullptr;  // If set, each block stores its least and greatest element here instead.
+  float* ranges =
+      nullptr;  // If set, each block stores its least and greatest element here instead.
 };
 
 #ifdef ONNXOPT_DEVICE_CODE

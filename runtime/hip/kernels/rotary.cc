@@ -40,6 +40,8 @@ KernelOr CreateRotary(const KernelRequest& request) {
 
 }  // namespace
 
-void AddRotaryKernels(Registry& registry) { registry["RotaryEmbedding"] = registry["com.microsoft::RotaryEmbedding"] = CreateRotary; }
+void AddRotaryKernels(Registry& registry) {
+  registry["RotaryEmbedding"] = registry["com.microsoft::RotaryEmbedding"] = CreateRotary;
+}
 
 }  // namespace onnxopt::hip

@@ -8,8 +8,8 @@ struct RotaryParams {
   Divisor inner, outer;  // The two axes between the batch and a head's elements.
   bool heads_are_inner;
   bool interleaved;
-  Index pairs;      // That are rotated; the rest of a head is copied.
-  Index positions;  // Rows of the two tables.
+  Index pairs;                    // That are rotated; the rest of a head is copied.
+  Index positions;                // Rows of the two tables.
   Index sample_step, token_step;  // See Rotation in ir/ops/rotary.h.
   bool counts_on;
   const void* input;
@@ -34,7 +34,8 @@ ONNXOPT_DEVICE void Rotary(const RotaryParams& p) {
       const Index outer = Peel(rest, p.outer);
       const Index token = p.heads_are_inner ? outer : inner;
       const Index entry = rest * p.sample_step + token * p.token_step;
-      const Index row = p.position_ids != nullptr ? p.position_ids[entry] + (p.counts_on ? token : 0) : entry;
+      const Index row =
+          p.position_ids != nullptr ? p.position_ids[entry] + (p.counts_on ? token : 0) : entry;
       if (row < 0 || row >= p.positions) {
         Raise(p.fault);
         continue;

@@ -65,7 +65,9 @@ absl::StatusOr<Convolution> ReadConvolution(const ProductSlots& slots, KernelCon
   conv.in_type = x.dtype();
   conv.out_type = y->dtype();
   if (slots.of_integers) {
-    const auto count = [&](int slot) { return context.has_input(slot) ? context.input(slot).size() : 1; };
+    const auto count = [&](int slot) {
+      return context.has_input(slot) ? context.input(slot).size() : 1;
+    };
     if (count(2) != 1 || (count(3) != 1 && count(3) != window.out_channels)) {
       return Invalid("the input must have one zero point, and the filters one or one each");
     }
@@ -115,7 +117,8 @@ absl::Status ForEachPart(Convolution conv, bool transposed,
     }
     second.in.data = Advanced(conv.in.data, images * conv.in.image, conv.in_type);
     for (Plane* plane : {&second.out, &second.epilogue.residual}) {
-      plane->data = Advanced(plane->data, images * plane->image + pixels * plane->row, conv.out_type);
+      plane->data =
+          Advanced(plane->data, images * plane->image + pixels * plane->row, conv.out_type);
     }
     RETURN_IF_ERROR(ForEachPart(second, transposed, fits, launch));
   }
@@ -267,11 +270,10 @@ class ConvKernel final : public Kernel {
                            window.out_channels / window.groups);
     };
     const bool is_whole = fits(conv.window);
-    return ForEachPart(
-        conv, form.transposed, fits, [&](const Convolution& part) -> absl::Status {
-          ASSIGN_OR_RETURN(const ProductParams problem, Describe(part, context));
-          return is_whole ? engine_.Run(problem, context) : engine_.RunPart(problem, context);
-        });
+    return ForEachPart(conv, form.transposed, fits, [&](const Convolution& part) -> absl::Status {
+      ASSIGN_OR_RETURN(const ProductParams problem, Describe(part, context));
+      return is_whole ? engine_.Run(problem, context) : engine_.RunPart(problem, context);
+    });
   }
 
  private:

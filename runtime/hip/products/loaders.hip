@@ -264,7 +264,8 @@ struct Gathered {
       if constexpr (kLevels) {
         const ZeroPoints& zeros = operand_.zeros;
         Index line = zeros.first_line + Quotient(slab.offset, zeros.depth) + image;
-        if (zeros.data != nullptr) zero_ = static_cast<const Level*>(zeros.data) + Peel(line, zeros.count);
+        if (zeros.data != nullptr)
+          zero_ = static_cast<const Level*>(zeros.data) + Peel(line, zeros.count);
       }
 #pragma unroll
       for (int i = kLast; i >= 0; --i) {

@@ -162,8 +162,10 @@ absl::Status CheckZeroPoints(const KernelContext& context) {
     Dims given = zeros->dims();
     if (given.size() == 1 && slot == 0) given.push_back(1);
     while (!given.empty() && given.front() == 1) given.erase(given.begin());
-    if (lines.size() < std::max<size_t>(given.size(), 2) || !std::equal(given.rbegin(), given.rend(), lines.rbegin())) {
-      return Invalid("input ", slot + 2, " must hold one zero point, or one for each ", slot == 0 ? "row" : "column");
+    if (lines.size() < std::max<size_t>(given.size(), 2) ||
+        !std::equal(given.rbegin(), given.rend(), lines.rbegin())) {
+      return Invalid("input ", slot + 2, " must hold one zero point, or one for each ",
+                     slot == 0 ? "row" : "column");
     }
   }
   return absl::OkStatus();
@@ -202,8 +204,7 @@ class MatMulKernel final : public Kernel {
     const ProductSlots& slots = products_[0];
     const Tensor& a = context.input(slots.left);
     const Dims b = RightDims(context);
-    ASSIGN_OR_RETURN(const MatrixProduct product,
-                     ReadMatrixProduct(*slots.product, a.dims(), b));
+    ASSIGN_OR_RETURN(const MatrixProduct product, ReadMatrixProduct(*slots.product, a.dims(), b));
     if (slots.of_integers) RETURN_IF_ERROR(CheckZeroPoints(context));
     ASSIGN_OR_RETURN(ResultAxes axes, ReadAxes(context, product));
     ASSIGN_OR_RETURN(Tensor * out, context.Output(0));
@@ -250,17 +251,21 @@ class MatMulKernel final : public Kernel {
     RETURN_IF_ERROR(SetMatrixDepth(problem, product, form.chunk_width()));
     axes.Describe(problem);
     const auto data_in = [&](int slot, Index offset) {
-      return slot < 0 ? nullptr : Advanced(context.input(slot).data(), offset, context.input(slot).dtype());
+      return slot < 0 ? nullptr
+                      : Advanced(context.input(slot).data(), offset, context.input(slot).dtype());
     };
     problem.a.data = data_in(slots.left, start.a);
     problem.b.data = data_in(slots.right, start.b);
     if (packed_) {
       problem.packed = packed_->Describe(context);
-      problem.packed.first_column = static_cast<int>(product.transpose_b ? start.b / product.k : start.b);
+      problem.packed.first_column =
+          static_cast<int>(product.transpose_b ? start.b / product.k : start.b);
     }
     if (slots.of_integers && product.k > 0) {
       problem.a.zeros = ZeroPointsOf(context, 2, product.k, start.a / product.k);
-      problem.b.zeros = ZeroPointsOf(context, 3, product.k, start.b / (product.k * product.n) * product.n + start.b % product.n);
+      problem.b.zeros =
+          ZeroPointsOf(context, 3, product.k,
+                       start.b / (product.k * product.n) * product.n + start.b % product.n);
     }
     ASSIGN_OR_RETURN(const Tensor* out, context.Output(0));
     problem.segments[0].out.data = Advanced(out->data(), start.out, form.dtype);
@@ -354,7 +359,8 @@ class MatMulKernel final : public Kernel {
 }  // namespace
 
 void AddMatMulKernels(Registry& registry) {
-  for (const char* op : {"MatMul", "Gemm", "MatMulInteger", "com.microsoft::MatMulNBits", "com.microsoft::MatMulBnb4", "onnxopt::FusedMatMul"}) {
+  for (const char* op : {"MatMul", "Gemm", "MatMulInteger", "com.microsoft::MatMulNBits",
+                         "com.microsoft::MatMulBnb4", "onnxopt::FusedMatMul"}) {
     registry[op] = &MatMulKernel::Create;
   }
 }

@@ -94,7 +94,8 @@ absl::StatusOr<std::vector<ProductSlots>> ReadProductSlots(const KernelRequest& 
     slots.product = &node;
     slots.of_integers = node.Is("MatMulInteger") || node.Is("ConvInteger");
     if (node.input(2) != nullptr && !slots.of_integers) slots.bias = 2;
-    ASSIGN_OR_RETURN(slots.packed, ReadPackedWeights({.product = const_cast<Node*>(&node)}, node, request.shapes));
+    ASSIGN_OR_RETURN(slots.packed, ReadPackedWeights({.product = const_cast<Node*>(&node)}, node,
+                                                     request.shapes));
     if (slots.packed) slots.right = -1;
     if (slots.packed) slots.bias = slots.packed->bias_slot;
     return std::vector<ProductSlots>{slots};

@@ -20,35 +20,42 @@ absl::Status CheckGroups(const Node& node, const QuantizedMatrix& m) {
 }  // namespace
 
 absl::StatusOr<PackedOperand> PackedOperand::Create(const KernelRequest& request,
-                                                    const QuantizedMatrix& matrix, ProductForm& form) {
+                                                    const QuantizedMatrix& matrix,
+                                                    ProductForm& form) {
   RETURN_IF_ERROR(CheckGroups(request.node, matrix));
   PackedOperand operand;
   QuantizedMatrix& m = operand.matrix_ = matrix;
   const int width = form.chunk_width();
   const Value& levels = *request.node.input(m.levels.slot);
   // Of a caller's memory the alignment is not known.
-  bool runs = m.SharesScales(width) && m.column_block == 1 && request.shapes[levels].source == Source::kWeights;
-  const bool is_aligned = m.levels.row_step == 1 && m.levels.column_step % width == 0 &&
-                          (levels.constant() != nullptr || m.levels.column_step * m.bits % 128 == 0);
+  bool runs = m.SharesScales(width) && m.column_block == 1 &&
+              request.shapes[levels].source == Source::kWeights;
+  const bool is_aligned =
+      m.levels.row_step == 1 && m.levels.column_step % width == 0 &&
+      (levels.constant() != nullptr || m.levels.column_step * m.bits % 128 == 0);
   if (runs && !is_aligned) {
-    runs = levels.constant() != nullptr && levels.uses().size() == 1 && m.codes.empty() && m.bits != 2;
+    runs =
+        levels.constant() != nullptr && levels.uses().size() == 1 && m.codes.empty() && m.bits != 2;
     if (runs) {
       const int64_t pitch = CeilDiv(m.depth, width) * width;
-      ASSIGN_OR_RETURN(const Tensor dense,
-                       GatherLevels(*levels.constant(), {-1, m.levels.column_step, m.levels.row_step}, m.columns,
-                                    m.depth, pitch, m.bits == 4 ? DType::kUint4 : DType::kUint8, 0));
+      ASSIGN_OR_RETURN(
+          const Tensor dense,
+          GatherLevels(*levels.constant(), {-1, m.levels.column_step, m.levels.row_step}, m.columns,
+                       m.depth, pitch, m.bits == 4 ? DType::kUint4 : DType::kUint8, 0));
       ASSIGN_OR_RETURN(operand.levels_, request.gpu.Hold(dense.data(), dense.byte_size()));
       m.levels = {m.levels.slot, 1, pitch};
     }
   }
   if (!m.codes.empty()) {
-    ASSIGN_OR_RETURN(operand.codes_, request.gpu.Hold(m.codes.data(), std::ssize(m.codes) * sizeof(float)));
+    ASSIGN_OR_RETURN(operand.codes_,
+                     request.gpu.Hold(m.codes.data(), std::ssize(m.codes) * sizeof(float)));
   }
   const char* kind = !m.codes.empty()   ? "kCodes"
                      : m.zeros.slot < 0 ? "kDefaultZero"
                      : m.real_zeros     ? "kRealZeros"
                                         : "kPackedZeros";
-  form.right_loader = Instance("Unpacked", {m.bits, absl::StrCat("PackedWeights::", kind), runs ? "true" : "false"});
+  form.right_loader = Instance(
+      "Unpacked", {m.bits, absl::StrCat("PackedWeights::", kind), runs ? "true" : "false"});
   form.contiguous = runs && m.depth % width == 0;
   return operand;
 }
@@ -88,7 +95,8 @@ absl::Status UseIntegerLoaders(const KernelRequest& request, ProductForm& form) 
 ZeroPoints ZeroPointsOf(const KernelContext& context, int slot, int64_t depth, int64_t first_line) {
   if (!context.has_input(slot)) return {};
   const Tensor& zeros = context.input(slot);
-  return {zeros.data(), MakeDivisor(zeros.size()), MakeDivisor(std::max<int64_t>(depth, 1)), first_line};
+  return {zeros.data(), MakeDivisor(zeros.size()), MakeDivisor(std::max<int64_t>(depth, 1)),
+          first_line};
 }
 
 }  // namespace onnxopt::hip

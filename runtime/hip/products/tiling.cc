@@ -74,7 +74,8 @@ absl::StatusOr<Tilings> Tilings::Create(Gpu& gpu, const ProductForm& form) {
   const MatrixInstruction* instruction = tilings.instruction_ = gpu.InstructionFor(form.dtype);
   tilings.sum_bytes_ = std::max(4, BitWidth(form.dtype) / 8);
 
-  std::string gathered = absl::StrCat("Gathered<", form.depth_axes, form.transposed ? ", true>" : ">");
+  std::string gathered =
+      absl::StrCat("Gathered<", form.depth_axes, form.transposed ? ", true>" : ">");
   std::string right = form.packed ? "Packed" : absl::StrCat("Gathered<", form.depth_axes, ">");
   if (!form.left_loader.empty()) gathered = form.left_loader;
   if (!form.right_loader.empty()) right = form.right_loader;

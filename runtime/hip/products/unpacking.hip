@@ -65,7 +65,8 @@ struct Unpacked {
         float values[kWidth];
 #pragma unroll
         for (int i = 0; i < kWidth; ++i) {
-          const float weight = Weight(U32(loads.levels >> Order(i) * kBits), loads, held.first, Column(pass));
+          const float weight =
+              Weight(U32(loads.levels >> Order(i) * kBits), loads, held.first, Column(pass));
           values[i] = held.first + i < end_ ? weight : 0;
         }
         Chunk chunk;
@@ -111,14 +112,17 @@ struct Unpacked {
     static ONNXOPT_DEVICE int ShiftOf(Index at) { return U32(at) % (8 / kBits) * kBits; }
     static ONNXOPT_DEVICE float Real(U32 bits) { return Widen(BitCast<T>(Bits(bits))); }
 
-    ONNXOPT_DEVICE int Column(int pass) const { return Least(first_row_ + Base::Row(pass), last_row_); }
+    ONNXOPT_DEVICE int Column(int pass) const {
+      return Least(first_row_ + Base::Row(pass), last_row_);
+    }
 
     ONNXOPT_DEVICE Index PlaceIn(const PackedWeights::Table& table, int k, int n) const {
       if constexpr (kRuns) {
         Peel(k, w_.run_block);
         return table.At(k, n);
       } else {
-        const Index group = w_.groups != nullptr ? w_.groups[k] : Quotient(k + n * w_.skew, w_.block);
+        const Index group =
+            w_.groups != nullptr ? w_.groups[k] : Quotient(k + n * w_.skew, w_.block);
         Peel(n, w_.column_block);
         return table.At(group, n);
       }
@@ -130,7 +134,8 @@ struct Unpacked {
       };
       Loads loads = {0, real(w_.scales), 0};
       if constexpr (kKind == PackedWeights::kRealZeros) loads.zero = real(w_.zeros);
-      if constexpr (kKind == PackedWeights::kPackedZeros) loads.zero = ByteOf(w_.zeros, PlaceIn(w_.zeros, k, n));
+      if constexpr (kKind == PackedWeights::kPackedZeros)
+        loads.zero = ByteOf(w_.zeros, PlaceIn(w_.zeros, k, n));
       return loads;
     }
 
@@ -141,7 +146,8 @@ struct Unpacked {
       if constexpr (kKind == PackedWeights::kCodes) steps = LoadGlobal(w_.codes + level);
       if constexpr (kKind == PackedWeights::kRealZeros) steps = float(level) - Real(loads.zero);
       if constexpr (kKind == PackedWeights::kPackedZeros) {
-        steps = float(level - int((loads.zero >> ShiftOf(PlaceIn(w_.zeros, k, n)) & kMask) ^ w_.sign));
+        steps =
+            float(level - int((loads.zero >> ShiftOf(PlaceIn(w_.zeros, k, n)) & kMask) ^ w_.sign));
       }
       return steps * Real(loads.scale);
     }

@@ -9,10 +9,11 @@ import unittest
 
 import numpy as np
 import onnx
-import onnxopt
 from contrib import CASES, Runs
 from contrib.case import Weight, int32, open_reference, real
 from gpu_support import require_gpu
+
+import onnxopt
 
 
 class DevicesTest(Runs):
@@ -42,7 +43,9 @@ class OldProcessorTest(unittest.TestCase):
         command = [sys.executable, "-B", "-m", "unittest", "api.contrib_test.DevicesTest.test_cpu"]
         for limit in ("AVX512_CORE", "AVX2", "SSE41"):
             environment = os.environ | {"ONEDNN_MAX_CPU_ISA": limit}
-            result = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+            result = subprocess.run(
+                command, env=environment, capture_output=True, text=True, check=False
+            )
             self.assertEqual(result.returncode, 0, f"{limit}: {result.stderr}")
 
 
@@ -68,15 +71,24 @@ class RefusalTest(unittest.TestCase):
         ]:
             model = case.model(typed=False)
             for device in ("cpu", "sim"):
-                with self.subTest(str(case), device=device), self.assertRaisesRegex(onnxopt.Error, name):
+                with (
+                    self.subTest(str(case), device=device),
+                    self.assertRaisesRegex(onnxopt.Error, name),
+                ):
                     onnxopt.Session(model, device=device, placement="gpu-first")
             with self.subTest(str(case)):
                 with self.assertRaisesRegex(onnxopt.Error, name):
                     onnxopt.simplify(model, standard_operators=True)
-                self.assertIn(case.op, [node.op for node in onnxopt.lower(model, target="cuda").nodes])
+                self.assertIn(
+                    case.op, [node.op for node in onnxopt.lower(model, target="cuda").nodes]
+                )
 
     def test_a_length_that_the_cache_cannot_have_fails_the_run(self):
-        case = next(each for each in CASES if each.op == "GroupQueryAttention" and each.inputs[0].shape[1] == 1)
+        case = next(
+            each
+            for each in CASES
+            if each.op == "GroupQueryAttention" and each.inputs[0].shape[1] == 1
+        )
         session = onnxopt.Session(case.model(), device="cpu")
         for lengths in ([7, 0], [0, -1]):
             with self.assertRaisesRegex(onnxopt.Error, "GroupQueryAttention.*out of range"):
@@ -107,7 +119,9 @@ class RefusalTest(unittest.TestCase):
             damaged = dataclasses.replace(case, inputs=inputs, attributes=attributes)
             for device in ("cpu", "sim"):
                 try:
-                    session = onnxopt.Session(damaged.model(typed=False), device=device, placement="gpu-first")
+                    session = onnxopt.Session(
+                        damaged.model(typed=False), device=device, placement="gpu-first"
+                    )
                     session.run(None, damaged.feeds())
                     outcomes.add("runs")
                 except onnxopt.Error as error:
@@ -145,8 +159,12 @@ class WritingTest(unittest.TestCase):
             self.assertEqual([node.op for node in lowered.nodes], [op])
 
     def test_tensorrt_takes_packed_weights_in_standard_operators(self):
-        model = next(case for case in CASES if case.op == "MatMulNBits" and case.opset == 11).model()
-        lowered = onnxopt.lower(model, target="tensorrt", standard_operators=True, cpu_fallback=False)
+        model = next(
+            case for case in CASES if case.op == "MatMulNBits" and case.opset == 11
+        ).model()
+        lowered = onnxopt.lower(
+            model, target="tensorrt", standard_operators=True, cpu_fallback=False
+        )
         nodes = lowered.plain().nodes
         self.assertEqual([node.op for node in nodes], ["DequantizeLinear", "MatMul"])
         self.assertEqual(nodes[0].inputs[0].type, "int4[160,70]")

@@ -11,8 +11,12 @@ class EmulatedTest(Runs):
         self.check_cases(device="emu:gfx942", placement="gpu-first", cache_dir=CACHE)
 
     def test_packed_weights_meet_each_matrix_instruction(self):
-        halves = [case for case in CASES if case.op == "MatMulNBits" and case.inputs[0].itemsize == 2]
+        halves = [
+            case for case in CASES if case.op == "MatMulNBits" and case.inputs[0].itemsize == 2
+        ]
         self.assertTrue(halves)
         for device in EMULATED:
             for seed in range(1, 6):  # Each takes other tiles.
-                self.check_cases(halves, device=device, placement="gpu-first", cache_dir=CACHE, seed=seed)
+                self.check_cases(
+                    halves, device=device, placement="gpu-first", cache_dir=CACHE, seed=seed
+                )

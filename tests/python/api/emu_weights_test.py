@@ -18,7 +18,11 @@ class PackedWeightsTest(unittest.TestCase):
         tables = weights(nibbles(1024, 512, dtype=int4), real(32, 512))
         blocks = {"axis": 0, "block_size": 32}
         product = {"opset": 21, "then": "r = MatMul(i2, y)", "results": "r", "arity": 2}
-        rows = [*weights(nibbles(512, 1024, dtype=int4)), real(2).astype(int) % 2, *weights(real(512, 32))]
+        rows = [
+            *weights(nibbles(512, 1024, dtype=int4)),
+            real(2).astype(int) % 2,
+            *weights(real(512, 32)),
+        ]
         for case in [
             n_bits(1024, 512, 32, zeros="packed", rows=(1,)),
             Case(":DequantizeLinear", [*tables, real(1, 1024)], blocks, **product),

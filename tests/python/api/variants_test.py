@@ -8,11 +8,12 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxopt
 import variants
 from gpu_support import probe_gpu, why_no_gpu
 from models import assert_same, collection, open_session, read_tensors
 from support import MODELS
+
+import onnxopt
 
 # A step of rounding may change which boxes or tokens these choose, and so all that they return.
 CHOOSING = {"models/ssdlite", "models/greedy_loop"}
@@ -67,7 +68,9 @@ class VariantsTest(unittest.TestCase):
             names = [value.name for value in open_session(sample.path).get_inputs()]
             feeds = dict(zip(names, read_tensors(sample.data_sets()[0], "input"), strict=True))
             source = onnx.load(sample.path)
-            source.graph.ClearField("value_info")  # The quantiser trips over some exporters' shapes.
+            source.graph.ClearField(
+                "value_info"
+            )  # The quantiser trips over some exporters' shapes.
             onnx.save(source, folder / "source.onnx")
             usual = plan_of(sample.path, sample)[1:]
             for name, tool in (variants.EXACT | variants.ROUNDING).items():

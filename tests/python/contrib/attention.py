@@ -22,7 +22,12 @@ def projected():
     yield case(int32([4, 5, 1, 2]))
     yield case(levels(2, 5, 5, dtype=np.int32, low=0, high=1) | np.eye(5, dtype=np.int32))
     yield case(int32([3, 5]), unidirectional=1, outputs="yp")
-    yield case(levels(2, 8, dtype=np.int32, low=1, high=1), real(2, 2, 2, 3, 8), outputs="yp", unidirectional=1)
+    yield case(
+        levels(2, 8, dtype=np.int32, low=1, high=1),
+        real(2, 2, 2, 3, 8),
+        outputs="yp",
+        unidirectional=1,
+    )
     yield case(FLAGS, bias=real(1, 2, 5, 5))
     yield case(bias=real(2, 1, 5, 5), qkv_hidden_sizes=[16, 16, 8])
     yield case(int32([3, 5]), dtype=HALF)
@@ -31,12 +36,16 @@ def projected():
         tables = weights(levels(12, 48, dtype=dtype), real(48), np.float32(0.02), scale)
         zeros = weights(np.uint8(120), levels(*columns, dtype=dtype, low=100, high=120))
         inputs = [levels(2, 5, 12), *tables, FLAGS if past is None else None, *zeros, past]
-        yield Case("QAttention", inputs, {"num_heads": 2, "unidirectional": int(past is not None)}, "yp")
+        yield Case(
+            "QAttention", inputs, {"num_heads": 2, "unidirectional": int(past is not None)}, "yp"
+        )
 
 
 def multi_head():
     def case(*rest, outputs="y", keys=5, dtype=np.float32, **more):
-        qkv = [real(2, length, size, dtype=dtype) for length, size in [(3, 16), (keys, 16), (keys, 16)]]
+        qkv = [
+            real(2, length, size, dtype=dtype) for length, size in [(3, 16), (keys, 16), (keys, 16)]
+        ]
         return Case("MultiHeadAttention", [*qkv, *rest], {"num_heads": 2, **more}, outputs)
 
     past = [real(2, 2, 4, 8), real(2, 2, 4, 8)]
@@ -49,13 +58,17 @@ def multi_head():
     yield case(None, None, None, *past, keys=3, outputs="ykvs")
     yield case(None, FLAGS, dtype=HALF)
     heads = {"num_heads": 2}
-    yield Case("MultiHeadAttention", [real(2, 3, 16), real(2, 5, 16), real(2, 5, 6), real(38)], heads)
+    yield Case(
+        "MultiHeadAttention", [real(2, 3, 16), real(2, 5, 16), real(2, 5, 6), real(38)], heads
+    )
     yield Case("MultiHeadAttention", [real(2, 3, 16), *past, real(48)], heads)
 
     # Only ONNX Runtime's GPU kernels take operands that share an input.
     def apart(*operands):
         parts = [each for x in operands for each in ([x] if x.ndim == 3 else np.moveaxis(x, 3, 0))]
-        return Case("MultiHeadAttention", [x.reshape(*x.shape[:2], -1).copy() for x in parts], heads).expected
+        return Case(
+            "MultiHeadAttention", [x.reshape(*x.shape[:2], -1).copy() for x in parts], heads
+        ).expected
 
     yield Case("MultiHeadAttention", [real(2, 5, 2, 3, 8)], heads, formula=apart)
     yield Case("MultiHeadAttention", [real(2, 3, 16), real(2, 5, 2, 2, 8)], heads, formula=apart)
@@ -67,13 +80,31 @@ def angles(rows, pairs, dtype=np.float32):
 
 
 def grouped():
-    def case(queries, lengths, room=None, *rest, packed=False, dtype=np.float32, outputs="ykv", opset=21, **more):
+    def case(
+        queries,
+        lengths,
+        room=None,
+        *rest,
+        packed=False,
+        dtype=np.float32,
+        outputs="ykv",
+        opset=21,
+        **more,
+    ):
         batch = len(lengths)
-        qkv = [real(batch, queries, size, dtype=dtype) for size in ([128] if packed else [64, 32, 32])]
+        qkv = [
+            real(batch, queries, size, dtype=dtype) for size in ([128] if packed else [64, 32, 32])
+        ]
         past = [None if room is None else real(batch, 2, room, 16, dtype=dtype) for _ in "kv"]
         inputs = [*[*qkv, None, None][:3], *past, int32(lengths) - 1, int32(max(lengths)), *rest]
         inputs[5] = np.asarray(inputs[5])
-        return Case("GroupQueryAttention", inputs, {"num_heads": 4, "kv_num_heads": 2, **more}, outputs, opset)
+        return Case(
+            "GroupQueryAttention",
+            inputs,
+            {"num_heads": 4, "kv_num_heads": 2, **more},
+            outputs,
+            opset,
+        )
 
     yield case(5, [5, 5], opset=14)
     yield case(5, [5], 0, packed=True, scale=0.1)
@@ -101,11 +132,17 @@ def grouped():
 def rotary():
     positions = levels(2, 3, dtype=np.int64, low=0, high=8)
     yield Case("RotaryEmbedding", [real(2, 3, 16), positions, *angles(9, 4)], opset=14)
-    yield Case("RotaryEmbedding", [real(2, 3, 16), np.array([4]), *angles(9, 4)], {"interleaved": 1})
+    yield Case(
+        "RotaryEmbedding", [real(2, 3, 16), np.array([4]), *angles(9, 4)], {"interleaved": 1}
+    )
     yield Case("RotaryEmbedding", [real(2, 2, 3, 8), positions, *angles(9, 4)], {"scale": 0.5})
     part = {"rotary_embedding_dim": 4, "num_heads": 2}
     yield Case("RotaryEmbedding", [real(2, 3, 16), positions, *angles(9, 2)], part)
-    yield Case("RotaryEmbedding", [real(2, 2, 3, 8), np.array([1]), *angles(9, 2)], part | {"interleaved": 1})
+    yield Case(
+        "RotaryEmbedding",
+        [real(2, 2, 3, 8), np.array([1]), *angles(9, 2)],
+        part | {"interleaved": 1},
+    )
     yield Case("RotaryEmbedding", [real(2, 3, 16, dtype=HALF), positions, *angles(9, 4, HALF)])
 
 

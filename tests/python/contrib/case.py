@@ -52,7 +52,7 @@ class Case:
     attributes: dict = field(default_factory=dict)
     outputs: str = "y"  # A letter each, and "-" for an omitted one.
     opset: int = 17
-    # Gives the outputs of an operator where ONNX Runtime's CPU provider has no kernel, or a faulty one.
+    # Gives the outputs where ONNX Runtime has no CPU kernel, or a faulty one.
     formula: Callable | None = None
     portable: bool = True  # ONNX Runtime gives that result for what is written of the model.
     # A quantised result may be this many levels off, where a tie rounds the other way.
@@ -78,7 +78,9 @@ class Case:
         domain = "" if self.op.startswith(":") else "com.microsoft"
         graph = onnx.parser.parse_graph(f"g () => () {{ {self.then} }}")
         operands = names[: self.arity]
-        node = helper.make_node(self.op.strip(":"), operands, outputs, domain=domain, **self.attributes)
+        node = helper.make_node(
+            self.op.strip(":"), operands, outputs, domain=domain, **self.attributes
+        )
         graph.node.insert(0, node)
         for name, each in zip(names, self.inputs, strict=True):
             if isinstance(each, Weight):
@@ -114,5 +116,7 @@ class Case:
                 assert off.max(initial=0) <= self.slack and (off > 0).mean() < 0.05, off
                 continue
             error = 1e-2 if wanted.dtype == np.float16 else 1e-4
-            atol = self.atol or error * max(1, np.abs(wanted[np.abs(wanted) < 1e3]).max(initial=0) / 10)
+            atol = self.atol or error * max(
+                1, np.abs(wanted[np.abs(wanted) < 1e3]).max(initial=0) / 10
+            )
             np.testing.assert_allclose(got, wanted, rtol=error, atol=atol)

@@ -10,19 +10,30 @@ EPILOGUE = "b = Add(y, i6) a = Relu(b) r = Add(a, i7)"
 
 
 def nibbles(*shape, dtype):
-    return levels(*shape, dtype=np.int8, low=-8 * (dtype == int4), high=7 + 8 * (dtype == uint4)).astype(dtype)
+    return levels(
+        *shape, dtype=np.int8, low=-8 * (dtype == int4), high=7 + 8 * (dtype == uint4)
+    ).astype(dtype)
 
 
-def n_bits(k, n, block, bits=4, zeros=None, rows=(2, 3), dtype=np.float32, groups=False, bias=False, **more):
+def n_bits(
+    k, n, block, bits=4, zeros=None, rows=(2, 3), dtype=np.float32, groups=False, bias=False, **more
+):
     blocks = -(-k // block)
     points = {
         None: None,
         "packed": levels(n, -(-blocks * bits // 8)),
         "real": (real(n, blocks) + 2 ** (bits - 1)).astype(dtype),
     }[zeros]
-    tables = [levels(n, blocks, block * bits // 8), real(n, blocks, dtype=dtype, scale=2**-bits), points]
+    tables = [
+        levels(n, blocks, block * bits // 8),
+        real(n, blocks, dtype=dtype, scale=2**-bits),
+        points,
+    ]
     order = int32(RANDOM.permutation(k) // block) if groups else None
-    inputs = [real(*rows, k, dtype=dtype, scale=k**-0.5), *weights(*tables, order, real(n, dtype=dtype) if bias else None)]
+    inputs = [
+        real(*rows, k, dtype=dtype, scale=k**-0.5),
+        *weights(*tables, order, real(n, dtype=dtype) if bias else None),
+    ]
     return Case("MatMulNBits", inputs, {"K": k, "N": n, "block_size": block, "bits": bits}, **more)
 
 
@@ -68,8 +79,14 @@ def dequantized_products():
     def case(stored, scales, has_zeros, then="r = MatMul(i3, y)", depth=48, **attributes):
         make = nibbles if stored.dtype in (int4, uint4) else levels
         zeros = make(*scales, dtype=stored.dtype) if has_zeros else None
-        inputs = [*weights(stored, real(*scales, scale=0.02), zeros), real(3, depth), *weights(real(21))]
-        return Case(":DequantizeLinear", inputs, attributes, opset=21, then=then, results="r", arity=3)
+        inputs = [
+            *weights(stored, real(*scales, scale=0.02), zeros),
+            real(3, depth),
+            *weights(real(21)),
+        ]
+        return Case(
+            ":DequantizeLinear", inputs, attributes, opset=21, then=then, results="r", arity=3
+        )
 
     yield case(nibbles(48, 21, dtype=int4), (3, 21), False, axis=0, block_size=16)
     yield case(nibbles(45, 21, dtype=uint4), (2, 21), True, depth=45, axis=0, block_size=32)
@@ -84,7 +101,9 @@ def dequantized_products():
 
 
 def lookups():
-    def case(data, scales, zeros, indices=((4, 0), (2, -1)), opset=21, dtype=np.float32, **attributes):
+    def case(
+        data, scales, zeros, indices=((4, 0), (2, -1)), opset=21, dtype=np.float32, **attributes
+    ):
         tables = weights(real(*scales, dtype=dtype), zeros)
         inputs = [*weights(data), np.array(indices), *tables]
         return Case("GatherBlockQuantized", inputs, {"block_size": 16, **attributes}, opset=opset)
@@ -93,7 +112,13 @@ def lookups():
     yield case(nibbles(5, 40, dtype=uint4), (5, 3), nibbles(5, 3, dtype=uint4))
     yield case(nibbles(5, 32, dtype=uint4), (5, 2), None, dtype=HALF)
     yield case(nibbles(5, 17, dtype=int4), (5, 2), nibbles(5, 2, dtype=int4), indices=3)
-    yield case(nibbles(20, 5, 4, dtype=int4), (2, 5, 4), nibbles(2, 5, 4, dtype=int4), quantize_axis=0, gather_axis=1)
+    yield case(
+        nibbles(20, 5, 4, dtype=int4),
+        (2, 5, 4),
+        nibbles(2, 5, 4, dtype=int4),
+        quantize_axis=0,
+        gather_axis=1,
+    )
     yield case(nibbles(3, 20, dtype=int4), (3, 2), None, gather_axis=1)
     yield case(levels(5, 16), (5, 2), None)
     yield case(levels(5, 16), (5, 2), levels(5, 1), quantize_axis=-1)
@@ -112,7 +137,10 @@ def integer_products():
         w, zeros = levels(48, 40, dtype=dtype), levels(40, dtype=dtype)
         yield Case("DynamicQuantizeMatMul", [real(2, 3, 48), *weights(w, scales, zeros, real(40))])
         a = levels(2, 3, 48, dtype=dtype)
-        yield Case("MatMulIntegerToFloat", [a, *weights(w, np.float32(0.02), scales, dtype(9), zeros, real(40))])
+        yield Case(
+            "MatMulIntegerToFloat",
+            [a, *weights(w, np.float32(0.02), scales, dtype(9), zeros, real(40))],
+        )
         yield Case(":MatMulInteger", [a, *weights(w, dtype(100), dtype(77))])
         operands = [a, *linear(0.02, 120, dtype), *weights(w, scales, zeros)]
         yield Case(":QLinearMatMul", [*operands, *linear(0.1, 100, dtype)], slack=1)
@@ -122,12 +150,20 @@ def integer_products():
         inputs = [levels(2, 3, 48), *weights(w, np.uint8(99), zeros, scale, real(40)), residual]
         yield Case(":MatMulInteger", inputs, then=layer, results="r", arity=4)
     yield Case(":DynamicQuantizeLinear", [real(50, 701)], outputs="ysz", slack=1)
-    yield Case("DynamicQuantizeMatMul", [real(3, 8), *weights(levels(8, 5, dtype=np.int8), np.float32(0.01))])
-    yield Case("MatMulIntegerToFloat", [levels(3, 8), levels(8, 5), *weights(np.float32(0.02), np.float32(0.01))])
+    yield Case(
+        "DynamicQuantizeMatMul",
+        [real(3, 8), *weights(levels(8, 5, dtype=np.int8), np.float32(0.01))],
+    )
+    yield Case(
+        "MatMulIntegerToFloat",
+        [levels(3, 8), levels(8, 5), *weights(np.float32(0.02), np.float32(0.01))],
+    )
     # Pairs of products pass 16 bits, or just fit them, and their sum passes 24.
     for weight in (-127, 65, -64):
         most = [np.full((3, 1031), 255, np.uint8), *weights(np.full((1031, 17), weight, np.int8))]
-        yield Case(":MatMulInteger", most, formula=lambda a, b: [a.astype(np.int32) @ b], portable=False)
+        yield Case(
+            ":MatMulInteger", most, formula=lambda a, b: [a.astype(np.int32) @ b], portable=False
+        )
     zeros = [levels(2, 3, 1), levels(2, 1, 5, dtype=np.int8)]
     yield Case(
         ":MatMulInteger",
@@ -135,10 +171,19 @@ def integer_products():
         formula=lambda a, b, za, zb: [(a.astype(np.int32) - za) @ (b.astype(np.int32) - zb)],
         portable=False,
     )
-    gemm = [levels(48, 3), *linear(0.02, 120), *weights(levels(40, 48, dtype=np.int8), scales, np.zeros(40, np.int8))]
+    gemm = [
+        levels(48, 3),
+        *linear(0.02, 120),
+        *weights(levels(40, 48, dtype=np.int8), scales, np.zeros(40, np.int8)),
+    ]
     both = {"transA": 1, "transB": 1}
     yield Case("QGemm", gemm, both | {"alpha": 0.5})
-    yield Case("QGemm", [*gemm, *weights(levels(40, dtype=np.int32, low=-999, high=999)), *linear(0.1, 100)], both, slack=1)
+    yield Case(
+        "QGemm",
+        [*gemm, *weights(levels(40, dtype=np.int32, low=-999, high=999)), *linear(0.1, 100)],
+        both,
+        slack=1,
+    )
 
 
 def integer_convolutions():
@@ -148,10 +193,17 @@ def integer_convolutions():
     yield Case(":ConvInteger", [levels(2, 3, 9), levels(5, 3, 2)])
     bias = weights(levels(6, dtype=np.int32, low=-9999, high=9999))
     for dtype in (np.uint8, np.int8):
-        filters = weights(levels(6, 2, 3, 3, dtype=np.int8), np.abs(real(6)) / 100, np.zeros(6, np.int8))
+        filters = weights(
+            levels(6, 2, 3, 3, dtype=np.int8), np.abs(real(6)) / 100, np.zeros(6, np.int8)
+        )
         rest = [*linear(0.02, 120, dtype), *filters, *linear(0.1, 100, dtype), *bias]
         yield Case(":QLinearConv", [levels(2, 4, 6, 5, dtype=dtype), *rest], window, slack=1)
-    yield Case("QLinearConv", [levels(2, 6, 5, 4, dtype=np.int8), *rest], window | {"channels_last": 1}, slack=1)
+    yield Case(
+        "QLinearConv",
+        [levels(2, 6, 5, 4, dtype=np.int8), *rest],
+        window | {"channels_last": 1},
+        slack=1,
+    )
 
 
 def lstms():
@@ -160,10 +212,24 @@ def lstms():
         tables = [levels(directions, size, 24, dtype=np.int8) for size in (5, 6)]
         scale = np.full((directions, *columns), 0.003, np.float32)
         zero = np.zeros(scale.shape, np.int8)
-        rest = [int32([4, 4]), *real(2, directions, 2, 6, scale=0.5), *weights(real(directions, 18))]
-        inputs = [real(4, 2, 5), *weights(*tables, real(directions, 48)), *(rest if columns else [None] * 4)]
+        rest = [
+            int32([4, 4]),
+            *real(2, directions, 2, 6, scale=0.5),
+            *weights(real(directions, 18)),
+        ]
+        inputs = [
+            real(4, 2, 5),
+            *weights(*tables, real(directions, 48)),
+            *(rest if columns else [None] * 4),
+        ]
         attributes = {"hidden_size": 6, "direction": direction}
-        yield Case("DynamicQuantizeLSTM", inputs + weights(scale, zero, scale, zero), attributes, "yhc", atol=3e-3)
+        yield Case(
+            "DynamicQuantizeLSTM",
+            inputs + weights(scale, zero, scale, zero),
+            attributes,
+            "yhc",
+            atol=3e-3,
+        )
 
 
 def linear_family():
@@ -177,7 +243,12 @@ def linear_family():
             yield Case(op, [*operand(2, 3, 20), *operand(20, scale=0.0173), *result], slack=1)
         yield Case("QLinearLeakyRelu", [*operand(5, 20), *result], {"alpha": 0.1}, slack=1)
         yield Case("QLinearSigmoid", [*operand(5, 20), *linear(1 / 256, 0, dtype)], slack=1)
-        yield Case("QLinearConcat", [*result, *operand(2, 30), *operand(2, 9, scale=0.1)], {"axis": 1}, slack=1)
+        yield Case(
+            "QLinearConcat",
+            [*result, *operand(2, 30), *operand(2, 9, scale=0.1)],
+            {"axis": 1},
+            slack=1,
+        )
     where = [real(4, 9) > 0, *operand(4, 9), *operand(9, scale=0.0173), *result]
     yield Case("QLinearWhere", where, slack=1)
     scale = result[0]
@@ -189,24 +260,56 @@ def linear_family():
     for last in (0, 1):
         inputs = [*operand(2, 7, 6, 5), *result]
         yield Case("QLinearGlobalAveragePool", inputs, {"channels_last": last}, slack=1)
-        yield Case("QLinearAveragePool", inputs, window | {"channels_last": last, "count_include_pad": last}, slack=1)
+        yield Case(
+            "QLinearAveragePool",
+            inputs,
+            window | {"channels_last": last, "count_include_pad": last},
+            slack=1,
+        )
 
     def mean(x, scale, zero, result_scale, result_zero):
         steps = ((x.astype(np.float32) - zero) * scale).mean(1) / result_scale
         return [(np.rint(steps) + result_zero).astype(x.dtype)]
 
-    yield Case("QLinearReduceMean", [*operand(4, 5, 9), *result], {"axes": [1], "keepdims": 0}, formula=mean, slack=1)
+    yield Case(
+        "QLinearReduceMean",
+        [*operand(4, 5, 9), *result],
+        {"axes": [1], "keepdims": 0},
+        formula=mean,
+        slack=1,
+    )
 
 
 def conversions():
     scales = np.abs(real(3)) / 10
-    for zeros, opset in [(levels(3), 11), (levels(3, dtype=np.int16), 17), (nibbles(3, dtype=int4), 17)]:
+    for zeros, opset in [
+        (levels(3), 11),
+        (levels(3, dtype=np.int16), 17),
+        (nibbles(3, dtype=int4), 17),
+    ]:
         then = "r = com.microsoft.DequantizeLinear<axis=0>(y, i1, i2)"
-        yield Case("QuantizeLinear", [real(3, 8), *weights(scales, zeros)], {"axis": 0}, opset=opset, then=then, results="r")
+        yield Case(
+            "QuantizeLinear",
+            [real(3, 8), *weights(scales, zeros)],
+            {"axis": 0},
+            opset=opset,
+            then=then,
+            results="r",
+        )
     yield Case("QuantizeLinear", [real(3, 8), *weights(np.float32(0.01))])
-    yield Case("DequantizeLinear", [levels(2, 3, dtype=np.int32, low=-99999, high=99999), *weights(scales)], {"axis": 1})
+    yield Case(
+        "DequantizeLinear",
+        [levels(2, 3, dtype=np.int32, low=-99999, high=99999), *weights(scales)],
+        {"axis": 1},
+    )
 
 
 def cases():
-    groups = [packed_products, dequantized_products, lookups, integer_products, integer_convolutions]
+    groups = [
+        packed_products,
+        dequantized_products,
+        lookups,
+        integer_products,
+        integer_convolutions,
+    ]
     return [case for group in [*groups, lstms, linear_family, conversions] for case in group()]
