@@ -154,7 +154,7 @@ absl::StatusOr<QuantizedMatrix> ReadDequantizedMatrix(const Operands& in, bool t
                          .scales = {1, steps[k], steps[n]},
                          .zeros = {in.has(2) ? 2 : -1, steps[k], steps[n]},
                          .block = blocks[k],
-                         .column_block = blocks[n],
+                         .column_block = steps[n] != 0 ? blocks[n] : 1,
                          .sign = sign,
                          .default_zero = sign};
 }

@@ -64,7 +64,14 @@ Value* AddedMask(Expansion& b, const Attending& a) {
         b.Where(kept, zero, b.Scalar(a.dtype, IsHalf(a.dtype) ? std::max(filter, lowest) : filter));
   }
   if (b.node().GetInt("unidirectional", 0) == 1) {
-    Value* queries = Plus(b, Unsqueeze(b, Iota(b, Length(b, a.q, 2)), {1}), a.past_length);
+    Value* count = Length(b, a.q, 2);
+    Value* rows = Unsqueeze(b, Iota(b, count), {1});
+    Value* queries = Plus(b, rows, a.past_length);
+    if (b.node().op == "MultiHeadAttention") {
+      // There may be more new keys than queries, and the last query sees them all.
+      Value* is_last = b.Op("Equal", rows, b.Op("Sub", count, Int(b, 1)));
+      queries = b.Where(is_last, Int(b, INT32_MAX), queries);
+    }
     Value* hidden = b.Scalar(a.dtype, IsHalf(a.dtype) ? -std::numeric_limits<double>::infinity()
                                                       : std::numeric_limits<float>::lowest());
     mask = b.Where(b.Op("Greater", keys, queries), hidden, mask != nullptr ? mask : zero);

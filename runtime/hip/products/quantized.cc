@@ -30,9 +30,7 @@ absl::StatusOr<PackedOperand> PackedOperand::Create(const KernelRequest& request
   // Of a caller's memory the alignment is not known.
   bool runs = m.SharesScales(width) && m.column_block == 1 &&
               request.shapes[levels].source == Source::kWeights;
-  const bool is_aligned =
-      m.levels.row_step == 1 && m.levels.column_step % width == 0 &&
-      (levels.constant() != nullptr || m.levels.column_step * m.bits % 128 == 0);
+  const bool is_aligned = m.levels.row_step == 1 && m.levels.column_step % width == 0;
   if (runs && !is_aligned) {
     runs =
         levels.constant() != nullptr && levels.uses().size() == 1 && m.codes.empty() && m.bits != 2;

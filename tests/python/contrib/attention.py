@@ -62,6 +62,9 @@ def multi_head():
         "MultiHeadAttention", [real(2, 3, 16), real(2, 5, 16), real(2, 5, 6), real(38)], heads
     )
     yield Case("MultiHeadAttention", [real(2, 3, 16), *past, real(48)], heads)
+    for queries in (1, 3):
+        operands = [real(2, queries, 16), real(2, 5, 16), real(2, 5, 16)]
+        yield Case("MultiHeadAttention", operands, heads | {"unidirectional": 1})
 
     # Only ONNX Runtime's GPU kernels take operands that share an input.
     def apart(*operands):
