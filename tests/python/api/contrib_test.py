@@ -10,7 +10,8 @@ import unittest
 import numpy as np
 import onnx
 from contrib import CASES, Runs
-from contrib.case import Weight, int32, open_reference, real
+from contrib.case import Weight, int32, real
+from contrib.reference import open_reference, run_reference
 from gpu_support import require_gpu
 
 import onnxopt
@@ -144,9 +145,9 @@ class WritingTest(unittest.TestCase):
                 model = write(case.model())
                 if case.op != ":ThresholdedRelu":  # A plan keeps it, at an opset that lacks it.
                     onnx.checker.check_model(model)
-                reference = open_reference(model.SerializeToString())
+                open_reference(model)  # It loads just as it was written.
                 if case.portable:
-                    case.check(reference.run(None, case.feeds()))
+                    case.check(run_reference(model, case.feeds()))
 
     def test_nothing_falls_back_and_onnx_runtime_runs_the_plan(self):
         self.check_written(

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import helper, numpy_helper
+
+from .reference import run_reference
 
 RANDOM = np.random.default_rng(7)
 
@@ -34,15 +35,6 @@ class Weight:
 
 def weights(*arrays):
     return [None if array is None else Weight(np.asarray(array)) for array in arrays]
-
-
-def open_reference(model: bytes) -> onnxruntime.InferenceSession:
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.enable_mem_reuse = False  # It would put an 8-bit tensor into a 4-bit one's buffer.
-    options.intra_op_num_threads = 1
-    options.log_severity_level = 4
-    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
 @dataclass
@@ -106,7 +98,7 @@ class Case:
     def expected(self):
         if self.formula:
             return self.formula(*[getattr(each, "array", each) for each in self.inputs])
-        return open_reference(self.model(typed=False).SerializeToString()).run(None, self.feeds())
+        return run_reference(self.model(typed=False), self.feeds())
 
     def check(self, actual):
         for got, wanted in zip(actual, self.expected, strict=True):

@@ -161,9 +161,7 @@ def integer_products():
     # Pairs of products pass 16 bits, or just fit them, and their sum passes 24.
     for weight in (-127, 65, -64):
         most = [np.full((3, 1031), 255, np.uint8), *weights(np.full((1031, 17), weight, np.int8))]
-        yield Case(
-            ":MatMulInteger", most, formula=lambda a, b: [a.astype(np.int32) @ b], portable=False
-        )
+        yield Case(":MatMulInteger", most, formula=lambda a, b: [a.astype(np.int32) @ b])
     zeros = [levels(2, 3, 1), levels(2, 1, 5, dtype=np.int8)]
     yield Case(
         ":MatMulInteger",
