@@ -1,7 +1,8 @@
 """Runs clang-tidy on the project's sources, skipping those that have passed unchanged before.
 
-Parsing the standard library and Abseil takes most of clang-tidy's time, so the headers that the
-build precompiles for GCC are precompiled here for Clang.
+The standard library and Abseil take most of clang-tidy's time. So the headers that the build
+precompiles for GCC are precompiled here for Clang, and a folder's files are checked in batches.
+Each must still compile by itself, as it does in a debug build.
 """
 
 import argparse
@@ -12,6 +13,7 @@ import re
 import shlex
 import subprocess
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
@@ -19,6 +21,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 PASSED = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "onnx-opt-tidy"
 INCLUDE = re.compile(r'^#include "([^"]+)"', re.MULTILINE)
+USING = re.compile(r"^\s*using (namespace )?[\w:]+;", re.MULTILINE)
+BATCH_SIZE = 8
 
 
 @cache
@@ -83,6 +87,49 @@ def precompile(header: str, flags: list[str], build: Path) -> list[str]:
     return ["-include-pch", str(output)]
 
 
+def batches(flags: dict[Path, list[str]]) -> list[list[Path]]:
+    """A file with a using-declaration stays alone, or another file could make it look used."""
+    groups: dict[tuple[Path, str], list[Path]] = {}
+    for source, own in flags.items():
+        place = source if USING.search(source.read_text()) else source.parent
+        groups.setdefault((place, shlex.join(own)), []).append(source)
+    return [
+        group[start : start + BATCH_SIZE]
+        for group in groups.values()
+        for start in range(0, len(group), BATCH_SIZE)
+    ]
+
+
+def run(*command: str | Path) -> subprocess.CompletedProcess[str]:
+    return subprocess.run(command, capture_output=True, text=True, check=False)
+
+
+def tidy(source: Path, flags: list[str]) -> subprocess.CompletedProcess[str]:
+    return run("clang-tidy", "--quiet", f"--config-file={ROOT}/.clang-tidy", source, "--", *flags)
+
+
+def pass_together(batch: list[Path], flags: list[str]) -> bool:
+    with tempfile.TemporaryDirectory() as folder:
+        joined = Path(folder) / "batch.cc"
+        joined.write_bytes(b"\n".join(source.read_bytes() for source in batch))
+        if tidy(joined, flags).returncode != 0:
+            return False
+    return run("clang-22", "-fsyntax-only", *flags, *batch).returncode == 0
+
+
+def check(batch: list[Path], flags: list[str]) -> int:
+    """How many files have findings. A batch that fails is checked file by file, to name them."""
+    clean = len(batch) > 1 and pass_together(batch, flags)
+    failures = 0
+    for source in batch:
+        if not clean and (result := tidy(source, flags)).returncode != 0:
+            print(result.stdout or result.stderr, flush=True)
+            failures += 1
+        else:
+            (PASSED / fingerprint(source)).touch()
+    return failures
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=Path, default=ROOT / "build")
@@ -110,22 +157,13 @@ def main() -> int:
         header: precompile(header, clang_flags(commands[source]), build)
         for header, source in {header: source for source, header in headers.items()}.items()
     }
-
-    def check(source: Path) -> bool:
-        flags = clang_flags(commands[source]) + precompiled[headers[source]]
-        command = ["clang-tidy", "--quiet", str(source), "--", *flags]
-        result = subprocess.run(command, capture_output=True, text=True, check=False)
-        if result.returncode == 0:
-            (PASSED / fingerprint(source)).touch()
-        else:
-            print(result.stdout or result.stderr, flush=True)
-        return result.returncode == 0
+    flags = {s: clang_flags(commands[s]) + precompiled[headers[s]] for s in sources}
 
     PASSED.mkdir(parents=True, exist_ok=True)
     with ThreadPoolExecutor(arguments.jobs) as pool:
-        results = list(pool.map(check, sources))
-    print(f"clang-tidy: {len(results)} files checked, {results.count(False)} with findings")
-    return 0 if all(results) else 1
+        failures = sum(pool.map(lambda batch: check(batch, flags[batch[0]]), batches(flags)))
+    print(f"clang-tidy: {len(sources)} files checked, {failures} with findings")
+    return 1 if failures else 0
 
 
 if __name__ == "__main__":
