@@ -72,8 +72,8 @@ enum Trait : uint32_t {
   kPredatesOnnx = 1 << 16,  // ONNX Runtime has it, with the same meaning, before ONNX defines it.
 
   // Another project defines it, and may add to it. A node with an attribute that the definition
-  // does
-  // not list, or with more inputs than it knows, gets no shapes and never runs: see CheckVariant.
+  // does not list, or with more inputs than it knows, gets no shapes and never runs: see
+  // CheckVariant.
   kForeign = 1 << 17,
   // It stands for a whole layer, so the model is simplified again once it is expanded. The device
   // `cpu` expands it too, unless it has kHostKernel.

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "ir/ops/elementwise.h"
+#include "ir/support/parts.h"
 #include "onnxopt/elements.h"
 #include "onnxopt/status.h"
 #include "onnxopt/weights.h"
@@ -22,8 +23,6 @@ constexpr float kNf4[16] = {-1,           -0.69619280F, -0.52507305F, -0.3949174
                             -0.28444138F, -0.18477343F, -0.09105004F, 0,
                             0.07958030F,  0.16093020F,  0.24611230F,  0.33791524F,
                             0.44070983F,  0.56261700F,  0.72295684F,  1};
-
-int64_t PartsOf(int64_t whole, int64_t part) { return (whole + part - 1) / part; }
 
 // Files differ in how they shape these inputs, so only the count matters.
 absl::Status CheckTable(const Operands& in, int slot, std::string_view what, int64_t count,

@@ -12,8 +12,8 @@ namespace onnxopt {
 struct Rotation {
   int cosines_slot = 1;  // The sines follow.
   int positions_slot = 3;
-  bool packed =
-      false;  // The input is [batch, length, heads * size], not [batch, heads, length, size].
+  // The input is [batch, length, heads * size], not [batch, heads, length, size].
+  bool packed = false;
   bool interleaved = false;
   int64_t batch = 0;
   int64_t heads = 0;

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <type_traits>
 
+#include "ir/support/parts.h"
 #include "onnxopt/elements.h"
 #include "runtime/cpu/call.h"
 #include "runtime/cpu/parallel.h"
@@ -135,7 +136,7 @@ void Convert(const void* from, DType from_type, void* to, DType to_type, int64_t
 }
 
 void Convert(const Tensor& from, Tensor& to) {
-  ParallelFor((to.size() + kChunk - 1) / kChunk, kChunk, [&](int64_t first, int64_t last) {
+  ParallelFor(PartsOf(to.size(), kChunk), kChunk, [&](int64_t first, int64_t last) {
     const int64_t begin = first * kChunk;
     Convert(from.data<std::byte>() + begin / 8 * BitWidth(from.dtype()), from.dtype(),
             to.mutable_data<std::byte>() + begin / 8 * BitWidth(to.dtype()), to.dtype(),

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 
+#include "ir/support/parts.h"
 #include "runtime/cpu/call.h"
 #include "runtime/cpu/convert.h"
 #include "runtime/cpu/parallel.h"
@@ -77,7 +78,7 @@ void Map(Loop loop, std::initializer_list<Operand> operands, Tensor& result, DTy
   const int64_t size = result.size();
   const int width = Width(result);
   const bool converts = result.dtype() != result_as;
-  ParallelFor((size + kBlock - 1) / kBlock, kBlock, [&](int64_t first, int64_t last) {
+  ParallelFor(PartsOf(size, kBlock), kBlock, [&](int64_t first, int64_t last) {
     std::array<OperandStream, kMaxOperands> sources;
     Buffer spare;
     for (size_t i = 0; i < operands.size(); ++i) sources[i].Open(operands.begin()[i], result);

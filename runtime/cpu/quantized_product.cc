@@ -8,6 +8,7 @@
 #include <cstring>
 #include <vector>
 
+#include "ir/support/parts.h"
 #include "onnxopt/weights.h"
 #include "runtime/cpu/parallel.h"
 
@@ -21,8 +22,6 @@ constexpr int kPanel = 64;        // Columns.
 constexpr int kPieceDepth = 128;  // A multiple of the levels in a word.
 constexpr int kTileRows = 6;
 constexpr int64_t kRowsAtOnce = 64 * kTileRows;  // Their sums stay in the second-level cache.
-
-int64_t CountOf(int64_t whole, int64_t part) { return (whole + part - 1) / part; }
 
 // The matrix as its inputs hold it.
 class StoredMatrix {
@@ -96,13 +95,13 @@ struct QuantizedProduct::Panels {
   };
 
   Panels(const QuantizedMatrix& m, const StoredMatrix& stored)
-      : word_count(CountOf(m.depth, 32 / m.bits)),
-        group_count(CountOf(m.depth, m.block)),
-        group_words(CountOf(std::min(m.block, m.depth), 32 / m.bits)),
-        words(CountOf(m.columns, kPanel) * word_count),
-        scales(CountOf(m.columns, kPanel) * group_count),
+      : word_count(PartsOf(m.depth, 32 / m.bits)),
+        group_count(PartsOf(m.depth, m.block)),
+        group_words(PartsOf(std::min(m.block, m.depth), 32 / m.bits)),
+        words(PartsOf(m.columns, kPanel) * word_count),
+        scales(PartsOf(m.columns, kPanel) * group_count),
         zeros(m.zeros.slot >= 0 ? scales.size() : 0) {
-    ParallelFor(CountOf(m.columns, kPanel), kPanel * word_count, [&](int64_t begin, int64_t end) {
+    ParallelFor(PartsOf(m.columns, kPanel), kPanel * word_count, [&](int64_t begin, int64_t end) {
       for (int64_t n = begin * kPanel; n < std::min(end * kPanel, m.columns); ++n) {
         for (int64_t i = 0; i < word_count; ++i) {
           words[n / kPanel * word_count + i].at[n % kPanel] = stored.Word(i * (32 / m.bits), n);
@@ -322,10 +321,10 @@ absl::Status QuantizedProduct::Multiply(Call& call, const float* a, int64_t rows
     });
     panels = panels_.get();
   }
-  const int64_t panel_count = CountOf(m.columns, kPanel);
-  const int64_t share = CountOf(CountOf(rows, CountOf(rows, kRowsAtOnce)), kTileRows) * kTileRows;
+  const int64_t panel_count = PartsOf(m.columns, kPanel);
+  const int64_t share = PartsOf(PartsOf(rows, PartsOf(rows, kRowsAtOnce)), kTileRows) * kTileRows;
   const int64_t cost = std::min(rows + 2, share) * m.depth * kPanel / 16;
-  ParallelFor(CountOf(rows, share) * panel_count, cost, [&](int64_t begin, int64_t end) {
+  ParallelFor(PartsOf(rows, share) * panel_count, cost, [&](int64_t begin, int64_t end) {
     std::vector<FloatLine> sums(std::min(rows, share));
     for (int64_t i = begin; i < end; ++i) {
       const int64_t top = i / panel_count * share;

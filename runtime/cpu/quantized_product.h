@@ -18,7 +18,6 @@ class QuantizedProduct {
   QuantizedProduct(const QuantizedMatrix& matrix, const Node& node, const Shapes& shapes);
   ~QuantizedProduct();
 
-  const QuantizedMatrix& matrix() const { return matrix_; }
   // y[rows, columns] = a[rows, depth] * matrix. It adds no bias.
   absl::Status Multiply(Call& call, const float* a, int64_t rows, float* y) const;
 

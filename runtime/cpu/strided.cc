@@ -4,6 +4,7 @@
 #include <array>
 #include <cstring>
 
+#include "ir/support/parts.h"
 #include "runtime/cpu/call.h"
 #include "runtime/cpu/parallel.h"
 
@@ -46,7 +47,7 @@ void CopyInPieces(int width, Walk walk, const std::byte* from, std::byte* to) {
     row_step = walk.to[contiguous];
     walk.RemoveAxis(contiguous);
   }
-  walk.dims.push_back((length + piece - 1) / piece);
+  walk.dims.push_back(PartsOf(length, piece));
   walk.from.push_back(piece * from_step);
   walk.to.push_back(piece * to_step);
 

@@ -7,6 +7,7 @@
 
 #include "ir/ops/matmul.h"
 #include "ir/ops/rotary.h"
+#include "ir/support/parts.h"
 #include "runtime/cpu/gemm.h"
 #include "runtime/cpu/parallel.h"
 #include "runtime/cpu/registry.h"
@@ -171,7 +172,7 @@ void Attend(Call& call, const Sizes& s) {
   const int64_t keys = s.past_length + s.kv_length;
   const float* given = call.node().Get<float>("scale");
   const double scale = given != nullptr ? *given : 1 / std::sqrt(static_cast<double>(s.head_size));
-  const int64_t tiles = (s.query_length + kQueriesAtOnce - 1) / kQueriesAtOnce;
+  const int64_t tiles = PartsOf(s.query_length, kQueriesAtOnce);
   const GemmShape work{std::min(s.query_length, kQueriesAtOnce), keys, s.head_size + s.value_size};
   ForEachProduct(s.batch * s.query_heads * tiles, work, [&](int64_t i) {
     const int64_t sample = i / tiles / s.query_heads;

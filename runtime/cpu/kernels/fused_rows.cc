@@ -3,6 +3,7 @@
 #include <cmath>
 #include <vector>
 
+#include "ir/support/parts.h"
 #include "passes/fusion/patterns.h"
 #include "runtime/cpu/gemm.h"
 #include "runtime/cpu/parallel.h"
@@ -172,7 +173,7 @@ absl::Status RunFusedAttention(Call& call) {
   const Matrices bias = view(match.bias);
   const Matrices condition = view(match.condition, {}, DType::kBool);
 
-  const int64_t tiles = (sizes[2] + kQueriesAtOnce - 1) / kQueriesAtOnce;
+  const int64_t tiles = PartsOf(sizes[2], kQueriesAtOnce);
   const GemmShape work = {std::min(sizes[2], kQueriesAtOnce), keys, depth + sizes[3] + kWeighing};
   ForEachProduct(sizes[0] * sizes[1] * tiles, work, [&](int64_t i) {
     const int64_t sample = i / tiles / sizes[1];

@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "ir/ops/elementwise.h"
+#include "ir/support/parts.h"
 #include "runtime/cpu/convert.h"
 #include "runtime/cpu/integer_product.h"
 #include "runtime/cpu/map.h"
@@ -79,7 +80,7 @@ void Apply(Call& call, Loop loop, const Tensor& x, const Tensor& b, const Tensor
 // A scale or a zero point, as a tensor that broadcasts to [outer, extent, inner].
 Tensor Spread(Call& call, const Tensor& values, const Quantization& q) {
   if (values.size() == 1) return values.Reshaped({});
-  const int64_t blocks = (q.extent + q.block - 1) / q.block;
+  const int64_t blocks = PartsOf(q.extent, q.block);
   const Tensor compact =
       values.Reshaped({q.outer_stride != 0 ? q.outer : 1, q.extent_stride != 0 ? blocks : 1,
                        q.inner_stride != 0 ? q.inner : 1});

@@ -11,7 +11,8 @@ import numpy as np
 import onnx
 from contrib import CASES, Runs
 from contrib.case import Weight, int32, real
-from contrib.reference import open_reference, run_reference
+from contrib.reference import run_reference
+from differential.judge import open_model
 from gpu_support import require_gpu
 
 import onnxopt
@@ -145,7 +146,7 @@ class WritingTest(unittest.TestCase):
                 model = write(case.model())
                 if case.op != ":ThresholdedRelu":  # A plan keeps it, at an opset that lacks it.
                     onnx.checker.check_model(model)
-                open_reference(model)  # It loads just as it was written.
+                open_model(model)  # It loads just as it was written.
                 if case.portable:
                     case.check(run_reference(model, case.feeds()))
 

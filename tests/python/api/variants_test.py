@@ -68,9 +68,8 @@ class VariantsTest(unittest.TestCase):
             names = [value.name for value in open_session(sample.path).get_inputs()]
             feeds = dict(zip(names, read_tensors(sample.data_sets()[0], "input"), strict=True))
             source = onnx.load(sample.path)
-            source.graph.ClearField(
-                "value_info"
-            )  # The quantiser trips over some exporters' shapes.
+            # The quantiser trips over some exporters' shapes.
+            source.graph.ClearField("value_info")
             onnx.save(source, folder / "source.onnx")
             usual = plan_of(sample.path, sample)[1:]
             for name, tool in (variants.EXACT | variants.ROUNDING).items():

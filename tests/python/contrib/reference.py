@@ -2,7 +2,7 @@
 
 import numpy as np
 import onnx
-import onnxruntime
+from differential.judge import open_model
 from onnx import TensorProto, helper, numpy_helper
 
 # The input slots of each weight and of its zero point.
@@ -17,17 +17,6 @@ INTEGER_PRODUCTS = {
     "QLinearConv": [(3, 5)],
     "QLinearMatMul": [(3, 5)],
 }
-
-
-def open_reference(model: onnx.ModelProto) -> onnxruntime.InferenceSession:
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.enable_mem_reuse = False  # It would put an 8-bit tensor into a 4-bit one's buffer.
-    options.intra_op_num_threads = 1
-    options.log_severity_level = 4
-    return onnxruntime.InferenceSession(
-        model.SerializeToString(), options, providers=["CPUExecutionProvider"]
-    )
 
 
 def make_unsigned(graph: onnx.GraphProto, signed: str, nodes: list) -> str:
@@ -71,4 +60,4 @@ def without_saturation(model: onnx.ModelProto) -> onnx.ModelProto:
 
 
 def run_reference(model: onnx.ModelProto, feeds: dict) -> list[np.ndarray]:
-    return open_reference(without_saturation(model)).run(None, feeds)
+    return open_model(without_saturation(model)).run(None, feeds)

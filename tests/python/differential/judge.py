@@ -36,7 +36,7 @@ onnxruntime.set_default_logger_severity(4)
 def open_model(model: onnx.ModelProto, arena: bool = True) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.enable_mem_reuse = False
+    options.enable_mem_reuse = False  # It would put an 8-bit tensor into a 4-bit one's buffer.
     options.enable_cpu_mem_arena = arena
     options.intra_op_num_threads = 1
     options.log_severity_level = 4
