@@ -40,8 +40,8 @@ class Dim {
   explicit Dim(std::shared_ptr<const Expression> expression)
       : constant_(0), expression_(std::move(expression)) {}
 
-  // A size of zero or more. `name` serves only for printing.
-  static Dim Symbol(InputAxis axis, std::string name);
+  // A size within these bounds. `name` serves only for printing.
+  static Dim Symbol(InputAxis axis, std::string name, int64_t lower = 0, int64_t upper = kNoUpper);
   // An integer that equals only its own copies.
   static Dim Unknown(bool depends_on_data = true, int64_t lower = 0, int64_t upper = kNoUpper);
 

@@ -213,6 +213,10 @@ inline bool IsView(const Node& node) { return HasTrait(node, kView); }
 // It is elementwise and has an expression.
 bool IsFusableElementwise(const Node& node);
 
+// The operator of a node of kPlanDomain, without the "_N" that names its function.
+inline std::string_view PlanOpOf(const Node& node) {
+  return std::string_view(node.op).substr(0, node.op.find('_'));
+}
 inline bool IsUpload(const Node& node) { return node.Is(kPlanDomain, kUploadOp); }
 inline bool IsDownload(const Node& node) { return node.Is(kPlanDomain, kDownloadOp); }
 inline bool IsCopy(const Node& node) { return IsUpload(node) || IsDownload(node); }

@@ -42,6 +42,17 @@ struct IoRule {
   std::string ToString() const;
 };
 
+// Each output that matches is an input of the next run: the one whose name has the same text in the
+// place of each `*` and `?`.
+struct StateRule {
+  std::string input;
+  std::string output;
+
+  // From "IN=OUT".
+  static absl::StatusOr<StateRule> Parse(std::string_view text);
+  std::string ToString() const;
+};
+
 struct Options {
   static constexpr int kAutoOpset = -1;
 
@@ -54,6 +65,9 @@ struct Options {
   std::map<std::string, int64_t> dims;
   InputShapes shapes;
   bool freeze_dims = false;  // Makes those sizes permanent.
+  // Sizes that axes never exceed, so that one binding serves all below. Larger inputs are refused.
+  std::map<std::string, int64_t> max_dims;
+  std::vector<StateRule> state;
 
   bool optimize = true;      // False leaves the user's own nodes as they are.
   std::optional<int> opset;  // Lets legalize move the model to this opset, or to kAutoOpset.

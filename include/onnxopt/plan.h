@@ -68,6 +68,24 @@ struct ValuePlan {
 // Concrete sizes of graph inputs, by name. A negative size leaves that axis dynamic.
 using InputShapes = std::map<std::string, Dims, std::less<>>;
 
+// An output that is an input of the next run.
+struct StatePair {
+  enum class Kind : uint8_t {
+    kReplaced,   // By each run.
+    kKept,       // Likewise, but an empty result means that it stays as it is.
+    kGrown,      // Along `axis`.
+    kScattered,  // It keeps its size, and the model's other inputs say where along `axis` to write.
+  };
+
+  std::string input;
+  std::string output;
+  Kind kind = Kind::kReplaced;
+  int axis = 0;
+  bool stored = false;  // A session holds it with `axis` first, so that it changes in place.
+
+  friend bool operator==(const StatePair&, const StatePair&) = default;
+};
+
 struct ModelPlan {
   Stage stage = Stage::kPlain;
   std::string options;                   // Options::ToString() of the run that lowered the model.
@@ -77,6 +95,8 @@ struct ModelPlan {
   std::vector<int64_t> workspace_bytes;  // What libraries may use, for each GPU stream.
   bool reuse = true;                     // False when no two values may share bytes.
   std::optional<double> estimated_us;    // The cost that placement minimises, as it found it.
+  InputShapes limits;                    // That the inputs' axes never exceed.
+  std::vector<StatePair> state;
 };
 
 }  // namespace onnxopt

@@ -8,6 +8,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -70,13 +71,14 @@ struct RunOptions {
 struct SessionStats {
   int64_t runs = 0;
   int64_t replays = 0;  // Runs that launched captured graphs.
-  int64_t bindings = 0;
+  int64_t bindings = 0;  // Layouts of the arenas. One serves a range of sizes.
   int64_t gpu_weight_bytes = 0;
   int64_t gpu_arena_bytes = 0;  // Over all runs that have been in flight at once.
   int64_t pinned_arena_bytes = 0;
   int64_t host_arena_bytes = 0;
   int64_t gpu_dynamic_bytes = 0;  // Held for sizes that depend on data, and for results.
   int64_t replayed_segments = 0;  // Captured graphs launched. One for each replay is the best.
+  int64_t captures = 0;           // Graphs that have been captured.
 };
 
 // A run whose GPU work may be unfinished. Destroying it waits.
@@ -85,6 +87,34 @@ class PendingRun {
   virtual ~PendingRun() = default;
   // Waits for the run, and returns its outputs in the model's order. Call it once.
   virtual absl::StatusOr<std::vector<Datum>> Wait() = 0;
+};
+
+// Memory of the caller's for some outputs, by name, each of its output's exact type and shape.
+using Outputs = std::map<std::string, Tensor, std::less<>>;
+
+// What a model carries from run to run, such as the cache of one conversation: the values that
+// Options::state names. They stay on the device. A call that fails leaves them as they were.
+//
+// Calls on one state take turns. Those on different states run at once. It may outlive its session.
+class State {
+ public:
+  virtual ~State() = default;
+
+  // As Session::Run, less the state's own inputs and outputs.
+  virtual absl::StatusOr<std::vector<Datum>> Run(const Inputs& inputs, const Outputs& outputs = {},
+                                                 const RunOptions& options = {}) = 0;
+
+  // Makes it as new: caches are empty, and other values are zeros. It keeps its memory.
+  virtual void Reset() = 0;
+  virtual absl::StatusOr<std::unique_ptr<State>> Copy() const = 0;
+  // The tokens in the longest cache that grows.
+  virtual int64_t length() const = 0;
+  // Forgets all tokens but the first `length`. Refused if it has a value that each run replaces.
+  virtual absl::Status Truncate(int64_t length) = 0;
+
+  // One value, by the name of its input, in host memory and in the model's order of axes.
+  virtual absl::StatusOr<Tensor> Get(std::string_view input) const = 0;
+  virtual absl::Status Set(std::string_view input, const Tensor& value) = 0;
 };
 
 // A loaded model. Every method may be called from many threads at once, and a failed run leaves the
@@ -100,8 +130,10 @@ class Session {
   // Returns the outputs in the model's order. Inputs are never written.
   absl::StatusOr<std::vector<Datum>> Run(const Inputs& inputs, const RunOptions& options = {});
 
-  // Memory of the caller's for some outputs, by name, each of its output's exact type and shape.
-  using Outputs = std::map<std::string, Tensor, std::less<>>;
+  // Needs Options::state, or a model that was lowered with it.
+  absl::StatusOr<std::unique_ptr<State>> CreateState();
+
+  using Outputs = onnxopt::Outputs;
   // Starts a run after the work now on `stream`, and makes later work on `stream` follow it, copies
   // into GPU and pinned `outputs` included. Blocks only for the plan's own host waits. `stream` is
   // a hipStream_t or cudaStream_t; without one, the run is ordered against nothing. GPU and pinned

@@ -19,18 +19,22 @@ constexpr std::string_view kInputPrefix = "onnxopt.inputs.";
 constexpr std::string_view kWeightPrefix = "onnxopt.weight.";
 constexpr std::string_view kReturnPrefix = "onnxopt.return.";
 constexpr std::string_view kShapePrefix = "onnxopt.shape.";
+constexpr std::string_view kLimitPrefix = "onnxopt.limit.";
 constexpr std::string_view kFormat = "1";
+// An earlier release would take the views and aliases of state for ordinary ones.
+constexpr std::string_view kFormatWithState = "2";
 constexpr std::string_view kNothing = "-";
 constexpr int kMaxStreams = 4096;
 
 constexpr std::string_view kPlainKeys[] = {
     "format",       "stage",   "options", "vendor",  "targets", "workspace_bytes", "reuse",
     "estimated_us", "target",  "side",    "reason",  "reads",   "stream",          "waits",
-    "sides",        "layouts", "aliases", "offsets", "bytes"};
+    "sides",        "layouts", "aliases", "offsets", "bytes", "state"};
 
 constexpr std::string_view kStages[] = {"plain", "assigned", "copied", "scheduled", "planned"};
 constexpr std::string_view kSides[] = {"host", "gpu"};
 constexpr std::string_view kAccesses[] = {"host", "gpu", "shape"};
+constexpr std::string_view kStateKinds[] = {"replaced", "kept", "grown", "scattered"};
 constexpr std::string_view kLayouts[] = {"row_major", "channels_last"};
 
 using Metadata = std::vector<std::pair<std::string, std::string>>;
@@ -175,9 +179,21 @@ void ErasePlanKeys(Metadata& metadata) {
   metadata.shrink_to_fit();
 }
 
+absl::Status DecodeStatePair(std::string_view item, StatePair& pair) {
+  constexpr int kMostAxes = 256;
+  const Items words = Split(item, ' ');
+  RETURN_IF_ERROR(CheckCount(words, 5, "parts of a state"));
+  pair.input = Unescape(words[0]);
+  pair.output = Unescape(words[1]);
+  RETURN_IF_ERROR(ParseWord(words[2], kStateKinds, pair.kind));
+  ASSIGN_OR_RETURN(pair.axis, ParseCount(words[3], kMostAxes));
+  return ParseWord(words[4], {"logical", "stored"}, pair.stored);
+}
+
 absl::Status DecodeModelKey(std::string_view key, std::string_view text, ModelPlan& plan) {
-  if (absl::ConsumePrefix(&key, kShapePrefix)) {
-    Dims& dims = plan.input_shapes[std::string(key)] = {};
+  const bool is_limit = absl::ConsumePrefix(&key, kLimitPrefix);
+  if (is_limit || absl::ConsumePrefix(&key, kShapePrefix)) {
+    Dims& dims = (is_limit ? plan.limits : plan.input_shapes)[std::string(key)] = {};
     for (const std::string_view item : Split(text, 'x')) {
       dims.push_back(-1);
       if (item == "?") continue;
@@ -197,6 +213,10 @@ absl::Status DecodeModelKey(std::string_view key, std::string_view text, ModelPl
   } else if (key == "workspace_bytes") {
     for (const std::string_view item : Split(text)) {
       ASSIGN_OR_RETURN(plan.workspace_bytes.emplace_back(), ParseCount(item, int64_t{1} << 48));
+    }
+  } else if (key == "state") {
+    for (const std::string_view item : Split(text)) {
+      RETURN_IF_ERROR(DecodeStatePair(item, plan.state.emplace_back()));
     }
   } else if (key == "estimated_us") {
     double time = 0;
@@ -324,6 +344,14 @@ std::string_view PlanWord(Side side) { return kSides[static_cast<int>(side)]; }
 std::string_view PlanWord(Access access) { return kAccesses[static_cast<int>(access)]; }
 std::string_view PlanWord(Layout layout) { return kLayouts[static_cast<int>(layout)]; }
 
+std::string_view PlanWord(StatePair::Kind kind) { return kStateKinds[static_cast<int>(kind)]; }
+
+std::string PlanWords(const Dims& sizes) {
+  return absl::StrJoin(sizes, "x", [](std::string* out, int64_t size) {
+    out->append(size < 0 ? "?" : absl::StrCat(size));
+  });
+}
+
 Side DefaultSide(std::string_view target) {
   return target.empty() || target == "cpu" ? Side::kHost : Side::kGpu;
 }
@@ -347,7 +375,7 @@ bool HasPlan(const Model& model) {
 
 bool IsPlanKey(std::string_view key) {
   if (!key.starts_with(kPrefix)) return false;
-  if (key.starts_with(kShapePrefix)) return true;
+  if (key.starts_with(kShapePrefix) || key.starts_with(kLimitPrefix)) return true;
   if (key.starts_with(kWeightPrefix)) {
     key.remove_prefix(key.rfind('.') + 1);
   } else if (!absl::ConsumePrefix(&key, kInputPrefix) &&
@@ -361,7 +389,7 @@ void EncodePlan(const ModelPlan& plan, MetadataSink sink) {
   const auto put = [&](std::string_view key, std::string_view text) {
     if (!text.empty()) sink(absl::StrCat(kPrefix, key), text);
   };
-  put("format", kFormat);
+  put("format", plan.state.empty() ? kFormat : kFormatWithState);
   put("stage", PlanWord(plan.stage));
   put("options", plan.options);
   put("vendor", plan.vendor);
@@ -374,12 +402,14 @@ void EncodePlan(const ModelPlan& plan, MetadataSink sink) {
     char text[32];  // The shortest digits that read back as the same number.
     put("estimated_us", {text, std::to_chars(text, std::end(text), *plan.estimated_us).ptr});
   }
-  for (const auto& [name, dims] : plan.input_shapes) {
-    sink(absl::StrCat(kShapePrefix, name),
-         absl::StrJoin(dims, "x", [](std::string* out, int64_t size) {
-           out->append(size < 0 ? "?" : absl::StrCat(size));
-         }));
+  for (const auto& [prefix, shapes] :
+       {std::pair(kShapePrefix, &plan.input_shapes), {kLimitPrefix, &plan.limits}}) {
+    for (const auto& [name, dims] : *shapes) sink(absl::StrCat(prefix, name), PlanWords(dims));
   }
+  put("state", absl::StrJoin(plan.state, ",", [](std::string* out, const StatePair& pair) {
+        absl::StrAppend(out, Escape(pair.input), " ", Escape(pair.output), " ", PlanWord(pair.kind),
+                        " ", pair.axis, pair.stored ? " stored" : " logical");
+      }));
 }
 
 absl::Status GraphPlanEncoder::Encode(const Node& node, MetadataSink sink) {
@@ -451,9 +481,9 @@ absl::Status DecodePlan(Model& model) {
   const auto format =
       std::ranges::find(metadata, absl::StrCat(kPrefix, "format"), &Metadata::value_type::first);
   if (format == metadata.end()) return absl::OkStatus();
-  if (format->second != kFormat) {
+  if (format->second != kFormat && format->second != kFormatWithState) {
     return Unsupported("its onnxopt.format is '", Printable(format->second),
-                       "', and this version reads only format ", kFormat,
+                       "', and this version reads only formats ", kFormat, " and ", kFormatWithState,
                        "; use a newer onnx-opt, or lower the original model again");
   }
   model.plan.stage = Stage::kPlanned;

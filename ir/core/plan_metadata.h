@@ -19,6 +19,8 @@ std::string_view PlanWord(Stage stage);
 std::string_view PlanWord(Side side);
 std::string_view PlanWord(Access access);
 std::string_view PlanWord(Layout layout);
+std::string_view PlanWord(StatePair::Kind kind);
+std::string PlanWords(const Dims& sizes);  // "1x?x8"
 
 // What goes without saying. These rest on no table of operators, which could change under a file.
 Side DefaultSide(std::string_view target);

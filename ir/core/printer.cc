@@ -163,6 +163,13 @@ class Printer {
       absl::StrAppend(&out_, " workspace=", absl::StrJoin(plan.workspace_bytes, ","));
     }
     out_ += plan.reuse ? "\n" : " no-reuse\n";
+    for (const auto& [name, dims] : plan.limits) {
+      absl::StrAppend(&out_, "limit ", Printable(name), " ", PlanWords(dims), "\n");
+    }
+    for (const StatePair& pair : plan.state) {
+      absl::StrAppend(&out_, "state ", Printable(pair.input), " = ", Printable(pair.output), " ",
+                      PlanWord(pair.kind), pair.stored ? " in place\n" : "\n");
+    }
   }
 
   // A value where it is defined, with what its plan adds to `usual`.

@@ -36,10 +36,13 @@ std::optional<Axes> ParseTerm(std::string_view term, int covered) {
 }
 
 absl::Status CheckAttentionExtras(const Operands& in, AttentionSizes<Dim>& sizes) {
-  if (in.has(4) != in.has(5)) return Invalid("past_key and past_value must be given together");
-  if (in.has(4)) sizes.past_length = Dim::Unknown();
+  const bool stored = in.node().domain == kPlanDomain;
+  if (stored ? in.has(5) || in[4].rank() == 0 : in.has(4) != in.has(5)) {
+    return Invalid("past_key and past_value must be given together");
+  }
+  if (in.has(4) && !stored) sizes.past_length = Dim::Unknown();
   for (const int slot : {5, 4}) {
-    if (!in[slot].shape) continue;
+    if (!in[slot].shape || stored) continue;
     const Shape& past = *in[slot].shape;
     if (past.size() != 4 || Differ(past[0], sizes.batch) || Differ(past[1], sizes.kv_heads) ||
         Differ(past[2], sizes.past_length) ||
@@ -199,16 +202,19 @@ absl::StatusOr<AttentionSizes<Dim>> ReadSymbolicAttention(const Operands& in) {
     return Invalid("query ", in[0].ToString(), ", key ", in[1].ToString(), " and value ",
                    in[2].ToString(), " do not fit each other or the numbers of heads");
   };
+  const bool stored = in.node().domain == kPlanDomain;
   std::array<Shape, 3> qkv;  // As [batch, heads, length, size].
   for (int slot = 0; slot < 3; ++slot) {
     if (!in[slot].shape || in[slot].shape->size() != in[0].shape->size()) return mismatch();
     const Shape& shape = qkv[slot] = *in[slot].shape;
-    if (shape.size() == 3) {
+    if (shape.size() == 3 && !stored) {
       const int64_t heads = in.node().GetInt(slot == 0 ? "q_num_heads" : "kv_num_heads", 0);
       if (heads < 1 || Differ(FloorMod(shape[2], heads), 0)) return mismatch();
       qkv[slot] = Shape{shape[0], heads, shape[1], FloorDiv(shape[2], heads)};
     } else if (shape.size() != 4) {
       return mismatch();
+    } else if (stored && slot > 0) {
+      qkv[slot] = Shape{shape[1], shape[2], shape[0], shape[3]};
     }
   }
   const auto& [q, k, v] = qkv;
@@ -219,6 +225,11 @@ absl::StatusOr<AttentionSizes<Dim>> ReadSymbolicAttention(const Operands& in) {
   AttentionSizes<Dim> sizes{in[0].shape->size() == 3, q[0], q[1], k[1], q[2], k[2], 0, q[3], v[3]};
   RETURN_IF_ERROR(CheckAttentionExtras(in, sizes));
   return sizes;
+}
+
+bool HasShortMask(const Node& attention) {
+  return attention.domain == kPlanDomain ? attention.GetInt("short_mask", 0) != 0
+                                         : attention.opset() >= 24;
 }
 
 absl::StatusOr<AttentionSizes<int64_t>> ReadAttention(const Operands& in) {

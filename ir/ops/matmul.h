@@ -47,7 +47,7 @@ struct EinsumLoops {
 absl::StatusOr<EinsumLoops> ReadEinsumLoops(const Operands& in);
 absl::StatusOr<Shape> EinsumLabelSizes(const Einsum& einsum, const Operands& in);
 
-// The sizes of ONNX's Attention.
+// The sizes of ONNX's Attention, and of Attend, whose keys include their past.
 template <typename Size>
 struct AttentionSizes {
   bool packed = false;  // Q, K, V and Y are [batch, length, heads * size], not 4-D.
@@ -60,6 +60,8 @@ struct AttentionSizes {
   Size head_size = 0;
   Size value_size = 0;
 };
+// Whether a mask of one column hides all other keys. Before opset 24 it is broadcast.
+bool HasShortMask(const Node& attention);
 absl::StatusOr<AttentionSizes<int64_t>> ReadAttention(const Operands& in);
 absl::StatusOr<AttentionSizes<Dim>> ReadSymbolicAttention(const Operands& in);
 

@@ -69,7 +69,8 @@ bool IsBuiltinOp(std::string_view domain, std::string_view op) {
 const OpDef* FindOp(const Node& node) {
   static const OpRegistry* const kBuiltin = new OpRegistry;
   const OpRegistry* ops = node.graph().model().ops.get();
-  return (ops != nullptr ? ops : kBuiltin)->Find(node.domain, node.op);
+  return (ops != nullptr ? ops : kBuiltin)
+      ->Find(node.domain, node.domain == kPlanDomain ? PlanOpOf(node) : node.op);
 }
 
 std::pair<std::string_view, std::string_view> SplitOpName(std::string_view name) {

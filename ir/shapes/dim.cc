@@ -218,12 +218,12 @@ std::optional<Dim> ExactQuotient(const Dim& a, const Dim& b) {
   return std::nullopt;
 }
 
-Dim Dim::Symbol(InputAxis axis, std::string name) {
+Dim Dim::Symbol(InputAxis axis, std::string name, int64_t lower, int64_t upper) {
   auto atom = std::make_shared<Atom>();
   atom->kind = Atom::Kind::kSymbol;
   atom->axis = axis;
   atom->name = std::move(name);
-  atom->bounds.lower = 0;
+  atom->bounds = {lower, upper};
   return FromAtom(std::move(atom));
 }
 

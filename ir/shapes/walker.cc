@@ -220,10 +220,24 @@ absl::StatusOr<Fact> FactOfInput(const Value& input, int position, const InputSh
 
 }  // namespace
 
-absl::Status Walker::InferGraph(const Graph& graph, Frame& frame, OnError on_error) {
+void Walker::InferWeights(const Graph& graph, Frame& frame) {
   for (const Value* weight : graph.initializers()) {
     if (!weight->is_input()) LoadWeight(*weight, frame.shapes.Mutable(*weight));
   }
+}
+
+absl::StatusOr<Fact> Walker::InferInput(const Value& input, int position, const InputShapes& sizes) {
+  absl::StatusOr<Fact> fact = Fact();
+  if (IsFixed(input)) {
+    LoadWeight(input, *fact);
+  } else {
+    fact = FactOfInput(input, position, sizes);
+  }
+  return fact.ok() ? fact : Within(absl::StrCat("input '", input.name, "'"), fact.status());
+}
+
+absl::Status Walker::InferGraph(const Graph& graph, Frame& frame, OnError on_error) {
+  InferWeights(graph, frame);
   absl::Status first;
   for (const Node& node : graph.nodes()) {
     const absl::Status status = InferNode(node, frame, on_error);
@@ -344,14 +358,8 @@ absl::StatusOr<Shapes> Walker::InferModel(const Model& model, const InputShapes&
   Graph& graph = model.graph();
   for (int position = 0; position < std::ssize(graph.inputs()); ++position) {
     const Value& input = *graph.inputs()[position];
-    if (IsFixed(input)) {
-      LoadWeight(input, shapes.Mutable(input));
-      continue;
-    }
-    absl::StatusOr<Fact> fact = FactOfInput(input, position, inputs);
-    if (!fact.ok()) return Within(absl::StrCat("input '", input.name, "'"), fact.status());
-    RefineInput(input, *fact);
-    shapes.Mutable(input) = *std::move(fact);
+    ASSIGN_OR_RETURN(shapes.Mutable(input), InferInput(input, position, inputs));
+    if (!IsFixed(input)) RefineInput(input, shapes.Mutable(input));
   }
   Frame frame{shapes};
   const absl::Status status = InferGraph(graph, frame, on_error);

@@ -49,9 +49,12 @@ class Walker {
   // Lets a walker say more of a node's outputs, or of an input of the model, than the rules do.
   virtual void RefineNode(const Node& /*node*/, Site& /*site*/, Frame& /*frame*/) {}
   virtual void RefineInput(const Value& /*input*/, Fact& /*fact*/) {}
+  virtual void InferWeights(const Graph& graph, Frame& frame);
+  virtual absl::Status InferNode(const Node& node, Frame& frame, OnError on_error);
+  // Of an input of the main graph that is at `position`.
+  static absl::StatusOr<Fact> InferInput(const Value& input, int position, const InputShapes& sizes);
 
  private:
-  absl::Status InferNode(const Node& node, Frame& frame, OnError on_error);
   absl::Status InferFunctionCall(const Function& function, Site& site);
 
   // `node` holds the graphs; the site's node has its other attributes.

@@ -20,8 +20,7 @@ std::string_view FusedKindName(FusedKind kind) { return kKindNames[static_cast<i
 
 std::optional<FusedKind> FusedKindOf(const Node& node) {
   if (node.domain != kPlanDomain) return std::nullopt;
-  const std::string_view name = std::string_view(node.op).substr(0, node.op.find('_'));
-  const auto* found = std::find(kKindNames.begin(), kKindNames.end(), name);
+  const auto* found = std::find(kKindNames.begin(), kKindNames.end(), PlanOpOf(node));
   if (found == kKindNames.end() || node.graph().model().FindFunction(node) == nullptr) {
     return std::nullopt;
   }

@@ -42,6 +42,16 @@ std::string IoRule::ToString() const {
   return absl::StrCat(pattern, side == Side::kGpu ? "=gpu" : "=cpu");
 }
 
+absl::StatusOr<StateRule> StateRule::Parse(std::string_view text) {
+  const size_t equals = text.find('=');
+  if (equals == std::string_view::npos || equals == 0 || equals + 1 == text.size()) {
+    return Invalid("'", Printable(text), "' is not IN=OUT, such as 'past_key_values.*=present.*'");
+  }
+  return StateRule{std::string(text.substr(0, equals)), std::string(text.substr(equals + 1))};
+}
+
+std::string StateRule::ToString() const { return absl::StrCat(input, "=", output); }
+
 std::string Options::ToString() const {
   std::string text = absl::StrCat("--target=", absl::StrJoin(targets, ","));
   const auto add = [&](const auto&... parts) { absl::StrAppend(&text, " ", parts...); };
@@ -52,6 +62,8 @@ std::string Options::ToString() const {
   for (const auto& [name, size] : dims) add("--dim ", name, "=", size);
   for (const auto& [name, sizes] : shapes) add("--shape ", name, "=", absl::StrJoin(sizes, "x"));
   if (freeze_dims) add("--freeze-dims");
+  for (const auto& [name, size] : max_dims) add("--max-dim ", name, "=", size);
+  for (const StateRule& rule : state) add("--state ", rule.ToString());
   if (!optimize) add("-O0");
   if (opset) add("--opset=", *opset == kAutoOpset ? "auto" : absl::StrCat(*opset));
   if (standard_operators) add("--standard-operators");

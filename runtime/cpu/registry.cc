@@ -7,6 +7,7 @@
 #include <stdexcept>
 
 #include "absl/strings/str_join.h"
+#include "ir/ops/state.h"
 #include "passes/fusion/fused.h"
 #include "runtime/cpu/cpu_kernels.h"
 
@@ -113,9 +114,9 @@ absl::Status CheckHostCall(const Node& call) {
 }  // namespace cpu
 
 absl::StatusOr<std::unique_ptr<Kernel>> CreateCpuKernel(const Node& node, const Shapes& shapes) {
-  const std::optional<FusedKind> fused = FusedKindOf(node);
+  const bool is_numbered = FusedKindOf(node) || IsStateOp(node);
   const std::string name = absl::StrCat(
-      node.domain, node.domain.empty() ? "" : "::", fused ? FusedKindName(*fused) : node.op);
+      node.domain, node.domain.empty() ? "" : "::", is_numbered ? PlanOpOf(node) : node.op);
   const auto found = cpu::Table().find(name);
   if (found == cpu::Table().end()) return Unsupported("the CPU has no kernel for ", name);
   const cpu::Operator& entry = *found->second;

@@ -21,4 +21,9 @@ absl::Status Device::Replay(ReplayHandle /*replay*/, StreamHandle /*stream*/) {
   return CannotCapture(*this);
 }
 
+absl::Status Device::Amend(ReplayHandle /*replay*/, int /*first*/, int /*end*/,
+                           absl::FunctionRef<absl::Status()> /*issue*/) {
+  return CannotCapture(*this);
+}
+
 }  // namespace onnxopt

@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "onnxopt/kernel.h"
 #include "onnxopt/session.h"
@@ -49,6 +50,22 @@ struct Audit {
   std::vector<AuditedRange> writes;
 };
 
+// Kernels of adjacent steps of one stream, which at some sizes run as one launch.
+class JointKernel {
+ public:
+  virtual ~JointKernel() = default;
+  virtual int size() const = 0;  // How many it joins.
+
+  // Has a context for each, whose outputs exist. None of those overlaps another or an input, unless
+  // it takes exactly the bytes of one as the plan's alias of it. Only outputs that `needed` lists
+  // are read later. False, with nothing queued, where the kernels must run one by one.
+  virtual absl::StatusOr<bool> TryRun(absl::Span<KernelContext* const> contexts,
+                                      absl::Span<const Value* const> needed) const = 0;
+};
+
+// A node and its kernel.
+using NodeKernel = std::pair<const Node*, const Kernel*>;
+
 // Every method may be called from any thread. Nothing here touches the null stream or waits for the
 // whole device.
 class Device {
@@ -86,6 +103,11 @@ class Device {
   // `shapes` holds for every input. Never asked for copies, views or control flow.
   virtual absl::StatusOr<std::unique_ptr<Kernel>> CreateKernel(const Node& node,
                                                                const Shapes& shapes) = 0;
+  // Joins two or more kernels at the start of `steps`, which this device made; or returns null.
+  virtual std::unique_ptr<JointKernel> Join(absl::Span<const NodeKernel> /*steps*/,
+                                            const Shapes& /*shapes*/) {
+    return nullptr;
+  }
   // Called once all kernels exist, so that their code can be compiled together.
   virtual absl::Status FinishLoading() { return absl::OkStatus(); }
   // GPU memory that kernels hold for the inputs that they packed.
@@ -101,6 +123,16 @@ class Device {
   virtual absl::StatusOr<ReplayHandle> EndCapture(StreamHandle stream);
   virtual absl::Status Replay(ReplayHandle replay, StreamHandle stream);
   virtual void DestroyReplay(ReplayHandle /*replay*/) {}
+
+  // How many launches and copies this thread's capture has recorded so far. Empty if some work
+  // since the last call cannot be amended, as a library's cannot.
+  virtual std::optional<int> CountCaptured() { return std::nullopt; }
+  // Puts what `issue` queues in the place of the launches and copies [first, end) of `replay`, for
+  // its later launches. Nothing runs. On failure, as when they are not as many, some may be changed.
+  virtual absl::Status Amend(ReplayHandle replay, int first, int end,
+                             absl::FunctionRef<absl::Status()> issue);
+  // Makes the next launch of an amended graph as quick as any other.
+  virtual void Preload(ReplayHandle /*replay*/, StreamHandle /*stream*/) {}
 
   // If info().audits: called for each node once it is issued; `stream` is null for the host.
   virtual absl::Status Check(Audit /*audit*/, StreamHandle /*stream*/) { return absl::OkStatus(); }

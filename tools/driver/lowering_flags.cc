@@ -28,10 +28,11 @@ absl::Status SetPlacement(Options& options, const std::string& text) {
   return absl::OkStatus();
 }
 
+template <auto kSizes>
 absl::Status AddDim(Options& options, std::string_view text) {
   const size_t equals = text.rfind('=');
   if (equals == std::string_view::npos) return Invalid("'", text, "' is not NAME=N");
-  ASSIGN_OR_RETURN(options.dims[std::string(text.substr(0, equals))],
+  ASSIGN_OR_RETURN((options.*kSizes)[std::string(text.substr(0, equals))],
                    ParseInteger(text.substr(equals + 1), 0, INT64_MAX));
   return absl::OkStatus();
 }
@@ -90,7 +91,11 @@ void AddLoweringFlags(Flags& flags, Options& options) {
 
   flags.Group("Sizes and memory");
   flags.Add("--dim", "NAME=N", "The size of a dynamic axis, for costs and offsets",
-            with_options(AddDim));
+            with_options(AddDim<&Options::dims>));
+  flags.Add("--max-dim", "NAME=N", "The most that a dynamic axis can be; larger inputs are refused",
+            with_options(AddDim<&Options::max_dims>));
+  flags.Add("--state", "IN=OUT", "Globs: each such output is that input of the next run",
+            Append(options.state));
   flags.Add("--shape", "INPUT=1x3x224x224", "The shape of an input, likewise",
             with_options(AddShape));
   flags.AddSwitch("--freeze-dims", "Make those sizes permanent",

@@ -55,6 +55,14 @@ Value* MultiplyLevels(Expansion& b, const Factor& left, const Factor& right);
 // [batch, length, heads * size] as [batch, heads, length, size], and back. A size may be -1.
 Value* SplitHeads(Expansion& b, Value* x, int64_t heads, int64_t size);
 Value* JoinHeads(Expansion& b, Value* x, int64_t heads, int64_t size);
+// The rotary embedding of `x`, whose last of four axes is a head.
+struct Pairing {
+  bool interleaved = false;  // Neighbours are a pair, and not the two halves.
+  bool by_pair = true;       // The tables, of four axes, have an angle a pair and not an element.
+  bool partial = false;      // A head may go on after its pairs.
+};
+Value* Rotated(Expansion& b, Value* x, DType dtype, Value* cosines, Value* sines, int64_t pairs,
+               Pairing how);
 // The products of such queries and keys, times the attribute `scale` or else 1 / sqrt(size).
 Value* Scores(Expansion& b, Value* q, Value* k, int64_t size, DType dtype);
 inline Value* SoftmaxOfScores(Expansion& b, Value* scores) {

@@ -32,24 +32,12 @@ Value* ExpandRotary(Expansion& b) {
   if (packed)
     x = rotated != 0 ? Reshape(b, x, {0, 0, heads, -1}) : Reshape(b, x, {0, 0, -1, 2 * pairs});
 
-  // For each element of a head: its angle, its partner, and the sign of that.
-  const bool interleaved = b.node().GetInt("interleaved", 0) != 0;
-  std::vector<int64_t> angles, partners;
-  std::vector<double> signs;
-  for (int64_t i = 0; i < 2 * pairs; ++i) {
-    angles.push_back(interleaved ? i / 2 : i % pairs);
-    partners.push_back(interleaved ? i ^ 1 : (i + pairs) % (2 * pairs));
-    signs.push_back(partners.back() > i ? -1 : 1);
-  }
-  const auto by_element = [&](Value* table) {
-    Value* rows = Unsqueeze(b, Gather(b, table, positions), {packed ? 2 : 1});
-    return Gather(b, rows, b.Ints(angles), 3);
+  const auto rows_of = [&](int slot) {
+    return Unsqueeze(b, Gather(b, b.input(slot), positions), {packed ? 2 : 1});
   };
-  Value* part = rotated != 0 ? Slice(b, x, 3, 0, rotated) : x;
-  Value* sines = b.Add("Mul", {by_element(b.input(3)), b.Constant(b.dtype(), {2 * pairs}, signs)});
-  Value* y = b.Add("Add", {b.Op("Mul", part, by_element(b.input(2))),
-                           b.Op("Mul", Gather(b, part, b.Ints(partners), 3), sines)});
-  if (rotated != 0) y = Concat(b, {y, Slice(b, x, 3, rotated, INT32_MAX)}, 3);
+  Value* cosines = rows_of(2);
+  Value* y = Rotated(b, x, b.dtype(), cosines, rows_of(3), pairs,
+                     {.interleaved = b.node().GetInt("interleaved", 0) != 0, .partial = rotated != 0});
   return packed ? b.Op("Reshape", y, b.Op("Shape", b.input(0))) : y;
 }
 
@@ -305,6 +293,26 @@ Work GroupedWork(const Operands& in, double results) {
 }
 
 }  // namespace
+
+Value* Rotated(Expansion& b, Value* x, DType dtype, Value* cosines, Value* sines, int64_t pairs,
+               Pairing how) {
+  // For each element of a head: its angle, its partner, and the sign of that.
+  std::vector<int64_t> angles, partners;
+  std::vector<double> signs;
+  for (int64_t i = 0; i < 2 * pairs; ++i) {
+    angles.push_back(how.interleaved ? i / 2 : i % pairs);
+    partners.push_back(how.interleaved ? i ^ 1 : (i + pairs) % (2 * pairs));
+    signs.push_back(partners.back() > i ? -1 : 1);
+  }
+  const auto by_element = [&](Value* table) {
+    return how.by_pair ? Gather(b, table, b.Ints(angles), 3) : table;
+  };
+  Value* part = how.partial ? Slice(b, x, 3, 0, 2 * pairs) : x;
+  sines = b.Add("Mul", {by_element(sines), b.Constant(dtype, {2 * pairs}, signs)});
+  Value* y = b.Add("Add", {b.Op("Mul", part, by_element(cosines)),
+                           b.Op("Mul", Gather(b, part, b.Ints(partners), 3), sines)});
+  return how.partial ? Concat(b, {y, Slice(b, x, 3, 2 * pairs, INT32_MAX)}, 3) : y;
+}
 
 void AddDecoderOps(OpRegistry& ops) {
   // clang-format off

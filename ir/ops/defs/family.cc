@@ -7,7 +7,7 @@ namespace onnxopt {
 
 void AddBuiltinOps(OpRegistry& ops) {
   for (const auto add :
-       {AddActivationOps, AddArithmeticOps, AddContainerOps, AddConversionOps, AddImageOps,
+       {AddActivationOps, AddArithmeticOps, AddCacheOps, AddContainerOps, AddConversionOps, AddImageOps,
         AddIndexingOps, AddMlOps, AddMovementOps, AddNormalizationOps, AddProductOps,
         AddReductionOps, AddReshapingOps, AddSignalOps, AddWindowOps, contrib::AddOps}) {
     add(ops);

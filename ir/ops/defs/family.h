@@ -19,6 +19,7 @@ namespace onnxopt {
 
 void AddActivationOps(OpRegistry& ops);
 void AddArithmeticOps(OpRegistry& ops);
+void AddCacheOps(OpRegistry& ops);
 void AddContainerOps(OpRegistry& ops);
 void AddConversionOps(OpRegistry& ops);
 void AddImageOps(OpRegistry& ops);

@@ -34,8 +34,7 @@ Registry AllKernels() {
 KernelOr CreateGpuKernel(const KernelRequest& request) {
   static const Registry kRegistry = AllKernels();
   const Node& node = request.node;
-  std::string key = node.op;
-  if (node.domain == kPlanDomain) key = key.substr(0, key.find('_'));
+  std::string key(node.domain == kPlanDomain ? PlanOpOf(node) : node.op);
   if (!node.domain.empty()) key = absl::StrCat(node.domain, "::", key);
   const OpDef* def = FindOp(node);
   const auto entry = kRegistry.find(def != nullptr && def->expression ? kAnyExpression : key);
