@@ -1,137 +1,172 @@
-"""Decodes greedily with full-size GPT-2 on a GPU, in onnx-opt and in eager PyTorch.
+"""Decodes greedily with Llama-3.2-1B's shape, in onnx-opt and in ONNX Runtime's CUDA provider.
 
-The weights are random and seeded. Both sides compute in fp32 without TF32, keep the cache on the
-device and bring each token to the host. Fails unless the tokens are equal.
+Both run the same file, keep the cache in place, replay a captured graph and bring each token to the
+host. A row is the mean time of a token in the best of three passes, without the prompt. Needs a
+GPU, onnxruntime-gpu, and for the plain export torch and transformers.
 """
 
 import argparse
-import json
 import statistics
-import subprocess
 import sys
-import tempfile
 import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import Any
 
-import torch
-from torch import Tensor, nn
-from torch.nn import functional
+import language_models as models
+import numpy as np
+import onnxruntime
 
-WIDTH, HEADS, VOCABULARY, POSITIONS = 768, 12, 50257, 1024
-PASSES = 4  # The first one warms up.
+import onnxopt
+
+Step = Callable[[np.ndarray], np.ndarray]  # From new tokens to the next one.
+CASES = [(1, 128), (1, 4096), (8, 128)]  # The batch, and the tokens of the prompt.
+COUNT = 256
+CHECKED = 32  # Steps at which the two must mostly agree, given the same tokens.
 
 
-class Block(nn.Module):
-    def __init__(self) -> None:
-        super().__init__()
-        self.attention_norm = nn.LayerNorm(WIDTH)
-        self.project = nn.Linear(WIDTH, 3 * WIDTH)
-        self.merge = nn.Linear(WIDTH, WIDTH)
-        self.feed = nn.Sequential(
-            nn.LayerNorm(WIDTH),
-            nn.Linear(WIDTH, 4 * WIDTH),
-            nn.GELU(approximate="tanh"),
-            nn.Linear(4 * WIDTH, WIDTH),
+def own_conversation(session: onnxopt.Session) -> Step:
+    state = session.create_state()
+    ones = np.ones(8 * models.POSITIONS, np.int64)
+    length = 0
+
+    def step(tokens: np.ndarray) -> Any:
+        nonlocal length
+        length += tokens.shape[1]
+        mask = ones[: len(tokens) * length].reshape(-1, length)
+        return state.run(None, {"input_ids": tokens, "attention_mask": mask})[0]
+
+    return step
+
+
+class PeerConversations:
+    """Of one size. Each address stays fixed, as ONNX Runtime's captured graphs need."""
+
+    def __init__(self, session: Any, batch: int, room: int, graph: int) -> None:
+        self.session, self.graph = session, graph
+        self.mask = np.zeros((batch, room), np.int64)
+        self.token, self.next = (self.on_gpu(np.zeros((batch, 1), np.int64)) for _ in range(2))
+        self.mask_on_gpu = self.on_gpu(self.mask)
+        cache = np.zeros((batch, models.GROUPS, room, models.HEAD), np.float16)
+        self.caches = {name: self.on_gpu(cache) for name in models.CACHES}
+        self.binding = self.bind(self.token, self.mask_on_gpu)
+
+    @staticmethod
+    def on_gpu(array: np.ndarray) -> Any:
+        return onnxruntime.OrtValue.ortvalue_from_numpy(array, "cuda", 0)
+
+    def bind(self, tokens: Any, mask: Any) -> Any:
+        binding = self.session.io_binding()
+        binding.bind_ortvalue_input("input_ids", tokens)
+        binding.bind_ortvalue_input("attention_mask", mask)
+        binding.bind_ortvalue_output("next", self.next)
+        for name, cache in self.caches.items():
+            binding.bind_ortvalue_input(f"past_key_values.{name}", cache)
+            binding.bind_ortvalue_output(f"present.{name}", cache)
+        return binding
+
+    def start(self) -> Step:
+        self.mask[:] = length = 0
+        directly, replayed = onnxruntime.RunOptions(), onnxruntime.RunOptions()
+        directly.add_run_config_entry("gpu_graph_id", "-1")
+        replayed.add_run_config_entry("gpu_graph_id", str(self.graph))
+
+        def step(tokens: np.ndarray) -> Any:
+            nonlocal length
+            self.mask[:, length : length + tokens.shape[1]] = 1
+            length += tokens.shape[1]
+            if tokens.shape[1] > 1:
+                given = self.on_gpu(tokens), self.on_gpu(np.ones_like(tokens))
+                self.session.run_with_iobinding(self.bind(*given), directly)
+            else:
+                self.token.update_inplace(tokens)
+                self.mask_on_gpu.update_inplace(self.mask)
+                self.session.run_with_iobinding(self.binding, replayed)
+            return self.next.numpy()
+
+        return step
+
+
+def token_time(start: Callable[[], Step], prompt: np.ndarray) -> float:
+    """In milliseconds."""
+    passes = []
+    for _ in range(3):
+        step = start()
+        token = step(prompt)
+        begin = time.perf_counter()
+        for _ in range(COUNT):
+            token = step(token)
+        passes.append((time.perf_counter() - begin) / COUNT * 1e3)
+    return min(passes)
+
+
+def agreement(ours: Step, theirs: Step, prompt: np.ndarray) -> float:
+    fed = [
+        prompt,
+        *np.random.default_rng(1).integers(0, models.WORDS, (CHECKED - 1, len(prompt), 1)),
+    ]
+    return statistics.fmean((ours(tokens) == theirs(tokens)).mean() for tokens in fed)
+
+
+def open_ours(path: Path) -> onnxopt.Session:
+    return onnxopt.Session(path, device="gpu", state={"past_key_values.*": "present.*"})
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--models", type=Path, default=Path("build/bench"), help="keeps the files")
+    parser.add_argument("--bandwidth", type=float, default=3.35, help="the card's, in TB/s")
+    args = parser.parse_args()
+    args.models.mkdir(parents=True, exist_ok=True)
+    onnxruntime.preload_dlls()
+    onnxruntime.set_default_logger_severity(3)
+    prompts = [np.random.default_rng(0).integers(0, models.WORDS, case) for case in CASES]
+
+    def row(name: str, bits: int, prompt: np.ndarray, own: float, peer: float, last: str) -> None:
+        batch, tokens = prompt.shape
+        floor = models.bytes_of_a_step(bits, batch, tokens + COUNT / 2) / args.bandwidth / 1e9
+        cells = [name, batch, tokens, f"{own:.3f}", f"{peer:.3f}", f"{peer / own:.2f}"]
+        print(
+            "", *cells, f"{floor / own:.0%}", f"{floor / peer:.0%}", last, "", sep=" | ", flush=True
         )
 
-    def forward(self, x: Tensor, mask: Tensor, keys: Tensor, values: Tensor) -> list[Tensor]:
-        parts = self.project(self.attention_norm(x)).split(WIDTH, dim=2)
-        q, k, v = (part.view(1, -1, HEADS, WIDTH // HEADS).transpose(1, 2) for part in parts)
-        keys, values = torch.cat([keys, k], 2), torch.cat([values, v], 2)
-        mixed = functional.scaled_dot_product_attention(q, keys, values, mask, scale=0.125)
-        x = x + self.merge(mixed.transpose(1, 2).reshape(1, -1, WIDTH))
-        return [x + self.feed(x), keys, values]
-
-
-class Gpt2(nn.Module):
-    """Maps new tokens and the cache to the likeliest next token and the longer cache."""
-
-    def __init__(self, layers: int) -> None:
-        super().__init__()
-        self.words = nn.Embedding(VOCABULARY, WIDTH)
-        self.positions = nn.Embedding(POSITIONS, WIDTH)
-        self.blocks = nn.ModuleList(Block() for _ in range(layers))
-        self.norm = nn.LayerNorm(WIDTH)
-        # With GPT-2's own 0.02, an untrained model repeats one token, which would prove little.
-        for parameter in self.parameters():
-            if parameter.dim() == 2:
-                nn.init.normal_(parameter, std=0.06)
-
-    def forward(self, tokens: Tensor, *cache: Tensor) -> tuple[Tensor, ...]:
-        past = cache[0].shape[2]
-        seen = torch.arange(past + tokens.shape[1], device=tokens.device)
-        mask = torch.where(seen[None] <= seen[past:, None], 0.0, -1e9)
-        x = self.words(tokens) + self.positions(seen[past:])
-        longer = []
-        for index, block in enumerate(self.blocks):
-            x, *pair = block(x, mask, cache[2 * index], cache[2 * index + 1])
-            longer += pair
-        logits = functional.linear(self.norm(x[:, -1]), self.words.weight)
-        return logits.argmax(1, keepdim=True), *longer
-
-
-def make_cache(model: Gpt2, length: int, device: str) -> list[Tensor]:
-    shape = (1, HEADS, length, WIDTH // HEADS)
-    return [torch.zeros(shape, device=device) for _ in range(2 * len(model.blocks))]
-
-
-def export(model: Gpt2, path: Path) -> None:
-    cache = make_cache(model, 3, "cpu")
-    pasts = [f"cache_in_{index}" for index in range(len(cache))]
-    torch.onnx.export(
-        model,
-        (torch.zeros(1, 2, dtype=torch.int64), *cache),
-        str(path),
-        input_names=["tokens", *pasts],
-        output_names=["next", *(name.replace("_in_", "_out_") for name in pasts)],
-        dynamic_axes={"tokens": {1: "new"}} | {name: {2: "past"} for name in pasts},
-        opset_version=20,
-        dynamo=False,
+    print(
+        f"ONNX Runtime {onnxruntime.__version__}; ms a token, and shares of {args.bandwidth} TB/s\n"
     )
-
-
-@torch.inference_mode()
-def decode(model: Gpt2, prompt: list[int], count: int, device: str) -> tuple[list[int], float]:
-    start = time.perf_counter()
-    tokens, cache = torch.tensor([prompt], device=device), make_cache(model, 0, device)
-    result = []
-    for _ in range(count):
-        tokens, *cache = model(tokens, *cache)
-        result.append(int(tokens))
-    return result, time.perf_counter() - start
-
-
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--program", default="build/bin/decode")
-    parser.add_argument("--tokens", type=int, default=200)
-    parser.add_argument("--layers", type=int, default=12)
-    parser.add_argument("--model", type=Path, help="keeps the exported file there")
-    parser.add_argument("--no-gpu", action="store_true", help="checks the tokens on sim instead")
-    arguments = parser.parse_args()
-    device = "cpu" if arguments.no_gpu else "cuda"
-
-    torch.manual_seed(0)
-    model = Gpt2(arguments.layers).eval()
-    prompt = torch.randint(VOCABULARY, (16,)).tolist()
-    with tempfile.TemporaryDirectory() as folder:
-        path = arguments.model or Path(folder) / "gpt2.onnx"
-        export(model, path)
-        command = [arguments.program, path, "sim" if arguments.no_gpu else "gpu"]
-        command += [str(number) for number in (PASSES, arguments.tokens, *prompt)]
-        ours = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
-    model.to(device)
-    passes = [decode(model, prompt, arguments.tokens, device) for _ in range(PASSES)]
-
-    expected = passes[0][0]
-    print(f"{ours['device']}, PyTorch {torch.__version__}, {arguments.layers} layers")
-    for name, seconds in ("onnx-opt", ours["seconds"]), ("eager", [one[1] for one in passes]):
-        milliseconds = statistics.median(seconds[1:]) / arguments.tokens * 1e3
-        print(f"{name:9}{milliseconds:6.2f} ms a token")
-    same = all(tokens == expected for tokens in ours["tokens"])
-    print(f"{len(expected)} tokens, {len(set(expected))} distinct: {'equal' if same else 'DIFFER'}")
-    return 0 if same else 1
+    print("| weights | batch | prompt | ours | peer | speed-up | our share | its share | check |")
+    print("|---" * 9 + "|")
+    least, fused_times = 1.0, []
+    for bits in (16, 4):
+        path = models.fused_llama(args.models, bits)
+        session = open_ours(path)
+        provider = ("CUDAExecutionProvider", {"enable_cuda_graph": 1})
+        peer = onnxruntime.InferenceSession(path, providers=[provider])
+        for graph, prompt in enumerate(prompts, 1):
+            theirs = PeerConversations(peer, len(prompt), prompt.shape[1] + COUNT, graph)
+            same = agreement(own_conversation(session), theirs.start(), prompt)
+            times = (
+                token_time(partial(own_conversation, session), prompt),
+                token_time(theirs.start, prompt),
+            )
+            row(
+                "fp16" if bits == 16 else "4 bits",
+                bits,
+                prompt,
+                *times,
+                f"{same:.0%} of tokens equal",
+            )
+            least = min(least, same)
+            fused_times.append(times)
+    session = open_ours(models.plain_llama(args.models))
+    for prompt, (fused, peer_time) in zip(prompts, fused_times, strict=False):
+        own = token_time(partial(own_conversation, session), prompt)
+        row(
+            "fp16, plain export", 16, prompt, own, peer_time, f"{own / fused - 1:+.0%} on the first"
+        )
+    print(f"\nOn {session.device}")
+    sys.exit(0 if least >= 0.75 else "the tokens differ by more than rounding explains")
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

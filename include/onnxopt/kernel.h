@@ -67,6 +67,9 @@ class Kernel {
   virtual bool HoldsInput(int /*slot*/) const { return false; }
   // True when Run waits for the GPU, which rules out graph capture.
   virtual bool Blocks() const { return false; }
+  // True when each row of a result, along its last axis, follows from the same row of the operands
+  // that are no weights, whatever other rows hold. A captured launch may then serve fewer rows too.
+  virtual bool WorksByRows() const { return false; }
 };
 
 // Called once a node, when the session loads.

@@ -70,7 +70,7 @@ struct RunOptions {
 
 struct SessionStats {
   int64_t runs = 0;
-  int64_t replays = 0;  // Runs that launched captured graphs.
+  int64_t replays = 0;   // Runs that launched captured graphs.
   int64_t bindings = 0;  // Layouts of the arenas. One serves a range of sizes.
   int64_t gpu_weight_bytes = 0;
   int64_t gpu_arena_bytes = 0;  // Over all runs that have been in flight at once.

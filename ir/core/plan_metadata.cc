@@ -21,15 +21,16 @@ constexpr std::string_view kReturnPrefix = "onnxopt.return.";
 constexpr std::string_view kShapePrefix = "onnxopt.shape.";
 constexpr std::string_view kLimitPrefix = "onnxopt.limit.";
 constexpr std::string_view kFormat = "1";
-// An earlier release would take the views and aliases of state for ordinary ones.
-constexpr std::string_view kFormatWithState = "2";
+// An earlier release would misread offsets for a range, and the views and aliases of state.
+constexpr std::string_view kSecondFormat = "2";
 constexpr std::string_view kNothing = "-";
 constexpr int kMaxStreams = 4096;
 
 constexpr std::string_view kPlainKeys[] = {
-    "format",       "stage",   "options", "vendor",  "targets", "workspace_bytes", "reuse",
-    "estimated_us", "target",  "side",    "reason",  "reads",   "stream",          "waits",
-    "sides",        "layouts", "aliases", "offsets", "bytes", "state"};
+    "format",          "stage",   "options",      "vendor", "targets",
+    "workspace_bytes", "reuse",   "estimated_us", "target", "side",
+    "reason",          "reads",   "stream",       "waits",  "sides",
+    "layouts",         "aliases", "offsets",      "bytes",  "state"};
 
 constexpr std::string_view kStages[] = {"plain", "assigned", "copied", "scheduled", "planned"};
 constexpr std::string_view kSides[] = {"host", "gpu"};
@@ -389,7 +390,7 @@ void EncodePlan(const ModelPlan& plan, MetadataSink sink) {
   const auto put = [&](std::string_view key, std::string_view text) {
     if (!text.empty()) sink(absl::StrCat(kPrefix, key), text);
   };
-  put("format", plan.state.empty() ? kFormat : kFormatWithState);
+  put("format", plan.state.empty() && plan.limits.empty() ? kFormat : kSecondFormat);
   put("stage", PlanWord(plan.stage));
   put("options", plan.options);
   put("vendor", plan.vendor);
@@ -481,9 +482,9 @@ absl::Status DecodePlan(Model& model) {
   const auto format =
       std::ranges::find(metadata, absl::StrCat(kPrefix, "format"), &Metadata::value_type::first);
   if (format == metadata.end()) return absl::OkStatus();
-  if (format->second != kFormat && format->second != kFormatWithState) {
+  if (format->second != kFormat && format->second != kSecondFormat) {
     return Unsupported("its onnxopt.format is '", Printable(format->second),
-                       "', and this version reads only formats ", kFormat, " and ", kFormatWithState,
+                       "', and this version reads only formats ", kFormat, " and ", kSecondFormat,
                        "; use a newer onnx-opt, or lower the original model again");
   }
   model.plan.stage = Stage::kPlanned;

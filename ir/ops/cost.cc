@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "ir/ops/state.h"
 #include "onnxopt/op.h"
 
 namespace onnxopt {
@@ -37,7 +38,7 @@ Work Estimate(const Node& node, const Shapes& shapes, int depth) {
   }
 
   const Function* function = node.graph().model().FindFunction(node);
-  if (function != nullptr && depth < kMaxEstimatedCalls) {
+  if (function != nullptr && !IsStateOp(node) && depth < kMaxEstimatedCalls) {
     if (const absl::StatusOr<Shapes> inner = InferCall(node, shapes); inner.ok()) {
       const bool is_fused = node.domain == kPlanDomain;
       Work work = {.bytes = is_fused ? bytes : 0};

@@ -15,6 +15,30 @@ bool IsStateOp(const Node& node) {
                              [&](const char* op) { return IsPlanOp(node, op); });
 }
 
+bool ReadsStateAlone(const Node& node) {
+  const Value* input = node.input(0);
+  if (!IsPlanOp(node, kReadStateOp) || !input->is_input() || input->graph().parent() != nullptr)
+    return false;
+  for (const Node* holder = node.graph().parent(); holder != nullptr;
+       holder = holder->graph().parent()) {
+    if (!holder->Is("If")) return false;
+  }
+  const auto is_in_other_branch = [&](const Node& other) {
+    for (const Graph* own = &node.graph(); own->parent() != nullptr;
+         own = &own->parent()->graph()) {
+      for (const Graph* its = &other.graph(); its->parent() != nullptr;
+           its = &its->parent()->graph()) {
+        if (its->parent() == own->parent()) return its != own;
+      }
+    }
+    return false;
+  };
+  return std::ranges::all_of(input->uses(), [&](Use use) {
+    return use.node == &node || IsShapeOnlySlot(*use.node, use.slot) ||
+           is_in_other_branch(*use.node);
+  });
+}
+
 std::vector<int64_t> StoredOrder(int rank, int axis) {
   std::vector<int64_t> order(rank);
   std::iota(order.begin(), order.end(), 0);
@@ -140,6 +164,14 @@ Value* CacheOf(const Value& result) {
   return node->input(CacheSlot(result.output_index()));
 }
 
+bool MayTakeCache(const Value& result) {
+  const Value* cache = CacheOf(result);
+  const Node* reader = cache != nullptr ? cache->producer() : nullptr;
+  const auto writes = [](Use use) { return IsPlanOp(*use.node, kWriteRowsOp); };
+  return reader != nullptr && &reader->graph() == &result.graph() && ReadsStateAlone(*reader) &&
+         std::ranges::count_if(cache->uses(), writes) == 1;
+}
+
 bool IsJournal(const Value& result) {
   const Node* node = result.producer();
   return node != nullptr && IsPlanOp(*node, kWriteRowsOp) &&
@@ -176,7 +208,8 @@ absl::InlinedVector<Job, kMostJobs> ReadJobs(const KernelContext& context) {
         Dims table = context.input(slot).dims();
         table.insert(table.begin(), 4 - table.size(), 1);
         *steps = StepsOf(BroadcastStrides(table, table));
-        for (int axis = 0; axis < 3; ++axis) dims[axis] = dims[axis] == 1 ? table[axis] : dims[axis];
+        for (int axis = 0; axis < 3; ++axis)
+          dims[axis] = dims[axis] == 1 ? table[axis] : dims[axis];
       }
     }
     job.sizes = StepsOf(dims);

@@ -29,6 +29,12 @@ inline bool IsPlanOp(const Node& node, std::string_view op) {
   return node.domain == kPlanDomain && PlanOpOf(node) == op;
 }
 bool IsStateOp(const Node& node);
+inline bool IsCausalToLengths(const Node& node) {
+  return IsPlanOp(node, kAttendOp) && node.GetInt("is_causal", 0) == kCausalToLengths;
+}
+
+// Whether `node` is a ReadState through which alone a run sees the bytes of an input of the model.
+bool ReadsStateAlone(const Node& node);
 
 // The order of Transpose that moves `axis` to the front, and the one that moves it back.
 std::vector<int64_t> StoredOrder(int rank, int axis);
@@ -56,6 +62,8 @@ int CountJobs(const Node& node);
 int64_t OfJob(const Node& node, std::string_view key, int job);
 // The cache that a result may take the place of, or null.
 Value* CacheOf(const Value& result);
+// Whether that is state, which no other node changes.
+bool MayTakeCache(const Value& result);
 // With kStarts, rows of a cache are overwritten, and the node's last result keeps what they held.
 // Each of its rows is an address or zero, a count of bytes, and those bytes.
 bool IsJournal(const Value& result);

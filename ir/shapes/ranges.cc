@@ -32,6 +32,18 @@ class RangeWalker final : public Walker {
 
 }  // namespace
 
+SizeRange RecordedRange(const ModelPlan& plan) {
+  SizeRange range = {plan.input_shapes, plan.limits};
+  for (auto& [name, dims] : range.fixed) {
+    const auto limits = plan.limits.find(name);
+    if (limits == plan.limits.end() || limits->second.size() != dims.size()) continue;
+    for (size_t axis = 0; axis < dims.size(); ++axis) {
+      if (limits->second[axis] >= 0) dims[axis] = -1;
+    }
+  }
+  return range;
+}
+
 absl::StatusOr<Shapes> InferRange(const Model& model, const SizeRange& range) {
   absl::StatusOr<Shapes> shapes =
       RangeWalker(range.limits, true).InferModel(model, range.fixed, OnError::kStop);
@@ -41,7 +53,10 @@ absl::StatusOr<Shapes> InferRange(const Model& model, const SizeRange& range) {
 }
 
 std::optional<int64_t> MostBytes(const Fact& fact) {
-  if (!fact.is_tensor() || !fact.shape || fact.size_depends_on_data()) return std::nullopt;
+  if (!fact.is_tensor() || !fact.shape || fact.size_depends_on_data() ||
+      BitWidth(fact.dtype) == 0) {
+    return std::nullopt;
+  }
   // The product cancels divisions, and the bounds of the axes may know more than their forms.
   int64_t count = Product(*fact.shape).upper_bound();
   Dims most;

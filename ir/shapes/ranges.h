@@ -15,6 +15,9 @@ struct SizeRange {
   friend bool operator==(const SizeRange&, const SizeRange&) = default;
 };
 
+// What the offsets in a plan are for.
+SizeRange RecordedRange(const ModelPlan& plan);
+
 // Facts that hold wherever no input axis is zero or above its limit, and axes of one name and limit
 // are equal. Without those two assumptions, the bounds of a Reshape are too wide to plan memory by.
 absl::StatusOr<Shapes> InferRange(const Model& model, const SizeRange& range);

@@ -192,8 +192,9 @@ Sizer::Sizer(const Model& model)
   absl::flat_hash_map<std::string, int> by_text;
   ForEachNode(model.graph(), [&](const Node& node) {
     std::string text;
-    classes_[node.id()] =
-        Describe(node, false, text) ? by_text.try_emplace(text, node.id()).first->second : node.id();
+    classes_[node.id()] = Describe(node, false, text)
+                              ? by_text.try_emplace(text, node.id()).first->second
+                              : node.id();
   });
   Sizes loaded;
   loaded.values_ = weights_;

@@ -53,9 +53,9 @@ class Sizer {
   class Pass;
 
   const Model& model_;
-  std::vector<int> classes_;                 // By Node::id().
+  std::vector<int> classes_;                  // By Node::id().
   std::shared_ptr<std::deque<Sized>> fixed_;  // The weights' facts.
-  std::vector<const Sized*> weights_;        // By Value::id(); a blank for other values.
+  std::vector<const Sized*> weights_;         // By Value::id(); a blank for other values.
 
   std::mutex mutex_;
   std::shared_ptr<Memory> memory_;

@@ -19,7 +19,7 @@ absl::Status CheckAttributes(const OpDef& def, const Node& node) {
   // Built-in definitions list only some.
   for (const Attribute& given : node.attributes()) {
     if (std::ranges::count(def.attributes, given.name, &Attribute::name) > 0) continue;
-    if (IsBuiltinOp(node.domain, node.op)) break;
+    if (node.domain == kPlanDomain || IsBuiltinOp(node.domain, node.op)) break;
     return Invalid("the definition of ", def.name, " lists no attribute '", Printable(given.name),
                    "'");
   }
@@ -226,7 +226,8 @@ void Walker::InferWeights(const Graph& graph, Frame& frame) {
   }
 }
 
-absl::StatusOr<Fact> Walker::InferInput(const Value& input, int position, const InputShapes& sizes) {
+absl::StatusOr<Fact> Walker::InferInput(const Value& input, int position,
+                                        const InputShapes& sizes) {
   absl::StatusOr<Fact> fact = Fact();
   if (IsFixed(input)) {
     LoadWeight(input, *fact);

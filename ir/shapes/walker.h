@@ -52,7 +52,8 @@ class Walker {
   virtual void InferWeights(const Graph& graph, Frame& frame);
   virtual absl::Status InferNode(const Node& node, Frame& frame, OnError on_error);
   // Of an input of the main graph that is at `position`.
-  static absl::StatusOr<Fact> InferInput(const Value& input, int position, const InputShapes& sizes);
+  static absl::StatusOr<Fact> InferInput(const Value& input, int position,
+                                         const InputShapes& sizes);
 
  private:
   absl::Status InferFunctionCall(const Function& function, Site& site);

@@ -2,6 +2,7 @@
 #include <numeric>
 
 #include "onnxopt/axes.h"
+#include "onnxopt/elements.h"
 #include "passes/fusion/match_util.h"
 
 namespace onnxopt {
@@ -27,10 +28,18 @@ Pattern FloatCast(const Pattern& of) {
   });
 }
 
+Pattern MayRepeat(const Pattern& source) {
+  const auto repeats = [](const Value& value, const Match& m) {
+    return HeadRepeats(value, m.shapes()) > 1;
+  };
+  return AnyOf(
+      {OneUse(Op("Gather", source, Constant()).If("a repetition of heads", repeats)), source});
+}
+
 struct AttentionPatterns {
   const Capture q, k, v, scores, condition, fill, bias, so_far;
   const Pattern product =
-      OneUse(Op("MatMul", After(q, true, true), After(k, true, true))).As(scores);
+      OneUse(Op("MatMul", After(q, true, true), After(MayRepeat(k), true, true))).As(scores);
   const Pattern scaled = After(product, true, false);
   const Pattern selected =
       AnyOf({OneUse(Op("Where", condition, scaled, Scalar().As(fill))),
@@ -41,7 +50,7 @@ struct AttentionPatterns {
   const Pattern cast = FloatCast(so_far);
   // PyTorch writes this so that a row with no key gives zeros.
   const Pattern nan_guard = Op("Where", OneUse(Op("IsNaN", so_far)), Scalar(0), so_far);
-  const Pattern weighted_sum = Op("MatMul", so_far, After(v, false, true));
+  const Pattern weighted_sum = Op("MatMul", so_far, After(MayRepeat(v), false, true));
   const Pattern transposed = Op("Transpose", so_far);
 };
 
@@ -57,7 +66,7 @@ int FactorSlot(const Node& node, const Match& m) {
 
 // Axis i of `from` is axis result[i] of `source`, which the match reaches from it step by step.
 absl::StatusOr<AttentionMatch::Operand> Trace(const Value* from, Value* source, int rank,
-                                              const Match& m) {
+                                              const Match& m, int64_t* group = nullptr) {
   std::vector<int> axes(rank);
   std::iota(axes.begin(), axes.end(), 0);
   while (from != source) {
@@ -66,7 +75,12 @@ absl::StatusOr<AttentionMatch::Operand> Trace(const Value* from, Value* source, 
       ASSIGN_OR_RETURN(const Axes order, ReadPermutation(step, rank));
       for (int& axis : axes) axis = order[axis];
     }
-    from = step.input(step.Is("Transpose") ? 0 : 1 - FactorSlot(step, m));
+    if (step.Is("Gather")) {
+      ASSIGN_OR_RETURN(const int axis, ReadAxis(step, rank, 0));
+      if (axis != axes[rank - 3]) return Unsupported("it repeats something other than heads");
+      *group = HeadRepeats(*from, m.shapes());
+    }
+    from = step.input(step.Is("Transpose") || step.Is("Gather") ? 0 : 1 - FactorSlot(step, m));
   }
   return AttentionMatch::Operand{source, std::move(axes)};
 }
@@ -93,6 +107,22 @@ absl::Status CheckOperands(const AttentionMatch& match, int rank, const Match& m
 
 }  // namespace
 
+int64_t HeadRepeats(const Value& value, const Shapes& shapes) {
+  const Node* node = value.producer();
+  if (node == nullptr || !node->Is("Gather")) return 0;
+  const Fact& source = shapes[*node->input(0)];
+  const std::optional<Tensor>& owners = shapes[*node->input(1)].constant;
+  const absl::StatusOr<int> axis = ReadAxis(*node, std::max(source.rank(), 0), 0);
+  if (!axis.ok() || !owners || !owners->has_data() || owners->rank() != 1) return 0;
+  const int64_t heads = (*source.shape)[*axis].constant().value_or(0);
+  if (heads == 0 || owners->size() % heads != 0) return 0;
+  const int64_t repeats = owners->size() / heads;
+  for (int64_t i = 0; i < owners->size(); ++i) {
+    if (LoadInt64(owners->dtype(), owners->data(), i) != i / repeats) return 0;
+  }
+  return repeats;
+}
+
 const Pattern& AttentionCore() { return Attentions().core; }
 
 absl::StatusOr<AttentionMatch> GrowAttention(Match& m) {
@@ -116,7 +146,7 @@ absl::StatusOr<AttentionMatch> GrowAttention(Match& m) {
   }
   const Node& product = *m[p.scores]->producer();
   ASSIGN_OR_RETURN(match.q, Trace(product.input(0), m[p.q], rank, m));
-  ASSIGN_OR_RETURN(match.k, Trace(product.input(1), m[p.k], rank, m));
+  ASSIGN_OR_RETURN(match.k, Trace(product.input(1), m[p.k], rank, m, &match.group));
 
   const auto take = [&](const Pattern& reader, size_t uses = 1) {
     Value* result = m.TakeReader(reader, p.so_far, *match.result, uses);
@@ -128,7 +158,9 @@ absl::StatusOr<AttentionMatch> GrowAttention(Match& m) {
   if (take(p.cast)) take(p.cast);
   if (!take(p.weighted_sum)) return Unsupported("no MatMul alone reads its result");
   Value* sum = match.result;
-  ASSIGN_OR_RETURN(match.v, Trace(sum->producer()->input(1), m[p.v], rank, m));
+  int64_t group = 1;
+  ASSIGN_OR_RETURN(match.v, Trace(sum->producer()->input(1), m[p.v], rank, m, &group));
+  if (group != match.group) return Unsupported("its keys and its values are not repeated alike");
   take(p.transposed);
   ASSIGN_OR_RETURN(const AttentionMatch::Operand result, Trace(match.result, sum, rank, m));
   match.result_axes = result.axes;

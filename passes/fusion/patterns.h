@@ -103,9 +103,10 @@ struct AttentionMatch {
     std::vector<int> axes;  // Axis i of the product's operand is axis axes[i] of `value`.
   };
 
-  Operand q;  // [..., queries, depth]
-  Operand k;  // [..., depth, keys]
-  Operand v;  // [..., keys, width]
+  Operand q;          // [..., queries, depth]
+  Operand k;          // [..., depth, keys]
+  Operand v;          // [..., keys, width]
+  int64_t group = 1;  // The heads of `q` that share one of `k` and `v`.
   float scale = 1;
   Value* bias = nullptr;  // Added to the scores.
   Value* condition =
@@ -116,6 +117,9 @@ struct AttentionMatch {
   std::vector<int> result_axes;  // Axis i of the result is axis result_axes[i] of the product.
   Value* result = nullptr;
 };
+
+// How often a Gather that writes `value` repeats each entry of its axis, in order; else zero.
+int64_t HeadRepeats(const Value& value, const Shapes& shapes);
 
 // The Softmax, with all that leads to it.
 const Pattern& AttentionCore();

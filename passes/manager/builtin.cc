@@ -34,6 +34,7 @@ std::vector<BuiltinPass> BuiltinPasses() {
 
   // Legalising.
   PASS(MakeStandardize, kStandardizing);
+  PASS(MakePlaceState, kStateful);
   PASS(MakeLegalize, kOptimizing);
   PASS(MakeExpandForCpu, kNever);
 

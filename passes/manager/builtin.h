@@ -10,7 +10,14 @@
 namespace onnxopt {
 
 // When the default pipeline runs a pass.
-enum class InPipeline : uint8_t { kAlways, kOptimizing, kFreezing, kStandardizing, kNever };
+enum class InPipeline : uint8_t {
+  kAlways,
+  kOptimizing,
+  kFreezing,
+  kStandardizing,
+  kStateful,
+  kNever
+};
 
 struct BuiltinPass {
   std::unique_ptr<Pass> (*make)();

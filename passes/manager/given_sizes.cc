@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "ir/shapes/ranges.h"
 #include "ir/support/text.h"
 #include "onnxopt/status.h"
 #include "passes/manager/axis_names.h"
@@ -35,18 +36,57 @@ absl::Status CheckAxisNames(const Model& model, const Options& options) {
     }
   };
   for (const Value* input : model.graph().inputs()) add_names(*input);
+  const auto check = [&](const char* flag, const std::map<std::string, int64_t>& sizes) {
+    for (const auto& [name, size] : sizes) {
+      if (size < 0) return Invalid(flag, " ", Printable(name), ": a size cannot be negative");
+      if (names.contains(name)) continue;
+      return Invalid(flag, ": no input has an axis called '", Printable(name), "'",
+                     names.empty()
+                         ? "; the model names no dynamic axis, so use --shape if it has any"
+                         : Suggest(name, std::vector(names.begin(), names.end())));
+    }
+    return absl::OkStatus();
+  };
+  RETURN_IF_ERROR(check("--max-dim", options.max_dims));
   if (options.gpu_memory && !options.dims.empty()) {
     if (model.plan.options == options.ToString()) return absl::OkStatus();  // Checked back then.
     ForEachGraph(model.graph(), [&](const Graph& graph) { ForEachValue(graph, add_names); });
   }
-  for (const auto& [name, size] : options.dims) {
-    if (size < 0) return Invalid("--dim ", Printable(name), ": a size cannot be negative");
-    if (names.contains(name)) continue;
-    return Invalid("--dim: no input has an axis called '", Printable(name), "'",
-                   names.empty() ? "; the model names no dynamic axis, so use --shape if it has any"
-                                 : Suggest(name, std::vector(names.begin(), names.end())));
+  return check("--dim", options.dims);
+}
+
+absl::StatusOr<InputShapes> InputLimits(const Model& model, const Options& options) {
+  InputShapes limits;
+  if (options.max_dims.empty()) return limits;
+  ASSIGN_OR_RETURN(const InputShapes given, BoundInputShapes(model, options));
+  for (const Value* input : model.graph().inputs()) {
+    if (input->is_weight() || input->type.kind != TypeKind::kTensor || !input->type.shape) continue;
+    const auto sizes = given.find(input->name);
+    Dims most;
+    for (const Axis& axis : *input->type.shape) {
+      // Only sums and products are largest where their parts are.
+      const bool rises = !axis.is_static() && axis.name &&
+                         (options.max_dims.contains(*axis.name) ||
+                          axis.name->find_first_of("-/%(") == std::string::npos);
+      const int64_t limit = rises ? SizeOfAxis(*axis.name, options.max_dims).value_or(-1) : -1;
+      if (limit >= 0 && sizes != given.end() && sizes->second[most.size()] > limit) {
+        return Invalid("axis '", Printable(*axis.name), "' of input '", Printable(input->name),
+                       "' is given the size ", sizes->second[most.size()], ", above its limit of ",
+                       limit);
+      }
+      most.push_back(limit);
+    }
+    if (std::ranges::count(most, -1) < std::ssize(most)) limits[input->name] = std::move(most);
   }
-  return absl::OkStatus();
+  return limits;
+}
+
+absl::StatusOr<std::shared_ptr<const Shapes>> ShapesOfPlan(const Model& model,
+                                                           const ModelPlan& plan,
+                                                           Analyses& analyses) {
+  if (plan.limits.empty()) return analyses.At(model, plan.input_shapes);
+  ASSIGN_OR_RETURN(Shapes shapes, InferRange(model, RecordedRange(plan)));
+  return std::make_shared<const Shapes>(std::move(shapes));
 }
 
 absl::StatusOr<InputShapes> BoundInputShapes(const Model& model, const Options& options) {
@@ -91,7 +131,11 @@ std::string SizingFlag(const Value& input, const Fact& fact, const Options& opti
     const std::optional<std::string>& name = (*input.type.shape)[axis].name;
     if ((*fact.shape)[axis].is_constant() || !name || name->empty()) continue;
     for (const std::string& part : AxisParts(*name)) {
-      if (!options.dims.contains(part)) return absl::StrCat("--dim ", Printable(part), "=N");
+      if (options.dims.contains(part) || options.max_dims.contains(part) ||
+          options.max_dims.contains(*name))
+        continue;
+      return absl::StrCat(options.max_dims.empty() ? "--dim " : "--max-dim ", Printable(part),
+                          "=N");
     }
   }
   return absl::StrCat("--shape ", Printable(input.name), "=...");

@@ -1,4 +1,4 @@
-// The sizes that --dim and --shape give.
+// The sizes that --dim, --shape and --max-dim give.
 #ifndef ONNXOPT_PASSES_MANAGER_GIVEN_SIZES_H_
 #define ONNXOPT_PASSES_MANAGER_GIVEN_SIZES_H_
 
@@ -11,6 +11,14 @@ namespace onnxopt {
 // Fails when Options::dims names an axis, or a part of one, that no input has. Under a memory limit
 // any value may have it. A pipeline checks this as it starts, since passes take names out.
 absl::Status CheckAxisNames(const Model& model, const Options& options);
+
+// For each input that has a limited axis, the most that its axes can be; -1 for the others.
+absl::StatusOr<InputShapes> InputLimits(const Model& model, const Options& options);
+
+// The facts for which `plan` has its offsets.
+absl::StatusOr<std::shared_ptr<const Shapes>> ShapesOfPlan(const Model& model,
+                                                           const ModelPlan& plan,
+                                                           Analyses& analyses);
 
 // The flag that gives a size to an open axis of `input`, such as "--dim batch=N". `fact` is the
 // input's at the sizes of `options`.

@@ -23,6 +23,7 @@ std::vector<Step> DefaultSteps(const Options& options) {
     if (when == InPipeline::kNever) continue;
     const bool wanted = when == InPipeline::kOptimizing ? options.optimize
                         : when == InPipeline::kFreezing ? options.freeze_dims
+                        : when == InPipeline::kStateful ? !options.state.empty()
                                                         : options.standard_operators;
     steps.push_back({std::string(make()->info().name), when == InPipeline::kAlways || wanted});
   }

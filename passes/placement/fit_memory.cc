@@ -8,6 +8,7 @@
 #include <algorithm>
 
 #include "absl/container/flat_hash_set.h"
+#include "ir/shapes/ranges.h"
 #include "ir/support/interrupt.h"
 #include "ir/support/text.h"
 #include "onnxopt/cost.h"
@@ -68,7 +69,9 @@ absl::Status CheckInputsHaveSizes(const Model& model, const Shapes& shapes,
                                   const Options& options) {
   for (const Value* input : model.graph().inputs()) {
     const Fact& fact = shapes[*input];
-    if (input->is_weight() || input->uses().empty() || !fact.is_tensor() || fact.dims()) continue;
+    if (input->is_weight() || input->uses().empty() || !fact.is_tensor() || fact.dims() ||
+        MostBytes(fact))
+      continue;
     return Invalid("--gpu-memory cannot tell whether the model fits: input '",
                    Printable(input->name), "' is ", Printable(fact.ToString()),
                    "; give each axis its largest size with --dim or --shape, as in ",
@@ -135,7 +138,7 @@ class Fitter {
                                        : absl::OkStatus());
     }
     ASSIGN_OR_RETURN(const auto binder, Binder::Create(*trial));
-    ASSIGN_OR_RETURN(const auto shapes, scratch.analyses().At(*trial, trial->plan.input_shapes));
+    ASSIGN_OR_RETURN(const auto shapes, ShapesOfPlan(*trial, trial->plan, scratch.analyses()));
     ASSIGN_OR_RETURN(const Binding binding, binder->Recorded(shapes));
     ASSIGN_OR_RETURN(
         const GpuFootprint footprint,
@@ -189,7 +192,10 @@ class Fitter {
 absl::StatusOr<Placer::Solution> FitGpuMemory(const Placer& placer, const TargetSet& targets,
                                               Model& model, PassContext& context) {
   if (targets.primary() == nullptr) return placer.Solve();
-  ASSIGN_OR_RETURN(const auto shapes, context.analyses().Bound(model));
+  ModelPlan sizes;
+  ASSIGN_OR_RETURN(sizes.input_shapes, BoundInputShapes(model, context.options()));
+  ASSIGN_OR_RETURN(sizes.limits, InputLimits(model, context.options()));
+  ASSIGN_OR_RETURN(const auto shapes, ShapesOfPlan(model, sizes, context.analyses()));
   RETURN_IF_ERROR(CheckInputsHaveSizes(model, *shapes, context.options()));
   return Fitter(placer, targets, model, context).Run(*shapes);
 }

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ir/ops/state.h"
 #include "ir/support/text.h"
 #include "onnxopt/analyses.h"
 #include "onnxopt/op.h"
@@ -95,7 +96,11 @@ int Placer::AddVertex(const CutProblem::Vertex& vertex) {
 }
 
 void Placer::AddInterface(PassContext& context) {
-  const std::vector<IoRule>& rules = context.options().io;
+  std::vector<IoRule> rules;
+  for (const StatePair& pair : model_.plan.state) {
+    rules.insert(rules.end(), {{pair.input, Side::kGpu}, {pair.output, Side::kGpu}});
+  }
+  std::ranges::copy(context.options().io, std::back_inserter(rules));
   const auto home_of = [&](const Value& value) {
     const auto rule = std::find_if(rules.rbegin(), rules.rend(), [&](const IoRule& candidate) {
       return GlobMatches(candidate.pattern, value.name);
@@ -113,6 +118,10 @@ void Placer::AddInterface(PassContext& context) {
   }
   for (const Value* output : graph.outputs()) {
     slot_vertices_[graph.return_node().id()].push_back(home_of(*output));
+  }
+  for (const StatePair& pair : model_.plan.state) {
+    const auto input = std::ranges::find(graph.inputs(), pair.input, &Value::name);
+    has_state_on_gpu_ |= input != graph.inputs().end() && writers_[(*input)->id()] == kGpuVertex;
   }
 }
 
@@ -148,7 +157,9 @@ void Placer::AddNode(const Node& node, double runs) {
   vertex.on_host = IsSettled(node) ? 0 : FromUs(runs * costs_.OnHost(node));
   if (choice.may_use_gpu()) {
     vertex.on_gpu = FromUs(runs * costs_.OnGpu(node, choice.candidate.target->table().costs.gpu));
-    if (choice.pinned_to(Side::kGpu)) vertex.fixed = Side::kGpu;
+    // Elsewhere they would copy a whole cache, of which the costs know only one size.
+    const bool follows_state = has_state_on_gpu_ && IsStateOp(node);
+    if (choice.pinned_to(Side::kGpu) || follows_state) vertex.fixed = Side::kGpu;
   } else {
     vertex.fixed = Side::kHost;
   }

@@ -86,6 +86,7 @@ class Placer {
   std::vector<int> all_work_;            // The nodes' vertices.
   std::vector<int> work_of_each_run_;    // Those that the host would have to run every time.
   bool has_control_flow_ = false;
+  bool has_state_on_gpu_ = false;
 };
 
 }  // namespace onnxopt

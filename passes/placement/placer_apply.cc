@@ -66,8 +66,7 @@ void Placer::Apply(const Solution& solution) const {
   for (Node* node : solution.evicted) node->plan.reason = reason::kMemory;
 
   ModelPlan& plan = model_.plan;
-  plan = {};
-  plan.stage = Stage::kAssigned;
+  plan = {.stage = Stage::kAssigned, .state = std::move(plan.state)};
   plan.estimated_us = solution.estimated_us;
   if (targets_.primary() != nullptr) plan.vendor = targets_.primary()->vendor();
   for (const Target* target : targets_.gpus()) plan.targets.push_back(target->name());

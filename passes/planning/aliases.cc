@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "ir/ops/state.h"
 #include "onnxopt/op.h"
 #include "passes/planning/timeline.h"
 
@@ -11,7 +12,10 @@ namespace onnxopt {
 AliasRules::AliasRules(const Model& model, const Shapes& symbolic)
     : symbolic_(symbolic), roots_(model.value_id_limit()) {
   ForEachNode(model.graph(), [&](const Node& node) {
-    if (IsView(node) && AreAlike(node, 0)) roots_[node.output()->id()] = &ViewRoot(*node.input(0));
+    if (!IsView(node) || !AreAlike(node, 0)) return;
+    // In its branch of an If, a ReadState stands for the state.
+    roots_[node.output()->id()] =
+        IsPlanOp(node, kReadStateOp) ? node.output() : &ViewRoot(*node.input(0));
   });
 }
 
@@ -36,7 +40,10 @@ bool AliasRules::MayOverwrite(const Node& node, int slot) const {
   if (!MayWorkInPlace(node, slot) || IsView(node) || !AreAlike(node, slot)) return false;
   const Value& input = *node.input(slot);
   const Value& root = ViewRoot(input);
-  if (root.producer() == nullptr || &root.graph() != &node.graph()) return false;
+  if (root.producer() == nullptr || &root.graph() != &node.graph() ||
+      IsPlanOp(*root.producer(), kReadStateOp) || rows::CacheOf(root) != nullptr) {
+    return false;
+  }
   const Fact& from = symbolic_[input];
   const Fact& to = symbolic_[*node.output()];
   // Packed elements share bytes with their neighbours, which another thread may be reading.
@@ -82,7 +89,7 @@ AliasCounts DeclareAliases(Model& model, const Shapes& symbolic) {
     for (const Node& node : graph.nodes()) {
       Value* output = node.output();
       if (output == nullptr) continue;
-      if (&rules.ViewRoot(*output) != output) {
+      if (rules.SharesBytes(*output)) {
         output->plan.alias_of = node.input(0);
         ++counts.views;
         continue;
@@ -90,6 +97,18 @@ AliasCounts DeclareAliases(Model& model, const Shapes& symbolic) {
       const int position = positions[node.id()];
       Timeline::Clock finished(timeline.lanes(), 0);
       timeline.Join(finished, position);
+      for (Value* result : node.outputs()) {
+        // Only a GPU's state has room to grow. To append overwrites nothing.
+        if (result == nullptr || result->plan.side != Side::kGpu || !rows::MayTakeCache(*result))
+          continue;
+        Value* cache = rows::CacheOf(*result);
+        if (cache->plan.alias_of == nullptr || (node.input(rows::kStarts) != nullptr &&
+                                                !Includes(finished, last_reads[cache->id()]))) {
+          continue;
+        }
+        result->plan.alias_of = cache;
+        ++counts.in_place;
+      }
       for (int slot = 0; slot < node.num_inputs(); ++slot) {
         if (rules.MayOverwrite(node, slot) &&
             Includes(finished, last_reads[rules.ViewRoot(*node.input(slot)).id()])) {

@@ -20,6 +20,8 @@ class AliasRules {
     return roots_[value.id()] != nullptr ? *roots_[value.id()] : value;
   }
 
+  bool SharesBytes(const Value& value) const { return roots_[value.id()] != nullptr; }
+
   // Whether the node's first output may replace this input, once all other readers have finished.
   bool MayOverwrite(const Node& node, int slot) const;
 

@@ -4,6 +4,8 @@
 #include <limits>
 #include <utility>
 
+#include "ir/ops/state.h"
+#include "ir/shapes/ranges.h"
 #include "onnxopt/packer.h"
 #include "onnxopt/status.h"
 #include "passes/planning/lifetimes.h"
@@ -65,8 +67,9 @@ class PlanBinder : public Binder {
     }
   }
 
-  absl::StatusOr<Binding> Bind(std::shared_ptr<const Shapes> shapes, Effort effort) const override {
-    ASSIGN_OR_RETURN(Binding binding, Measure(std::move(shapes)));
+  absl::StatusOr<Binding> Bind(std::shared_ptr<const Shapes> shapes, Effort effort,
+                               bool is_range) const override {
+    ASSIGN_OR_RETURN(Binding binding, Measure(std::move(shapes), is_range));
     for (int space = 0; space < kSpaces; ++space) RETURN_IF_ERROR(Place(space, effort, binding));
     for (const Lifetimes::Place& place : lifetimes_.places) {
       binding.buffers[place.value->id()].offset =
@@ -77,7 +80,7 @@ class PlanBinder : public Binder {
   }
 
   absl::StatusOr<Binding> Recorded(std::shared_ptr<const Shapes> shapes) const override {
-    ASSIGN_OR_RETURN(Binding binding, Measure(std::move(shapes)));
+    ASSIGN_OR_RETURN(Binding binding, Measure(std::move(shapes), !model_.plan.limits.empty()));
     for (const Lifetimes::Place& place : lifetimes_.places) {
       const ValuePlan& plan = place.value->plan;
       Buffer& buffer = binding.buffers[place.value->id()];
@@ -94,8 +97,8 @@ class PlanBinder : public Binder {
 
  private:
   // A binding with spaces and sizes.
-  absl::StatusOr<Binding> Measure(std::shared_ptr<const Shapes> shapes) const {
-    Binding binding = {.shapes = std::move(shapes)};
+  absl::StatusOr<Binding> Measure(std::shared_ptr<const Shapes> shapes, bool is_range) const {
+    Binding binding = {.shapes = std::move(shapes), .is_range = is_range};
     binding.buffers.resize(model_.value_id_limit());
     int64_t total = 0;
     auto fits = [&](int64_t bytes) {
@@ -106,9 +109,13 @@ class PlanBinder : public Binder {
     for (const Lifetimes::Place& place : lifetimes_.places) {
       Buffer& buffer = binding.buffers[place.value->id()];
       buffer.space = place.space;
-      buffer.bytes = place.has_no_bytes ? 0 : (*binding.shapes)[*place.value].byte_size();
+      buffer.bytes = place.has_no_bytes ? 0 : binding.NeededBytes(*place.value);
       // A view has as many bytes as its input, even where data decides its shape.
-      if (!buffer.bytes.has_value()) buffer.bytes = binding[*place.root].bytes;
+      const Value* source = place.value->plan.alias_of;
+      if (source != nullptr && rows::CacheOf(*place.value) == nullptr &&
+          (!buffer.bytes.has_value() || (is_range && binding[*source].bytes.has_value()))) {
+        buffer.bytes = binding[*source].bytes;
+      }
       if (!fits(buffer.bytes.value_or(0))) {
         return Invalid("the model's sizes overflow at '", place.value->name, "', which is ",
                        (*binding.shapes)[*place.value].ToString(), "; use smaller input sizes");
@@ -218,6 +225,10 @@ class PlanBinder : public Binder {
 };
 
 }  // namespace
+
+std::optional<int64_t> Binding::NeededBytes(const Value& value) const {
+  return is_range ? MostBytes((*shapes)[value]) : (*shapes)[value].byte_size();
+}
 
 absl::StatusOr<std::unique_ptr<Binder>> Binder::Create(const Model& model) {
   ASSIGN_OR_RETURN(Lifetimes lifetimes, Lifetimes::Of(model));

@@ -1,4 +1,4 @@
-// Sizes and offsets for one set of input shapes.
+// Sizes and offsets for one set of input shapes, or for all in a range.
 #ifndef ONNXOPT_PASSES_PLANNING_BINDING_H_
 #define ONNXOPT_PASSES_PLANNING_BINDING_H_
 
@@ -34,12 +34,15 @@ struct MemoryUse {
 
 struct Binding {
   std::shared_ptr<const Shapes> shapes;
+  bool is_range = false;  // Those are InferRange's, and each buffer has room for its most bytes.
   // By Value::id(). An input of the main graph is the caller's and has no offset, unless it is
   // uploaded: then its buffer is the pinned staging, which the runtime fills before the first node.
   std::vector<Buffer> buffers;
   std::vector<int64_t> workspace_offsets;  // In the GPU arena, for each stream.
   std::array<MemoryUse, 3> memory;         // By Space.
 
+  // What the facts say that the value needs.
+  std::optional<int64_t> NeededBytes(const Value& value) const;
   const Buffer& operator[](const Value& value) const { return buffers[value.id()]; }
   const MemoryUse& operator[](Space space) const { return memory[static_cast<int>(space)]; }
 };
@@ -54,9 +57,9 @@ class Binder {
   virtual ~Binder() = default;
 
   // Packs the arenas for these shapes.
-  virtual absl::StatusOr<Binding> Bind(std::shared_ptr<const Shapes> shapes,
-                                       Effort effort) const = 0;
-  // The offsets that stand in the model, as they are. `shapes` is for ModelPlan::input_shapes.
+  virtual absl::StatusOr<Binding> Bind(std::shared_ptr<const Shapes> shapes, Effort effort,
+                                       bool is_range = false) const = 0;
+  // The offsets that stand in the model, as they are. `shapes` is from ShapesOfPlan.
   virtual absl::StatusOr<Binding> Recorded(std::shared_ptr<const Shapes> shapes) const = 0;
 };
 

@@ -69,7 +69,13 @@ class FootprintMeter {
   absl::StatusOr<int64_t> Bound(const Value& value) {
     if (const std::optional<int64_t> bytes = binding_[value].bytes) return *bytes;
     if (bounds_.empty()) {
-      ASSIGN_OR_RETURN(bounds_, BoundSizes(model_, model_.plan.input_shapes));
+      InputShapes largest = model_.plan.input_shapes;
+      for (const auto& [name, limits] : model_.plan.limits) {
+        Dims& dims = largest.try_emplace(name, limits).first->second;
+        for (size_t axis = 0; axis < std::min(dims.size(), limits.size()); ++axis)
+          dims[axis] = std::max(dims[axis], limits[axis]);
+      }
+      ASSIGN_OR_RETURN(bounds_, BoundSizes(model_, largest));
     }
     const std::optional<int64_t> bytes = bounds_[value.id()];
     if (!bytes) return Unbounded(value);

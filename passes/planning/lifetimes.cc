@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "ir/ops/state.h"
 #include "onnxopt/op.h"
 #include "onnxopt/status.h"
 #include "passes/planning/binding.h"
@@ -181,7 +182,11 @@ class LifetimeFinder {
       }
       for (const Value* output : node.outputs()) {
         if (output == nullptr || output->plan.alias_of != nullptr || IsHostWait(node)) continue;
+        // A failure anywhere in the run needs the journal, and a nested graph's bytes do not last.
+        const bool is_journal = rows::IsJournal(*output);
+        if (is_journal && graph.parent() != nullptr) continue;
         write(*output, position, has_graphs);
+        if (is_journal) use(output, end);
       }
       if (has_graphs) {
         for (const Value* value : node.Captures()) use(value, position);

@@ -2,12 +2,14 @@
 #include <algorithm>
 #include <memory>
 
+#include "ir/shapes/ranges.h"
 #include "onnxopt/pass.h"
 #include "onnxopt/status.h"
 #include "passes/manager/given_sizes.h"
 #include "passes/planning/aliases.h"
 #include "passes/planning/binding.h"
 #include "passes/planning/workspace.h"
+#include "passes/state/definitions.h"
 #include "passes/targets/target_set.h"
 
 namespace onnxopt {
@@ -34,7 +36,8 @@ void SetAsideWorkspaces(Model& model, const Shapes& shapes) {
 void NoteUnboundAxes(const Model& model, const Shapes& shapes, PassContext& context) {
   for (const Value* input : model.graph().inputs()) {
     const Fact& fact = shapes[*input];
-    if (input->is_weight() || !fact.is_tensor() || fact.dims().has_value()) continue;
+    if (input->is_weight() || !fact.is_tensor() || fact.dims().has_value() || MostBytes(fact))
+      continue;
     context.Note(absl::StrCat(
         "values whose size follows from a dynamic axis have no offset and are not counted; give "
         "each axis a size with --dim or --shape, as in ",
@@ -51,8 +54,9 @@ struct PlanMemory : Pass {
   absl::Status Run(Model& model, PassContext& context) const override {
     ASSIGN_OR_RETURN(const TargetSet targets, TargetSet::Resolve(context));
     ASSIGN_OR_RETURN(model.plan.input_shapes, BoundInputShapes(model, context.options()));
+    ASSIGN_OR_RETURN(model.plan.limits, InputLimits(model, context.options()));
     ASSIGN_OR_RETURN(const auto symbolic, context.analyses().Symbolic(model));
-    ASSIGN_OR_RETURN(const auto bound, context.analyses().Bound(model));
+    ASSIGN_OR_RETURN(const auto bound, ShapesOfPlan(model, model.plan, context.analyses()));
 
     ForEachValueAtAnyDepth(model, [](Value& value) { value.plan.alias_of = nullptr; });
     model.plan.reuse = context.options().reuse;
@@ -67,7 +71,8 @@ struct PlanMemory : Pass {
     }
 
     ASSIGN_OR_RETURN(const auto binder, Binder::Create(model));
-    ASSIGN_OR_RETURN(const Binding binding, binder->Bind(bound, Binder::Effort::kThorough));
+    ASSIGN_OR_RETURN(const Binding binding,
+                     binder->Bind(bound, Binder::Effort::kThorough, !model.plan.limits.empty()));
     bool lacks_sizes = false;
     ForEachValueAtAnyDepth(model, [&](Value& value) {
       const Buffer& buffer = binding[value];
@@ -78,7 +83,7 @@ struct PlanMemory : Pass {
     });
     if (lacks_sizes) NoteUnboundAxes(model, *bound, context);
     model.plan.stage = Stage::kPlanned;
-    return absl::OkStatus();
+    return DefineStateOps(model, context);
   }
 };
 

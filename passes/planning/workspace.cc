@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "ir/ops/state.h"
 #include "onnxopt/cost.h"
+#include "passes/fusion/fused.h"
 #include "passes/planning/binding.h"
 
 namespace onnxopt {
@@ -12,6 +14,10 @@ int64_t WorkspaceBytes(const Node& node, const Shapes& shapes) {
   constexpr double kShare = 1.0 / 8;
   constexpr double kMost = 4 << 20;
   constexpr int64_t kLeastUseful = 16 << 10;
+  // For the parts into which a long cache is split.
+  constexpr int64_t kForCaches = 1 << 20;
+  const bool attends = IsPlanOp(node, kAttendOp) || FusedKindOf(node) == FusedKind::kAttention;
+  if (attends && !node.graph().model().plan.state.empty()) return kForCaches;
   if (!EstimateWork(node, shapes).dense) return 0;
   double operands = 0;
   for (absl::Span<Value* const> values : {node.inputs(), node.outputs()}) {

@@ -2,7 +2,6 @@
 
 #include "onnxopt/pass.h"
 #include "onnxopt/status.h"
-#include "passes/fusion/fused.h"
 
 namespace onnxopt {
 namespace {
@@ -33,7 +32,7 @@ absl::StatusOr<std::unique_ptr<Model>> EmitForOnnxRuntime(const Model& model) {
   std::unique_ptr<Model> copy = model.Clone();
   ForEachNode(copy->graph(), [&](Node& node) {
     Annotate(node, node.plan.side);
-    if (!FusedKindOf(node)) return;
+    if (node.domain != kPlanDomain || copy->FindFunction(node) == nullptr) return;
     for (Node& member : copy->FindFunction(node)->body.nodes()) Annotate(member, node.plan.side);
   });
   return Strip(std::move(copy));

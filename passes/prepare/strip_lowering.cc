@@ -1,8 +1,12 @@
 // strip-lowering: gives back a plain model.
+#include "ir/ops/state.h"
 #include "onnxopt/edit.h"
 #include "onnxopt/op.h"
 #include "onnxopt/pass.h"
+#include "onnxopt/status.h"
 #include "passes/fusion/fused.h"
+#include "passes/state/definitions.h"
+#include "passes/state/pairs.h"
 
 namespace onnxopt {
 namespace {
@@ -41,13 +45,18 @@ void ClearPlan(Model& model) {
 // Keeps what a node still calls, so that a model with operators of a later version stays valid.
 void EraseDomain(Model& model) {
   bool in_use = false;
-  ForEachNode(model.graph(), [&](const Node& node) { in_use |= node.domain == kPlanDomain; });
+  bool is_imported = false;
+  ForEachNode(model.graph(), [&](const Node& node) {
+    is_imported |= node.domain == kPlanDomain;
+    in_use |= node.domain == kPlanDomain && !IsStateOp(node);
+  });
   if (in_use) return;
   std::vector<Function*> doomed;
   for (const auto& function : model.functions()) {
     if (function->domain == kPlanDomain) doomed.push_back(function.get());
   }
   model.EraseFunctions(doomed);
+  if (is_imported) return;
   std::erase_if(model.opsets, [](const OpsetImport& entry) { return entry.domain == kPlanDomain; });
 }
 
@@ -57,13 +66,21 @@ struct StripLowering : Pass {
   }
 
   absl::Status Run(Model& model, PassContext& context) const override {
+    // Its expansion would hide from place-state how a cache grows.
+    const bool keeps_state = KeepsStatePairs(model, context);
+    std::vector<StatePair> state = keeps_state ? model.plan.state : std::vector<StatePair>();
+    if (keeps_state) {
+      UndefineStateOps(model);
+    } else {
+      RETURN_IF_ERROR(DefineStateOps(model, context));
+    }
     std::vector<Node*> fused;
     std::vector<Node*> added;
     ForEachNode(model.graph(), [&](Node& node) {
       if (node.domain != kPlanDomain) return;
       const bool hands_on = IsCopy(node) || IsHostWait(node) || node.op == kRelayoutOp;
-      if (FusedKindOf(node) && CanInline(node)) {
-        node.name.clear();  // So that its members keep their own names.
+      if ((FusedKindOf(node) || IsStateOp(node)) && CanInline(node)) {
+        if (!IsStateOp(node)) node.name.clear();  // So that its members keep their own names.
         fused.push_back(&node);
       } else if (hands_on && node.input(0) != nullptr && node.output() != nullptr &&
                  node.num_outputs() == 1) {
@@ -74,6 +91,7 @@ struct StripLowering : Pass {
     for (Node* call : fused) InlineCall(*call, namer);
     for (Node* node : added) Bypass(*node);
     ClearPlan(model);
+    model.plan.state = std::move(state);
     EraseDomain(model);
     context.Count("inlined", std::ssize(fused));
     context.Count("removed", std::ssize(added));

@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
+#include "ir/core/plan_metadata.h"
 #include "ir/onnx/model_files.h"
 #include "ir/support/embedded.h"
 #include "ir/support/text.h"
@@ -116,6 +117,21 @@ class ReportWriter {
       }
     });
     Table("input_buffers", placed, [&](const Value* value) { FillBuffer(*value); });
+    if (!model.plan.limits.empty()) {
+      Table("limits", model.plan.limits, [&](const auto& entry) {
+        SetText(Cell("input"), entry.first);
+        SetText(Cell("most"), PlanWords(entry.second));
+      });
+    }
+    if (!model.plan.state.empty()) {
+      Table("state", model.plan.state, [&](const StatePair& pair) {
+        SetText(Cell("input"), pair.input);
+        SetText(Cell("output"), pair.output);
+        SetText(Cell("kind"), PlanWord(pair.kind));
+        Cell("in_place") = pair.stored;
+        Cell("bytes") = OrNull(view_.BytesOf(pair));
+      });
+    }
     Object("memory", Memory());
     text_ += "\n}\n";
     return std::exchange(text_, {});

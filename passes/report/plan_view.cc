@@ -3,10 +3,12 @@
 #include <algorithm>
 
 #include "absl/strings/str_join.h"
+#include "ir/shapes/ranges.h"
 #include "ir/support/text.h"
 #include "onnxopt/analyses.h"
 #include "onnxopt/op.h"
 #include "onnxopt/status.h"
+#include "passes/manager/given_sizes.h"
 #include "passes/placement/boundaries.h"
 #include "passes/targets/reasons.h"
 #include "passes/targets/target_set.h"
@@ -41,7 +43,7 @@ std::vector<CopyView> FindCopies(const Model& model, const Shapes& shapes) {
     if (IsDownload(node) && (IsModelOutput(value) || IsModelOutput(*node.output()))) {
       copy.kind = CopyView::Kind::kOutput;
     }
-    copy.bytes = shapes[value].byte_size();
+    copy.bytes = model.plan.limits.empty() ? shapes[value].byte_size() : MostBytes(shapes[value]);
     copy.loop_depth = LoopDepth(node.graph());
     copy.writer = value.producer() != nullptr ? value.producer() : value.graph().parent();
   });
@@ -101,7 +103,7 @@ absl::StatusOr<PlanView> PlanView::Of(const Model& model, PassContext& context) 
     return entry.first.starts_with("legalize.") && entry.second > 0;
   });
   const bool planned = model.plan.stage == Stage::kPlanned;
-  ASSIGN_OR_RETURN(view.shapes, planned ? context.analyses().At(model, model.plan.input_shapes)
+  ASSIGN_OR_RETURN(view.shapes, planned ? ShapesOfPlan(model, model.plan, context.analyses())
                                         : context.analyses().Bound(model));
   ForEachNode(model.graph(), [&](const Node& node) { view.nodes.push_back(&node); });
   view.copies = FindCopies(model, *view.shapes);
@@ -134,6 +136,18 @@ CopyTotal PlanView::Total(CopyView::Kind kind) const {
     if (copy.kind == kind) total.Add(copy);
   }
   return total;
+}
+
+std::optional<int64_t> PlanView::BytesOf(const StatePair& pair) const {
+  const Graph& graph = model->graph();
+  const auto input = std::ranges::find(graph.inputs(), pair.input, &Value::name);
+  const auto output = std::ranges::find(graph.outputs(), pair.output, &Value::name);
+  if (input == graph.inputs().end() || output == graph.outputs().end()) return std::nullopt;
+  const std::optional<int64_t> before = MostBytes((*shapes)[**input]);
+  const std::optional<int64_t> after = MostBytes((*shapes)[**output]);
+  // One that does not change in place has a second buffer, for the run that may yet fail.
+  if (!before || *before > INT64_MAX / 4 || after > INT64_MAX / 4) return std::nullopt;
+  return std::max(*before, after.value_or(0)) * (pair.stored ? 1 : 2);
 }
 
 int PlanView::Count(Standing standing) const {

@@ -69,6 +69,8 @@ struct PlanView {
   // The estimate for one execution; empty for a node with no work of its own or no target yet.
   std::optional<double> TimeOf(const Node& node) const;
   CopyTotal Total(CopyView::Kind kind) const;
+  // The most that one State holds for it.
+  std::optional<int64_t> BytesOf(const StatePair& pair) const;
   int Count(Standing standing) const;
   // The values in `space` to which the binding gives no size.
   int CountUnsized(Space space) const;

@@ -99,7 +99,18 @@ std::string MemoryLine(const PlanView& view) {
   return absl::StrCat(
       "GPU ", FormatBytes(binding[Space::kGpu].weight_bytes), " weights + ", ArenaPhrase(view),
       ", pinned ", total(Space::kPinned, unsized_copy), ", host ", total(Space::kHost, false),
+      binding.is_range ? ", at the limit" : "",
       unsized > 0 ? absl::StrCat("; ", Counted(unsized, "buffer"), " sized at run time") : "");
+}
+
+std::string StateLine(const PlanView& view) {
+  const std::vector<StatePair>& pairs = view.model->plan.state;
+  CopyTotal total;
+  for (const StatePair& pair : pairs) total.Add({.bytes = view.BytesOf(pair)});
+  return absl::StrCat(Counted(std::ssize(pairs), "value"), ", ",
+                      std::ranges::count(pairs, true, &StatePair::stored), " changed in place; ",
+                      total.unsized > 0 ? "--max-dim on each axis gives their size"
+                                        : FormatBytes(total.bytes) + " for each conversation");
 }
 
 void AppendCauses(const std::vector<Cause>& causes, std::string& text) {
@@ -157,6 +168,7 @@ std::vector<std::pair<std::string, std::string>> SummaryLines(const PlanView& vi
   std::vector<std::pair<std::string, std::string>> lines = {{"placement", PlacementLine(view)},
                                                             {"copies", CopiesLine(view)}};
   if (view.binding) lines.emplace_back("memory", MemoryLine(view));
+  if (!plan.state.empty()) lines.emplace_back("state", StateLine(view));
   if (plan.estimated_us) {
     const std::vector<std::string> assumed = view.costs().Assumptions(*view.model);
     lines.emplace_back("estimate", absl::StrCat(FormatTime(*plan.estimated_us),

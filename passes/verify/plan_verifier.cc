@@ -7,9 +7,11 @@
 #include <string_view>
 #include <vector>
 
+#include "ir/ops/state.h"
 #include "onnxopt/op.h"
 #include "onnxopt/status.h"
 #include "passes/verify/residency.h"
+#include "passes/verify/state.h"
 #include "passes/verify/trace.h"
 
 namespace onnxopt {
@@ -84,13 +86,13 @@ class Verifier : public PlanVerifier {
   }
 
   absl::Status CheckRecorded(std::shared_ptr<const Shapes> shapes) const override {
-    Binding binding = {.shapes = std::move(shapes)};
+    Binding binding = {.shapes = std::move(shapes), .is_range = !model_.plan.limits.empty()};
     binding.buffers.resize(model_.value_id_limit());
     for (const Value* value : values_) {
       const ValuePlan& plan = value->plan;
       binding.buffers[value->id()] = {
-          SpaceOf(*value),
-          plan.bytes.has_value() ? plan.bytes : (*binding.shapes)[*value].byte_size(), plan.offset};
+          SpaceOf(*value), plan.bytes.has_value() ? plan.bytes : binding.NeededBytes(*value),
+          plan.offset};
     }
     // A file records no arena sizes: each is what its offsets need, with the workspaces on top.
     for (MemoryUse& use : binding.memory) use.arena_bytes = kAddressLimit;
@@ -159,9 +161,10 @@ class Verifier : public PlanVerifier {
       return refuse("needs ", Name(SpaceOf(value)), " memory, but is in the ", Name(buffer.space),
                     " arena");
     }
-    const std::optional<int64_t> needed = (*binding.shapes)[value].byte_size();
+    const std::optional<int64_t> needed = binding.NeededBytes(value);
     if (&owner != &value) {
-      if (needed <= binding[owner].bytes) return absl::OkStatus();
+      // CheckResidency has proved the two equal, of which their bounds may know less.
+      if (binding.is_range || needed <= binding[owner].bytes) return absl::OkStatus();
       return refuse("needs ", *needed, " bytes, more than '", owner.name, "', whose alias it is");
     }
     if (value.is_weight() ||
@@ -169,9 +172,14 @@ class Verifier : public PlanVerifier {
       return refuse("has an offset, but its memory is the ", value.is_weight() ? "model" : "caller",
                     "'s");
     }
+    if (value.plan.alias_of != nullptr)
+      return refuse("has an offset, but its memory is the state's");
+    if (rows::IsJournal(value) && value.graph().parent() != nullptr)
+      return refuse("has an offset, but must outlast its graph");
     if (!needed.has_value()) return refuse("has an offset, but no known size");
     if (buffer.bytes < needed) {
-      return refuse("needs ", *needed, " bytes, but has ", buffer.bytes.value_or(0));
+      return refuse("needs ", binding.is_range ? "up to " : "", *needed, " bytes, but has ",
+                    buffer.bytes.value_or(0));
     }
     const int64_t offset = *buffer.offset;
     if (offset < 0 || offset > binding[buffer.space].arena_bytes - *buffer.bytes) {
@@ -254,6 +262,7 @@ absl::StatusOr<std::unique_ptr<PlanVerifier>> PlanVerifier::Create(const Model& 
 absl::StatusOr<std::unique_ptr<PlanVerifier>> PlanVerifier::Create(const Model& model,
                                                                    const Shapes& symbolic) {
   RETURN_IF_ERROR(CheckResidency(model, symbolic));
+  RETURN_IF_ERROR(CheckState(model));
   ASSIGN_OR_RETURN(Traces traces, Traces::Play(model, symbolic));
   return std::make_unique<Verifier>(model, std::move(traces));
 }

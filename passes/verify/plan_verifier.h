@@ -22,7 +22,7 @@ class PlanVerifier {
 
   // Checks that no two values share bytes while both are needed. May be called from many threads.
   virtual absl::Status Check(const Binding& binding) const = 0;
-  // The same for the offsets that stand in the model. `shapes` is for ModelPlan::input_shapes.
+  // The same for the offsets that stand in the model. `shapes` is from ShapesOfPlan.
   virtual absl::Status CheckRecorded(std::shared_ptr<const Shapes> shapes) const = 0;
 };
 

@@ -4,6 +4,7 @@
 #include <string>
 #include <string_view>
 
+#include "ir/ops/state.h"
 #include "onnxopt/op.h"
 #include "onnxopt/status.h"
 #include "passes/planning/binding.h"
@@ -126,6 +127,12 @@ absl::Status CheckAlias(const Value& value, const Shapes& shapes) {
                    "; give it bytes of its own");
   };
   const Node* node = value.producer();
+  if (source == rows::CacheOf(value)) {
+    const bool is_state = rows::MayTakeCache(value) && source->plan.alias_of != nullptr &&
+                          value.plan.side == Side::kGpu;
+    return is_state ? absl::OkStatus()
+                    : refuse("that is no state on the GPU that it alone changes");
+  }
   if (node == nullptr || value.output_index() != 0) return refuse("it is no node's first output");
   const auto slot =
       static_cast<int>(std::ranges::find(node->inputs(), source) - node->inputs().begin());

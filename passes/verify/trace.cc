@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/ops/state.h"
 #include "onnxopt/op.h"
 #include "onnxopt/status.h"
 
@@ -138,6 +139,7 @@ class Player {
     const Steps all(tails_.begin(), tails_.end());
     const int end_host = Enqueue(parent, kHost, parent == nullptr ? all : Steps());
     const int end = Enqueue(parent, home_, all);
+    for (const Value* journal : journals_) Record(*journal, end, home_, false);
     const Node& result = graph_.return_node();
     for (int slot = 0; slot < result.num_inputs(); ++slot) {
       const Value* value = result.input(slot);
@@ -187,9 +189,13 @@ class Player {
       RETURN_IF_ERROR(CheckWritten(*value, from));
       RETURN_IF_ERROR(CheckIntact(*value, step));
     }
-    const Value* first = node.output();
-    const bool in_place = first != nullptr && first->plan.alias_of != nullptr && !IsView(node);
-    if (in_place) RETURN_IF_ERROR(CheckInPlace(node, step));
+    // To append to a cache leaves its bytes as they are, as a view does.
+    const bool in_place =
+        !IsView(node) && (!IsPlanOp(node, kWriteRowsOp) || node.input(rows::kStarts) != nullptr);
+    for (const Value* output : node.outputs()) {
+      if (in_place && output != nullptr && output->plan.alias_of != nullptr)
+        RETURN_IF_ERROR(CheckInPlace(*output, step));
+    }
     for (int slot = 0; slot < node.num_inputs(); ++slot) {
       const Access access = node.plan.reads[slot];
       if (node.input(slot) == nullptr || access == Access::kShape) continue;
@@ -206,8 +212,9 @@ class Player {
     for (const Value* output : node.outputs()) {
       if (output == nullptr || IsHostWait(node)) continue;
       const Value* source = output->plan.alias_of;
-      if (source == nullptr) {
+      if (&Owner(*output) == output) {
         Create(*output, has_graphs ? begins(output->plan.side) : step, step);
+        if (rows::IsJournal(*output)) journals_.push_back(output);
         continue;
       }
       State(*output) = {.written_at = step,
@@ -225,8 +232,8 @@ class Player {
     return absl::OkStatus();
   }
 
-  absl::Status CheckInPlace(const Node& node, int step) {
-    const Value& output = *node.output();
+  absl::Status CheckInPlace(const Value& output, int step) {
+    const Node& node = *output.producer();
     const Value& source = *output.plan.alias_of;
     const Value& owner = Owner(source);
     auto refuse = [&](const auto&... why) {
@@ -237,11 +244,15 @@ class Player {
       return refuse("but the ", owner.is_weight() ? "weight" : "graph input", " '", owner.name,
                     "' must never be written");
     }
+    const bool is_cache = rows::CacheOf(output) == &source;
+    if (owner.plan.alias_of != nullptr && !is_cache)
+      return refuse("but only WriteRows may change state");
     if (&owner.graph() != &graph_) return refuse("whose bytes belong to an enclosing graph");
     for (int slot = 0; slot < node.num_inputs(); ++slot) {
       const Value* other = node.input(slot);
       if (other == nullptr || node.plan.reads[slot] == Access::kShape) continue;
-      if (&Owner(*other) == &owner && (other != &source || !MayWorkInPlace(node, slot))) {
+      if (&Owner(*other) == &owner &&
+          (other != &source || !(is_cache || MayWorkInPlace(node, slot)))) {
         return refuse("while it reads the same bytes as '", other->name, "'");
       }
     }
@@ -259,7 +270,8 @@ class Player {
   const int home_;  // The queue that the graph forks from and joins into.
   int iteration_ = 0;
   Trace trace_;
-  std::vector<int> tails_;  // By queue: the step that its next one follows.
+  std::vector<const Value*> journals_;  // A run that fails reads them at its end.
+  std::vector<int> tails_;              // By queue: the step that its next one follows.
 };
 
 // Plays the graphs in `graph`, then `graph`. Adds the owners that stand in them to `held`.
@@ -267,7 +279,10 @@ absl::Status PlayAll(const Graph& graph, Tables& tables, std::vector<const Value
   std::vector<const Value*>& owners = tables.traces.owners;
   ForEachValue(graph, [&](const Value& value) {
     const Value* source = value.plan.alias_of;
-    owners[value.id()] = source != nullptr ? owners[source->id()] : &value;
+    // State that a run sees through one node alone is that node's to hand on.
+    const bool is_state =
+        source != nullptr && value.plan.side == Side::kGpu && ReadsStateAlone(*value.producer());
+    owners[value.id()] = source != nullptr && !is_state ? owners[source->id()] : &value;
     const bool awaits = value.producer() != nullptr && IsHostWait(*value.producer());
     if (source == nullptr && !value.is_weight() && !awaits) held.push_back(&value);
   });

@@ -5,6 +5,7 @@
 #include "onnxopt/op.h"
 #include "onnxopt/pass.h"
 #include "onnxopt/status.h"
+#include "passes/manager/given_sizes.h"
 #include "passes/verify/plan_verifier.h"
 
 namespace onnxopt {
@@ -34,7 +35,7 @@ struct VerifyPlan : Pass {
   static absl::Status Verify(const Model& model, PassContext& context) {
     ASSIGN_OR_RETURN(const auto symbolic, context.analyses().Symbolic(model));
     ASSIGN_OR_RETURN(const auto verifier, PlanVerifier::Create(model, *symbolic));
-    ASSIGN_OR_RETURN(auto recorded, context.analyses().At(model, model.plan.input_shapes));
+    ASSIGN_OR_RETURN(auto recorded, ShapesOfPlan(model, model.plan, context.analyses()));
     return verifier->CheckRecorded(std::move(recorded));
   }
 };

@@ -11,6 +11,7 @@
 #include "python/native/extensions.h"
 #include "python/native/gpu_tensor.h"
 #include "python/native/sources.h"
+#include "python/native/state.h"
 #include "runtime/session/open_device.h"
 #include "tools/driver/lowering_flags.h"
 #include "tools/onnx_run/request.h"
@@ -99,8 +100,10 @@ class Runner {
   // `export_to` is None if all inputs are on the host. Otherwise it is given an input's name and
   // value and a stream. For one on the GPU it returns a capsule that is ready on that stream.
   nb::list Run(const std::optional<std::vector<std::string>>& wanted, const nb::dict& feed,
-               nb::handle export_to) {
-    const std::vector<int> slots = SlotsOf(wanted);
+               nb::handle export_to, const HeldState* held) {
+    State* state = held != nullptr ? held->state.get() : nullptr;
+    const std::vector<int> slots =
+        SlotsOf(wanted, state != nullptr ? stateless_names_ : output_names_);
     std::shared_ptr<void> stream;
     if (!export_to.is_none()) stream = TakeStream();
     const absl::Cleanup give_back = [&] {
@@ -117,7 +120,11 @@ class Runner {
       RETURN_IF_ERROR(CheckUnchanged(files_));
       const auto order = stream != nullptr ? std::optional(stream.get()) : std::nullopt;
       std::optional<Inputs> moved;
-      RETURN_IF_ERROR(MoveToPlannedSides(data, order, moved));
+      RETURN_IF_ERROR(MoveToPlannedSides(data, order, state != nullptr, moved));
+      if (state != nullptr) {
+        ASSIGN_OR_RETURN(results, state->Run(moved ? *moved : data));
+        return absl::OkStatus();
+      }
       ASSIGN_OR_RETURN(const auto run, session_->RunAsync(moved ? *moved : data, {}, order));
       ASSIGN_OR_RETURN(results, run->Wait());
       return absl::OkStatus();
@@ -131,6 +138,12 @@ class Runner {
               : nb::cast(new GpuTensor(tensor, device, session_), nb::rv_policy::take_ownership));
     }
     return chosen;
+  }
+
+  Datum StateValueOf(const std::string& name, nb::handle value) const {
+    Inputs feed;
+    AddInput(nb::cast(name), value, nb::none(), nullptr, feed);
+    return feed.begin()->second;
   }
 
   Session& session() const { return *session_; }
@@ -152,24 +165,28 @@ class Runner {
     for (const Value* output : model.graph().outputs()) {
       outputs.push_back(PortOf(*output, shapes));
       output_names_.push_back(output->name);
+      if (std::ranges::count(model.plan.state, output->name, &StatePair::output) == 0)
+        stateless_names_.push_back(output->name);
     }
     has_gpu_outputs = std::ranges::count(model.graph().return_node().plan.reads, Access::kGpu) > 0;
     return absl::OkStatus();
   }
 
-  std::vector<int> SlotsOf(const std::optional<std::vector<std::string>>& wanted) const {
+  std::vector<int> SlotsOf(const std::optional<std::vector<std::string>>& wanted,
+                           const std::vector<std::string>& names) const {
     std::vector<int> slots;
     if (!wanted || wanted->empty()) {
-      for (size_t slot = 0; slot < outputs.size(); ++slot) slots.push_back(static_cast<int>(slot));
+      for (size_t slot = 0; slot < names.size(); ++slot) slots.push_back(static_cast<int>(slot));
       return slots;
     }
     for (const std::string& name : *wanted) {
-      const auto found = std::ranges::find(output_names_, name);
-      if (found == output_names_.end()) {
-        Check(Invalid("the model has no output '", Printable(name), "'",
-                      Suggest(name, output_names_)));
+      const auto found = std::ranges::find(names, name);
+      if (found == names.end()) {
+        if (std::ranges::count(output_names_, name) > 0)
+          Check(Invalid("the state holds output '", Printable(name), "'; get it after the run"));
+        Check(Invalid("the model has no output '", Printable(name), "'", Suggest(name, names)));
       }
-      slots.push_back(static_cast<int>(found - output_names_.begin()));
+      slots.push_back(static_cast<int>(found - names.begin()));
     }
     return slots;
   }
@@ -210,14 +227,15 @@ class Runner {
     }
   }
 
-  // Sets `moved` only if an input is not where the plan has it.
-  absl::Status MoveToPlannedSides(const Inputs& feed, std::optional<void*> stream,
+  // Sets `moved` only if an input is not where the plan has it. A state's run takes no stream, so
+  // for that a copy also waits for the inputs on the GPU.
+  absl::Status MoveToPlannedSides(const Inputs& feed, std::optional<void*> stream, bool for_state,
                                   std::optional<Inputs>& moved) const {
     for (const auto& [name, datum] : feed) {
       const auto found = by_name_.find(name);
       if (found == by_name_.end() || !datum.is_tensor()) continue;
       const bool wants_gpu = found->second->plan.side == Side::kGpu && !found->second->is_weight();
-      if (wants_gpu == (datum.tensor.space() == Space::kGpu)) continue;
+      if (wants_gpu == (datum.tensor.space() == Space::kGpu) && !(wants_gpu && for_state)) continue;
       if (!moved) moved = feed;
       ASSIGN_OR_RETURN(
           (*moved)[name],
@@ -230,6 +248,7 @@ class Runner {
   MappedFiles files_;
   absl::flat_hash_map<std::string, const Value*> by_name_;
   std::vector<std::string> output_names_;
+  std::vector<std::string> stateless_names_;
   std::vector<std::shared_ptr<void>> idle_streams_;  // Under the GIL.
 };
 
@@ -237,6 +256,7 @@ std::map<std::string, int64_t> StatsOf(const Runner& runner) {
   const SessionStats stats = runner.session().stats();
   return {{"runs", stats.runs},
           {"replays", stats.replays},
+          {"captures", stats.captures},
           {"bindings", stats.bindings},
           {"gpu_weight_bytes", stats.gpu_weight_bytes},
           {"gpu_arena_bytes", stats.gpu_arena_bytes},
@@ -275,9 +295,25 @@ std::string TargetOfDevice(const std::vector<std::string>& arguments) {
 void BindSession(nb::module_& module) {
   using Self = const Runner&;
   BindGpuTensor(module);
+  BindState(module);
   nb::class_<Runner>(module, "Runner")
       .def(nb::init<const Source&, const std::vector<std::string>&, nb::handle>())
-      .def("run", &Runner::Run, "outputs"_a.none(), "feed"_a, "export_to"_a.none())
+      .def("run", &Runner::Run, "outputs"_a.none(), "feed"_a, "export_to"_a.none(),
+           "state"_a.none() = nb::none())
+      .def("create_state",
+           [](Self self) { return new HeldState([&] { return self.session().CreateState(); }); })
+      .def("set_state",
+           [](Self self, const HeldState& held, const std::string& name, nb::handle value) {
+             const Datum datum = self.StateValueOf(name, value);
+             WithoutGil([&] { return held.state->Set(name, datum.tensor); });
+           })
+      .def("state_inputs",
+           [](Self self) {
+             std::vector<std::string> names;
+             for (const StatePair& pair : self.session().model().plan.state)
+               names.push_back(pair.input);
+             return names;
+           })
       .def_ro("inputs", &Runner::inputs)
       .def_ro("outputs", &Runner::outputs)
       .def_ro("device", &Runner::device)

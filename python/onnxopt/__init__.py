@@ -29,6 +29,7 @@ from onnxopt.model import Model, apply, load, lower, simplify
 from onnxopt.patterns import PatternBuilder, Term
 from onnxopt.plan import NodePlan, Plan, ValuePlan
 from onnxopt.session import Recipe, Session
+from onnxopt.state import State
 
 __version__: str = VERSION
 __all__ = [
@@ -53,6 +54,7 @@ __all__ = [
     "RefusedError",
     "ResourceError",
     "Session",
+    "State",
     "StaleError",
     "Target",
     "Term",

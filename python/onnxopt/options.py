@@ -30,6 +30,8 @@ class LoweringOptions(TypedDict, total=False):
     dims: Mapping[str, int]
     shapes: Mapping[str, Sequence[int]]
     freeze_dims: bool
+    max_dims: Mapping[str, int]
+    state: Mapping[str, str] | str | Sequence[str]  # {"past_key_values.*": "present.*"}
     streams: int
     gpu_memory: int | str
     reuse: bool
@@ -75,6 +77,7 @@ class SessionOptions(Options, DeviceOptions, total=False):
 
 
 _PLURALS = {"pin": "pins", "dim": "dims", "shape": "shapes", "extension": "extensions"}
+_PLURALS |= {"max_dim": "max_dims"}
 _SPELLINGS = {**_PLURALS, "targets": "target", "O": "optimize"}
 _FLAGS = {plural: flag for flag, plural in _PLURALS.items()}
 _SWITCHES = {"freeze_dims", "external_data", "explain", "quiet", "print", "time_passes", "stats"}

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from typing import Any, Unpack
 
 from onnxopt import _gpu
-from onnxopt._native import GpuTensor, Runner, target_of_device
-from onnxopt.errors import InvalidError, RefusedError
+from onnxopt._native import Runner, target_of_device
+from onnxopt._running import run_anywhere
+from onnxopt.errors import RefusedError
 from onnxopt.model import Model, Source, _lower, _opened, _settled, _warn
 from onnxopt.options import (
     DeviceOptions,
@@ -21,6 +22,7 @@ from onnxopt.options import (
     listed,
     translate,
 )
+from onnxopt.state import State
 
 _NEEDS_CUDA = "for an NVIDIA GPU, pip install 'onnx-opt[cuda]'"
 
@@ -158,30 +160,11 @@ class Session:
     def _run_anything(
         self, names: Sequence[str] | None, input_feed: Mapping[str, Any]
     ) -> list[Any]:
-        if isinstance(names, str) or not isinstance(input_feed, Mapping):
-            raise TypeError('run takes a list of names or None, and a dict: run(None, {"x": x})')
-        feed = dict(input_feed)
-        resident = {}
-        for name, value in feed.items():
-            if (device := _gpu.device_of(value)) is None:
-                continue
-            if device != self._latest.device:
-                raise InvalidError(
-                    f"input '{name}' is on another device than the session's, {self.device}; "
-                    f"move it, or choose device='gpu:{device[1]}'"
-                )
-            resident[name] = value
+        return run_anywhere(self._latest, self._runner_for, names, input_feed)
 
-        def export(name: str, value: Any, stream: int) -> Any:
-            return _gpu.export(value, stream) if name in resident else None
-
-        runner = self._runner_for(frozenset(resident))
-        outputs = runner.run(names, feed, export if resident else None)
-        example = next(iter(resident.values()), None)
-        return [
-            _gpu.in_library_of(example, _gpu.GpuArray(each)) if type(each) is GpuTensor else each
-            for each in outputs
-        ]
+    def create_state(self) -> State:
+        """A new conversation: see State. The session must have been given `state`."""
+        return State(self._latest, self._latest.create_state())
 
     def _runner_for(self, resident: frozenset[str]) -> Runner:
         """A plan says where each input and output lives, so other places take another plan."""

@@ -29,7 +29,7 @@ const std::map<std::string_view, const Operator*>& Table() {
              ReduceOperators(),      RegexOperators(),         ResizeOperators(),
              SamplingOperators(),    SelectionOperators(),     SequenceOperators(),
              SignalOperators(),      TextOperators(),          UnaryOperators(),
-             UniqueOperators(),
+             UniqueOperators(),      WriteRowsOperators(),
          }) {
       for (const Operator& entry : family) result->emplace(entry.name, &entry);
     }

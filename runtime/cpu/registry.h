@@ -81,6 +81,7 @@ Operators SignalOperators();
 Operators TextOperators();
 Operators UnaryOperators();
 Operators UniqueOperators();
+Operators WriteRowsOperators();
 
 }  // namespace onnxopt::cpu
 

@@ -29,7 +29,8 @@ struct DeviceInfo {
   // Whether two streams that joined a capture may each wait for the other. On AMD, ending such a
   // capture recurses without end.
   bool captures_mutual_waits = true;
-  bool audits = false;  // Wants to be told what each node reads and writes.
+  bool amends_in_flight = false;  // A graph may be amended while a launch of it is unfinished.
+  bool audits = false;            // Wants to be told what each node reads and writes.
   std::vector<std::pair<std::string, std::string>> details = {};  // For a report of a bug.
 };
 
@@ -56,11 +57,10 @@ class JointKernel {
   virtual ~JointKernel() = default;
   virtual int size() const = 0;  // How many it joins.
 
-  // Has a context for each, whose outputs exist. None of those overlaps another or an input, unless
-  // it takes exactly the bytes of one as the plan's alias of it. Only outputs that `needed` lists
-  // are read later. False, with nothing queued, where the kernels must run one by one.
-  virtual absl::StatusOr<bool> TryRun(absl::Span<KernelContext* const> contexts,
-                                      absl::Span<const Value* const> needed) const = 0;
+  // Has a context for each, whose outputs exist. It need not write those that only the others read.
+  // The plan may give a later output the bytes of an earlier input. False, with nothing queued,
+  // where the kernels must run one by one.
+  virtual absl::StatusOr<bool> TryRun(absl::Span<KernelContext* const> contexts) const = 0;
 };
 
 // A node and its kernel.
@@ -104,8 +104,7 @@ class Device {
   virtual absl::StatusOr<std::unique_ptr<Kernel>> CreateKernel(const Node& node,
                                                                const Shapes& shapes) = 0;
   // Joins two or more kernels at the start of `steps`, which this device made; or returns null.
-  virtual std::unique_ptr<JointKernel> Join(absl::Span<const NodeKernel> /*steps*/,
-                                            const Shapes& /*shapes*/) {
+  virtual std::unique_ptr<JointKernel> Join(absl::Span<const NodeKernel> /*steps*/) {
     return nullptr;
   }
   // Called once all kernels exist, so that their code can be compiled together.
@@ -128,7 +127,8 @@ class Device {
   // since the last call cannot be amended, as a library's cannot.
   virtual std::optional<int> CountCaptured() { return std::nullopt; }
   // Puts what `issue` queues in the place of the launches and copies [first, end) of `replay`, for
-  // its later launches. Nothing runs. On failure, as when they are not as many, some may be changed.
+  // its later launches. Nothing runs. On failure, as when they are not as many, some may be
+  // changed.
   virtual absl::Status Amend(ReplayHandle replay, int first, int end,
                              absl::FunctionRef<absl::Status()> issue);
   // Makes the next launch of an amended graph as quick as any other.

@@ -46,7 +46,7 @@ Tensor EmptySlice(const Value& slice, const Schedule* schedule) {
     for (const Axis& axis : *slice.type.shape) dims.push_back(axis.is_static() ? *axis.size : 0);
   }
   if (schedule != nullptr) {
-    const Fact& fact = (*schedule->shapes)[slice];
+    const Fact& fact = (*schedule->sizes)[slice];
     if (fact.dtype != DType::kUndefined) dtype = fact.dtype;
     if (fact.shape) {
       dims.clear();
@@ -96,8 +96,8 @@ std::vector<Slot> Executor::ReadRange(const Node& node, int first, int count) co
 absl::Status Executor::HandOver(const Step& step, std::vector<Slot> from,
                                 absl::Span<Value* const> to) {
   const auto planned_address = [&](const Value* value) -> const void* {
-    const Place* place = value != nullptr ? PlaceOf(*value) : nullptr;
-    return place != nullptr && place->offset ? lane_.arena(place->space) + *place->offset : nullptr;
+    const std::optional<Place> place = value != nullptr ? PlaceOf(*value) : std::nullopt;
+    return place && place->offset ? lane_.arena(place->space) + *place->offset : nullptr;
   };
   absl::flat_hash_set<const void*> overwritten;
   for (const Value* value : to) overwritten.insert(planned_address(value));
@@ -112,8 +112,8 @@ absl::Status Executor::HandOver(const Step& step, std::vector<Slot> from,
   for (size_t index = 0; index < to.size(); ++index) {
     if (to[index] == nullptr) continue;
     const Tensor& tensor = from[index].datum.tensor;
-    const Place* place = PlaceOf(*to[index]);
-    if (place != nullptr && place->is_known() &&
+    const std::optional<Place> place = PlaceOf(*to[index]);
+    if (place && place->is_known() &&
         (place->dtype != tensor.dtype() || place->dims != tensor.dims())) {
       return Invalid("it hands on ", FormatTensorType(tensor.dtype(), tensor.dims()), " where ",
                      FormatTensorType(place->dtype, place->dims), " is expected");
@@ -148,9 +148,9 @@ absl::Status Executor::SetScalar(const Step& step, const Value& value, DType dty
   if (value.uses().empty()) return absl::OkStatus();
   int64_t bits = 0;
   StoreInt64(dtype, &bits, 0, number);
-  const Place* place = PlaceOf(value);
+  const std::optional<Place> place = PlaceOf(value);
   Dims dims(value.type.shape ? value.type.shape->size() : 0, 1);
-  if (place != nullptr && place->is_known()) dims = place->dims;
+  if (place && place->is_known()) dims = place->dims;
   const Tensor source(dtype, dims, &bits);
   if (source.size() != 1) return Invalid("a loop's counter and condition must be one number each");
   ASSIGN_OR_RETURN(Slot * slot, Materialize(value, dtype, dims, kHostStream));
@@ -186,7 +186,7 @@ absl::Status Executor::Stack(const Step& step, std::vector<std::vector<Slot>>& s
     if (result == nullptr) continue;
     std::vector<Slot>& stack = stacks[index];
     const Tensor slice =
-        stack.empty() ? EmptySlice(*slices[index], schedule_) : stack.front().datum.tensor;
+        stack.empty() ? EmptySlice(*slices[index], schedule_.get()) : stack.front().datum.tensor;
     ASSIGN_OR_RETURN(const int64_t axis,
                      AxisAt(node.GetInts("scan_output_axes"), index, slice.rank() + 1));
     Dims dims = slice.dims();
@@ -395,8 +395,8 @@ absl::Status Executor::RunBatchedScan(const Step& step) {
       continue;
     }
     std::vector<Slot>& stack = stacks[index - count];
-    const Tensor slice =
-        stack.empty() ? EmptySlice(*body.outputs()[index], schedule_) : stack.front().datum.tensor;
+    const Tensor slice = stack.empty() ? EmptySlice(*body.outputs()[index], schedule_.get())
+                                       : stack.front().datum.tensor;
     RETURN_IF_ERROR(StackSamples(step, *result, slice, leading, lengths, stack));
   }
   return absl::OkStatus();

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "ir/ops/state.h"
 #include "ir/support/guarded.h"
 #include "ir/support/interrupt.h"
 #include "ir/support/text.h"
@@ -20,6 +21,12 @@ AuditedRange RangeOf(const Slot& slot, int64_t offset, int64_t bytes) {
 const Datum& Omitted() {
   static const Datum* const kNothing = new Datum;
   return *kNothing;
+}
+
+absl::Status AtStep(const Step& step, const absl::Status& status) {
+  if (status.ok()) return status;
+  const std::string where = step.node->Describe();
+  return status.message().starts_with(where) ? status : Within(where, status);
 }
 
 absl::Status NoShape(const Value& value) {
@@ -53,7 +60,7 @@ class Executor::Context final : public KernelContext {
   absl::StatusOr<Tensor*> Output(int slot) override {
     if (!has_output(slot)) return Invalid("output ", slot, " is omitted");
     if (facts_.empty()) {
-      const Place& place = *executor_.PlaceOf(*node().output(slot));
+      const Place place = *executor_.PlaceOf(*node().output(slot));
       return Output(slot, place.dtype, place.dims);
     }
     const std::optional<Dims> dims = facts_[slot].dims();
@@ -80,7 +87,7 @@ class Executor::Context final : public KernelContext {
   absl::Status SetOutput(int slot, Datum result) override {
     if (!has_output(slot)) return absl::OkStatus();
     const Value& value = *node().output(slot);
-    const Place* place = executor_.PlaceOf(value);
+    const std::optional<Place> place = executor_.PlaceOf(value);
     const Tensor& tensor = result.tensor;
     if (result.is_tensor() && tensor.dtype() != DType::kString &&
         (executor_.program_.planned() || tensor.owner() == nullptr)) {
@@ -89,7 +96,7 @@ class Executor::Context final : public KernelContext {
         std::memmove(output->mutable_data(), tensor.data(), tensor.byte_size());
       return absl::OkStatus();
     }
-    if (place != nullptr && place->is_known() && place->dims != tensor.dims()) {
+    if (place && place->is_known() && place->dims != tensor.dims()) {
       return Internal("the kernel and inference disagree on '", Printable(value.name), "'");
     }
     RETURN_IF_ERROR(Own(result));
@@ -106,8 +113,9 @@ class Executor::Context final : public KernelContext {
   absl::Span<std::byte> workspace() const override {
     const std::vector<int64_t>& sizes = node().graph().model().plan.workspace_bytes;
     if (step_.stream == kHostStream || step_.stream >= std::ssize(sizes)) return {};
-    return {lane_.arena(Space::kGpu) + executor_.schedule_->workspace_offsets[step_.stream],
-            static_cast<size_t>(sizes[step_.stream])};
+    return {
+        lane_.arena(Space::kGpu) + executor_.schedule_->binding->workspace_offsets[step_.stream],
+        static_cast<size_t>(sizes[step_.stream])};
   }
 
  private:
@@ -137,16 +145,33 @@ absl::Status Executor::SetResult(const Step& step, int slot, Datum result) {
 }
 
 Executor::Executor(const Program& program, Lane& lane, Instance& instance)
-    : program_(program), lane_(lane), instance_(instance), schedule_(instance.schedule.get()) {
+    : program_(program), lane_(lane), instance_(instance), schedule_(instance.schedule) {
   for (const std::optional<SavedSlots>* kept : {&lane.kept, &instance.kept}) {
     if (!kept->has_value()) continue;
     for (const auto& [value, slot] : **kept) lane.Set(*value, slot);
   }
-  if (!program.planned() || !lane.streams().device().info().audits) return;
-  auditor_ = &lane.streams().device();
+  if (program.planned() && lane.streams().device().info().audits)
+    auditor_ = &lane.streams().device();
+}
+
+void Executor::SetState(const Value& input, Tensor tensor, int64_t room) {
+  state_.push_back(tensor.data());
+  Slot slot = {.datum = std::move(tensor), .room = room};
+  if (auditor_ != nullptr) Version(input, slot);
+  lane_.Set(input, std::move(slot));
+}
+
+void Executor::Wipe() {
+  if (auditor_ == nullptr) return;
   Audit wipe;
   for (const Space space : {Space::kHost, Space::kPinned, Space::kGpu}) {
-    wipe.writes.push_back({.data = lane.arena(space), .bytes = lane.arena_bytes(space)});
+    wipe.writes.push_back({.data = lane_.arena(space), .bytes = lane_.arena_bytes(space)});
+  }
+  for (const Value* input : program_.model().graph().inputs()) {
+    const Slot& slot = lane_.slot(*input);
+    if (slot.room == 0) continue;
+    wipe.writes.push_back({.data = slot.datum.tensor.data(), .bytes = slot.room});
+    wipe.writes.push_back(RangeOf(slot, 0, slot.datum.tensor.byte_size()));
   }
   auditor_->Check(std::move(wipe), nullptr).IgnoreError();
 }
@@ -181,7 +206,7 @@ void Executor::KeepResults() {
     }
   }
   if (!lane_.kept) lane_.kept = std::move(to_keep_[static_cast<int>(Lifetime::kSession)]);
-  if (!instance_.kept && schedule_ != nullptr) {
+  if (!instance_.kept && schedule_ != nullptr && instance_.schedule == schedule_) {
     instance_.kept = std::move(to_keep_[static_cast<int>(Lifetime::kBinding)]);
   }
 }
@@ -231,8 +256,8 @@ Slot Executor::Read(const Node& node, int slot) const {
   return value != nullptr && !value->is_weight() ? lane_.slot(*value) : Slot{Operand(node, slot)};
 }
 
-const Place* Executor::PlaceOf(const Value& value) const {
-  return schedule_ != nullptr ? &schedule_->places[value.id()] : nullptr;
+std::optional<Place> Executor::PlaceOf(const Value& value) const {
+  return schedule_ != nullptr ? std::optional(schedule_->PlaceOf(value)) : std::nullopt;
 }
 
 Space Executor::SpaceOf(const Value& value) const {
@@ -247,25 +272,40 @@ bool Executor::IsDone(const Step& step) const {
 absl::StatusOr<Slot*> Executor::Materialize(const Value& value, DType dtype,
                                             absl::Span<const int64_t> dims, int stream,
                                             bool lasting) {
-  const Place* place = PlaceOf(value);
-  if (place != nullptr && place->is_known() && (place->dtype != dtype || place->dims != dims)) {
+  const std::optional<Place> place = PlaceOf(value);
+  if (place && place->is_known() && (place->dtype != dtype || place->dims != dims)) {
     return Invalid("'", Printable(value.name), "' is ", FormatTensorType(dtype, dims),
                    ", but inference gives it ", FormatTensorType(place->dtype, place->dims));
   }
   Slot slot;
   if (const auto redirect = redirects_.find(&value); redirect != redirects_.end()) {
     slot.datum = redirect->second;
-  } else if (place != nullptr && place->offset && !lasting) {
+  } else if (const Value* cache = program_.BytesOf(value);
+             cache != nullptr &&
+             lane_.slot(*cache).room >= ByteSize(dtype, dims).value_or(INT64_MAX)) {
+    slot = lane_.slot(*cache);
+    Tensor& tensor = slot.datum.tensor;
+    tensor = Tensor(dtype, dims, tensor.mutable_data(), tensor.space(), tensor.owner());
+  } else if (place && place->offset && !lasting) {
     slot.datum = Tensor(dtype, dims, lane_.arena(place->space) + *place->offset, place->space);
   } else {
     ASSIGN_OR_RETURN(slot, lane_.Allocate(dtype, dims, SpaceOf(value), stream));
   }
-  if (auditor_ != nullptr) {
-    slot.value = &value;
-    slot.version = static_cast<uint64_t>(value.id()) << 32 | ++writes_[&value];
-  }
+  if (auditor_ != nullptr) Version(value, slot);
   lane_.Set(value, std::move(slot));
   return &lane_.slot(value);
+}
+
+// A view, and a cache that has been appended to, hold what their source does.
+void Executor::Version(const Value& value, Slot& slot) {
+  const bool overwrites =
+      rows::CacheOf(value) != nullptr && value.producer()->input(rows::kStarts) != nullptr;
+  const Value* source = program_.BytesOf(value);
+  if (source != nullptr && !overwrites && (rows::CacheOf(value) == nullptr || slot.room > 0))
+    return;
+  slot.value = &value;
+  slot.version = static_cast<uint64_t>(value.id()) << 32 |
+                 (value.graph().parent() != nullptr ? ++writes_[&value] : 1);
 }
 
 absl::StatusOr<Slot> Executor::Detach(const Slot& slot, const Step& step) {
@@ -322,34 +362,80 @@ absl::StatusOr<std::vector<Fact>> Executor::Infer(const Step& step,
 
 absl::Status Executor::RunSteps(absl::Span<const Step> steps) {
   if (steps.empty()) return CheckInterrupt();  // An empty loop may not end either.
-  for (const Step& step : steps) {
+  for (size_t index = 0; index < steps.size();) {
     RETURN_IF_ERROR(CheckInterrupt());
-    RETURN_IF_ERROR(RunStep(step));
+    const Step& step = steps[index];
+    if (step.joint == nullptr || observer_ != nullptr) {
+      RETURN_IF_ERROR(RunStep(steps[index++]));
+      continue;
+    }
+    RETURN_IF_ERROR(Await(step));
+    RETURN_IF_ERROR(LaunchJoined(step));
+    for (const Step& each : step.Joined()) RETURN_IF_ERROR(Leave(each));
+    index += step.Joined().size();
   }
   return absl::OkStatus();
 }
 
-absl::Status Executor::RunStep(const Step& step) {
+absl::Status Executor::Await(const Step& step) {
   for (const int event : step.waits) {
     RETURN_IF_ERROR(lane_.streams().Wait(step.stream, event));
     if (step.stream == kHostStream) RETURN_IF_ERROR(lane_.TakeFailure());
   }
+  return absl::OkStatus();
+}
+
+absl::Status Executor::Leave(const Step& step) {
+  if (step.event >= 0) RETURN_IF_ERROR(lane_.streams().Record(step.event, step.stream));
+  // Releasing memory records events, which must not become part of a captured graph.
+  if (is_rehearsing_) return absl::OkStatus();
+  for (const Value* value : step.last_reads) lane_.slot(*value) = {};
+  return absl::OkStatus();
+}
+
+absl::Status Executor::RunStep(const Step& step) {
+  RETURN_IF_ERROR(Await(step));
   if (!IsDone(step)) {
     if (observer_ != nullptr) RETURN_IF_ERROR(observer_->Before(step));
-    if (const absl::Status status = Launch(step); !status.ok()) {
-      const std::string where = step.node->Describe();
-      return status.message().starts_with(where) ? status : Within(where, status);
-    }
+    RETURN_IF_ERROR(AtStep(step, Launch(step)));
     if (observer_ != nullptr) RETURN_IF_ERROR(observer_->After(step));
     for (const Value* value : step.kept) {
       to_keep_[static_cast<int>(step.lifetime)].emplace_back(value, lane_.slot(*value));
     }
   }
-  if (step.event >= 0) RETURN_IF_ERROR(lane_.streams().Record(step.event, step.stream));
-  // Releasing memory records events, which must not become part of a captured graph.
-  if (lane_.is_capturing()) return absl::OkStatus();
-  for (const Value* value : step.last_reads) lane_.slot(*value) = {};
+  return Leave(step);
+}
+
+absl::Status Executor::LaunchJoined(const Step& step) {
+  if (step.joint != nullptr) {
+    const absl::StatusOr<bool> done = TryJoint(step);
+    if (!done.ok() || *done) return AtStep(step, done.status());
+  }
+  for (const Step& each : step.Joined()) RETURN_IF_ERROR(AtStep(each, Launch(each)));
   return absl::OkStatus();
+}
+
+absl::StatusOr<bool> Executor::TryJoint(const Step& step) {
+  const auto is_planned = [&](const Step& each) {
+    return schedule_->settled[each.index] &&
+           std::ranges::all_of(each.node->outputs(), [&](const Value* output) {
+             return output == nullptr || PlaceOf(*output)->offset;
+           });
+  };
+  if (!std::ranges::all_of(step.Joined(), is_planned)) return false;
+  std::list<Arguments> arguments;
+  std::list<Context> contexts;
+  absl::InlinedVector<KernelContext*, 4> pointers;
+  for (const Step& each : step.Joined()) {
+    ASSIGN_OR_RETURN(std::vector<Fact> facts,
+                     BeginKernel(each, arguments.emplace_back(ArgumentsOf(each))));
+    Context& context = contexts.emplace_back(*this, each, arguments.back(), std::move(facts));
+    for (int slot = 0; slot < each.node->num_outputs(); ++slot) {
+      if (context.has_output(slot)) RETURN_IF_ERROR(context.Output(slot).status());
+    }
+    pointers.push_back(&context);
+  }
+  return step.joint->TryRun(pointers);
 }
 
 absl::Status Executor::Launch(const Step& step) {
@@ -378,21 +464,49 @@ absl::Status Executor::Launch(const Step& step) {
   return absl::OkStatus();
 }
 
-absl::Status Executor::RunKernel(const Step& step) {
+void Executor::MarkSizes(const Step& step, Marks& marks) const {
+  for (const Value* value : step.sized) {
+    const Dims& dims = schedule_->sizes->Of(*value).dims;
+    marks.push_back(std::ssize(dims));
+    marks.insert(marks.end(), dims.begin(), dims.end());
+  }
   const Node& node = *step.node;
-  const Arguments arguments = ArgumentsOf(step);
+  for (int slot = 0; slot < node.num_inputs(); ++slot) {
+    const Value* input = node.input(slot);
+    if (input == nullptr || input->is_weight()) continue;
+    const bool at_issue = step.stream != kHostStream && step.kind != Step::Kind::kCopy &&
+                          node.plan.reads[slot] == Access::kHost;
+    if (!at_issue && !IsHostSlot(node, slot)) continue;
+    const Sized& sized = schedule_->sizes->Of(*input);
+    const bool is_numbered =
+        sized.fact.elements || sized.fact.constant || sized.fact.source == Source::kWeights;
+    marks.push_back(is_numbered ? static_cast<int64_t>(sized.number)
+                                : -static_cast<int64_t>(schedule_->number));
+  }
+}
+
+absl::StatusOr<std::vector<Fact>> Executor::BeginKernel(const Step& step,
+                                                        const Arguments& arguments) {
+  const Node& node = *step.node;
   ASSIGN_OR_RETURN(std::vector<Fact> facts, Infer(step, arguments));
-  if (!facts.empty()) {
-    StepState& state = instance_.steps[step.index];
-    std::vector<std::pair<DType, Dims>> operands;
+  StepState& state = instance_.steps[step.index];
+  const uint64_t schedule = facts.empty() ? schedule_->number : 0;
+  if (schedule == 0 || state.schedule != schedule) {
+    marks_.assign(1, schedule == 0 ? 0 : 1);
     bool changed = false;
-    for (int slot = 0; slot < node.num_inputs(); ++slot) {
+    if (schedule != 0) MarkSizes(step, marks_);
+    for (int slot = 0; schedule == 0 && slot < node.num_inputs(); ++slot) {
       const Value* input = node.input(slot);
       const Tensor& tensor = Operand(node, slot).tensor;
-      operands.emplace_back(tensor.dtype(), tensor.dims());
+      marks_.insert(marks_.end(), {static_cast<int64_t>(tensor.dtype()), tensor.rank()});
+      marks_.insert(marks_.end(), tensor.dims().begin(), tensor.dims().end());
       changed |= input != nullptr && IsHostSlot(node, slot) && input->constant() == nullptr;
     }
-    if (changed || operands != state.operands) state = {std::move(operands)};
+    if (changed || marks_ != state.marks) {
+      state.marks = marks_;
+      state.kernel = nullptr;
+    }
+    state.schedule = schedule;
   }
   for (const Value* output : node.outputs()) {
     if (output != nullptr) lane_.slot(*output) = {};
@@ -401,14 +515,27 @@ absl::Status Executor::RunKernel(const Step& step) {
     if (node.input(slot) == nullptr || node.plan.reads[slot] != Access::kGpu) continue;
     lane_.UseOn(lane_.slot(*node.input(slot)), step.stream);
   }
+  return facts;
+}
+
+absl::Status Executor::RunKernel(const Step& step) {
+  const Node& node = *step.node;
+  const Arguments arguments = ArgumentsOf(step);
+  ASSIGN_OR_RETURN(std::vector<Fact> facts, BeginKernel(step, arguments));
   Context context(*this, step, arguments, std::move(facts));
   RETURN_IF_ERROR(Guarded([&] { return step.kernel->Run(context); }));
+  if (!state_.empty() && !is_rehearsing_)
+    NoteJournal(node.output(std::max(node.num_outputs() - 1, 0)));
   for (const Value* output : node.outputs()) {
     if (output != nullptr && lane_.slot(*output).datum.kind == TypeKind::kUnknown) {
       return Internal("the kernel did not write '", Printable(output->name), "'");
     }
   }
   return auditor_ != nullptr ? AuditKernel(step) : absl::OkStatus();
+}
+
+void Executor::NoteJournal(const Value* value) {
+  if (value != nullptr && rows::IsJournal(*value)) journals_.push_back(lane_.slot(*value));
 }
 
 // The audit of a kernel takes all its reads to come before its writes, which would hide this.
@@ -479,7 +606,9 @@ absl::Status Executor::RunView(const Step& step) {
 
 absl::Status Executor::RunShape(const Step& step) {
   const Node& node = *step.node;
-  const Tensor& tensor = Operand(node, 0).tensor;
+  const std::optional<Place> place = PlaceOf(*node.input(0));
+  const Tensor tensor = place && place->is_known() ? Tensor(place->dtype, place->dims, nullptr)
+                                                   : Operand(node, 0).tensor;
   std::vector<int64_t> numbers = {tensor.size()};
   Dims dims;
   if (step.kind == Step::Kind::kShape) {

@@ -1,6 +1,6 @@
 // Issues a program's steps for one run. It decides nothing: order, streams, waits and addresses are
-// the plan's. Control flow is in control_flow.cc, sequences in sequences.cc, and capture and replay
-// in replay.cc.
+// the plan's. Control flow is in control_flow.cc, sequences in sequences.cc, replay in replay.cc,
+// and the making of what is replayed in rehearse.cc.
 #ifndef ONNXOPT_RUNTIME_EXECUTE_EXECUTOR_H_
 #define ONNXOPT_RUNTIME_EXECUTE_EXECUTOR_H_
 
@@ -19,11 +19,17 @@ class Observer;
 class Executor {
  public:
   Executor(const Program& program, Lane& lane, Instance& instance);
+  // Tells an auditing device that the arenas hold nothing yet.
+  void Wipe();
 
   // These come before Issue.
   void SetInput(const Value& input, Datum datum) { lane_.Set(input, {std::move(datum)}); }
+  // State, which may grow to `room` bytes where it is.
+  void SetState(const Value& input, Tensor tensor, int64_t room);
   // Copies a host input into its pinned staging.
   absl::Status StageInput(const Value& input, const Tensor& tensor);
+  // For a rehearsal, which needs only the place of that.
+  void LocateInput(const Value& input) { Locate(input); }
   // Replaces an initializer that is an input too, for this run.
   absl::Status Override(const Value& weight, const Tensor& tensor);
   // Has the download that writes `value` write into `destination`.
@@ -32,6 +38,9 @@ class Executor {
   // Issues the main graph and joins its streams into stream 0. With a recording, segments are
   // captured on its second run and replayed from then on.
   absl::Status Issue(Recording* recording, Observer* observer);
+  // Captures or amends the recording's graphs for this run, if it is time to and that can be done.
+  // Says whether they are ready. Issue calls it; another call may spare a later run the time.
+  bool Rehearse(Recording& recording);
   // Call it once the run has finished well: later runs then skip what need not run again.
   void KeepResults();
   // Whether KeepResults will hold on to this memory.
@@ -43,6 +52,9 @@ class Executor {
   absl::Status CopyBytes(const Slot& from, int64_t from_offset, Slot& to, int64_t to_offset,
                          int64_t bytes, int stream, const Node& node);
   int replayed() const { return replayed_; }
+  int captures() const { return captures_; }
+  // Those of the WriteRows steps that have been issued: see rows::IsJournal.
+  absl::Span<const Slot> journals() const { return journals_; }
 
  private:
   class Context;
@@ -57,7 +69,7 @@ class Executor {
   const Datum& Contents(const Value& value, Access access) const;
   const Datum& Operand(const Node& node, int slot) const;
   Arguments ArgumentsOf(const Step& step) const;
-  const Place* PlaceOf(const Value& value) const;
+  std::optional<Place> PlaceOf(const Value& value) const;
   Space SpaceOf(const Value& value) const;
   // The stream on which a control-flow step moves a tensor of `space`.
   static int MoverOf(const Step& step, Space space) {
@@ -78,8 +90,19 @@ class Executor {
 
   absl::Status RunSteps(absl::Span<const Step> steps);
   absl::Status RunStep(const Step& step);
+  absl::Status Await(const Step& step);
+  absl::Status Leave(const Step& step);
   absl::Status Launch(const Step& step);
+  // With the steps that are joined to it.
+  absl::Status LaunchJoined(const Step& step);
+  absl::StatusOr<bool> TryJoint(const Step& step);
+  // Appends what a kernel may derive from a settled step's operands.
+  void MarkSizes(const Step& step, Marks& marks) const;
+  // Drops the kernel's state if that was made for other operands. Returns what Infer does.
+  absl::StatusOr<std::vector<Fact>> BeginKernel(const Step& step, const Arguments& arguments);
   absl::Status RunKernel(const Step& step);
+  void NoteJournal(const Value* value);
+  void Version(const Value& value, Slot& slot);
   absl::Status RunView(const Step& step);
   absl::Status RunShape(const Step& step);
   absl::Status RunCopy(const Step& step);
@@ -115,14 +138,25 @@ class Executor {
   absl::Status Fork(int from, absl::Span<const int> streams);
   absl::Status Join(absl::Span<const int> streams, int into);
   absl::Status IssueDirectly(absl::Span<const Step> steps);
+  absl::Status ForkMain();
   absl::Status JoinMain();
-  Replay Capture(const Segment& segment);
   absl::Status Launch(const Replay& replay);
+
+  // rehearse.cc
+  // The slot of a value as it will be, where the schedule and the inputs settle that.
+  const Slot& Locate(const Value& value);
+  void LocateOperands(const Step& step);
+  int64_t RowsOf(const Step& step) const;
+  int64_t MarkPart(const Step& step, Marks& marks) const;  // Returns Replay::Part::rows.
+  absl::Status Hoist();
+  absl::Status CaptureSteps(absl::Span<const Step> steps, Replay& replay);
+  Replay Capture(const Segment& segment);
+  bool Amend(Replay& replay);
 
   const Program& program_;
   Lane& lane_;
   Instance& instance_;
-  const Schedule* schedule_;
+  const std::shared_ptr<const Schedule> schedule_;
   Device* auditor_ = nullptr;
   Observer* observer_ = nullptr;
 
@@ -130,9 +164,14 @@ class Executor {
   absl::flat_hash_map<const Value*, Tensor> redirects_;
   absl::flat_hash_map<const Value*, uint32_t> writes_;  // Only when auditing.
   std::array<SavedSlots, 2> to_keep_;                   // By Lifetime.
+  std::vector<const void*> state_;                      // Its addresses.
+  std::vector<Slot> journals_;
+  Marks marks_;  // Scratch.
 
   bool forked_ = false;
+  bool is_rehearsing_ = false;
   int replayed_ = 0;  // Segments.
+  int captures_ = 0;
 };
 
 }  // namespace onnxopt

@@ -30,6 +30,9 @@ Lane::~Lane() {
   if (streams_ == nullptr) return;
   // The allocators outlive the streams, and hold events that were recorded on them.
   device_->Activate().IgnoreError();
+  streams_->Drain().IgnoreError();
+  retired_.clear();
+  instances_.clear();
   for (const std::shared_ptr<CachingAllocator>& allocator : allocators_) {
     allocator->AwaitReleasedBlocks();
   }
@@ -44,8 +47,9 @@ absl::Status Lane::OpenCaptureStreams() {
 
 absl::StatusOr<Instance*> Lane::Prepare(const std::shared_ptr<const Schedule>& schedule,
                                         int limit) {
-  for (size_t space = 0; schedule != nullptr && space < arenas_.size(); ++space) {
-    const int64_t needed = schedule->arena_bytes[space];
+  retired_.clear();
+  for (size_t space = 0; program_->planned() && space < arenas_.size(); ++space) {
+    const int64_t needed = schedule->binding->memory[space].arena_bytes;
     if (needed <= arena_bytes_[space]) continue;
     for (Instance& instance : instances_) instance.recordings.clear();
     // An arena that has had to grow once will again, as a decoder's does with each token.
@@ -57,9 +61,11 @@ absl::StatusOr<Instance*> Lane::Prepare(const std::shared_ptr<const Schedule>& s
     arenas_[space] = *std::move(memory);
     arena_bytes_[space] = bytes;
   }
-  const auto found = std::ranges::find(instances_, schedule, &Instance::schedule);
+  const auto found = std::ranges::find_if(
+      instances_, [&](const Instance& instance) { return instance.Serves(schedule.get()); });
   if (found != instances_.end()) {
     instances_.splice(instances_.begin(), instances_, found);
+    found->TurnTo(schedule);
   } else {
     while (std::ssize(instances_) >= std::max(limit, 1)) instances_.pop_back();
     instances_.push_front({schedule, std::vector<StepState>(program_->num_steps())});

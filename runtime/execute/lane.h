@@ -8,59 +8,12 @@
 #include <utility>
 #include <vector>
 
-#include "runtime/device/caching_allocator.h"
 #include "runtime/device/streams.h"
-#include "runtime/execute/item_list.h"
-#include "runtime/execute/schedule.h"
+#include "runtime/execute/instance.h"
 
 namespace onnxopt {
 
 using Allocators = std::array<std::shared_ptr<CachingAllocator>, 3>;  // By Space.
-
-// A value in a run.
-struct Slot {
-  Datum datum;
-  CachingAllocator::Lease* lease = nullptr;  // Set when this run may release the tensor's memory.
-  const Value* value = nullptr;              // These two serve audits: see AuditedRange.
-  uint64_t version = 0;
-  ItemList items = {};  // Those of a sequence, which Lane::Set moves here from `datum`.
-
-  // The value as a kernel or a caller sees it. Takes time in proportion to a sequence's length.
-  Datum Whole() const {
-    Datum whole = datum;
-    items.AppendTo(whole.items);
-    return whole;
-  }
-};
-
-using SavedSlots = std::vector<std::pair<const Value*, Slot>>;
-
-struct StepState {
-  std::vector<std::pair<DType, Dims>> operands;  // What `kernel` was made for, if they can change.
-  std::unique_ptr<KernelState> kernel;
-};
-
-// A segment as a captured graph.
-struct Replay {
-  std::shared_ptr<void> graph;  // Null when capture failed.
-  SavedSlots results;           // What it writes that later steps need.
-  std::vector<int> events;      // Those of its steps that later steps wait for.
-};
-
-// The replays for one set of addresses of the caller's memory.
-struct Recording {
-  std::vector<const void*> addresses;
-  std::vector<Replay> replays;  // By segment, from the second run on.
-  bool has_run = false;
-};
-
-// What a lane remembers of one schedule.
-struct Instance {
-  std::shared_ptr<const Schedule> schedule;  // Null where nothing is known before the run.
-  std::vector<StepState> steps;
-  std::optional<SavedSlots> kept;   // Results of Lifetime::kBinding, after a run that succeeded.
-  std::list<Recording> recordings;  // The most recently used first.
-};
 
 class Lane {
  public:
@@ -100,9 +53,12 @@ class Lane {
   }
 
   Slot& slot(const Value& value) { return slots_[value.id()]; }
+  const Slot& slot(const Value& value) const { return slots_[value.id()]; }
   void Set(const Value& value, Slot contents);
   // Empties every slot that was set.
   void Clear();
+  // Holds what queued work may still use, until the lane is next prepared.
+  void Retire(std::shared_ptr<void> object) { retired_.push_back(std::move(object)); }
 
   std::optional<SavedSlots> kept;  // Results of Lifetime::kSession, after a run that succeeded.
 
@@ -116,6 +72,7 @@ class Lane {
   std::unique_ptr<Streams> streams_;  // Null for an unplanned program.
   std::unique_ptr<Streams> capture_streams_;
   std::list<Instance> instances_;  // The most recently used first.
+  std::vector<std::shared_ptr<void>> retired_;
   std::vector<Slot> slots_;
   std::vector<int> used_slots_;
   std::vector<bool> is_used_;

@@ -6,9 +6,11 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
+#include "ir/ops/state.h"
 #include "onnxopt/edit.h"
 #include "onnxopt/op.h"
 #include "onnxopt/status.h"
+#include "passes/fusion/fused.h"
 #include "runtime/execute/host_kernel.h"
 
 namespace onnxopt {
@@ -41,11 +43,14 @@ class ProgramBuilder {
       : program_(program), shapes_(shapes), custom_(custom) {}
 
   absl::Status Build(const Model& model) {
+    program_.sources_.resize(model.value_id_limit());
     ASSIGN_OR_RETURN(program_.main_, BuildBlock(model.graph()));
     RETURN_IF_ERROR(ReportMissing());
     FindLifetimes();
     FindLastReads(program_.main_);
     if (!program_.planned()) return LoadWeights();
+    FindMoving();
+    ++program_.num_events_;
     const std::vector<int>& streams = program_.main_.gpu_streams;
     program_.num_streams_ = streams.empty() ? 1 : streams.back() + 1;
     RETURN_IF_ERROR(program_.device_->FinishLoading());
@@ -77,7 +82,86 @@ class ProgramBuilder {
       }
     }
     block.gpu_streams.assign(streams.begin(), streams.end());
+    ForEachValue(graph, [&](const Value& value) {
+      if (!value.is_weight()) program_.values_.push_back(&value);
+    });
+    JoinKernels(block.steps);
     return block;
+  }
+
+  // Only the first of them may wait, and only the last be waited for.
+  void JoinKernels(std::vector<Step>& steps) const {
+    constexpr size_t kMostJoined = 4;
+    for (size_t first = 0; first < steps.size(); first += steps[first].Joined().size()) {
+      absl::InlinedVector<NodeKernel, kMostJoined> run;
+      for (size_t next = first; next < std::min(steps.size(), first + kMostJoined); ++next) {
+        const Step& step = steps[next];
+        if (step.stream == kHostStream || step.stream != steps[first].stream ||
+            step.kernel == nullptr || step.is_custom ||
+            (next > first && (!step.waits.empty() || steps[next - 1].event >= 0))) {
+          break;
+        }
+        run.emplace_back(step.node, step.kernel.get());
+      }
+      if (run.size() > 1) steps[first].joint = program_.device_->Join(run);
+    }
+  }
+
+  // Without a plan, nothing orders the other readers of a cache before a write over its rows.
+  bool TakesCache(const Value& result) const {
+    const Value* cache = rows::CacheOf(result);
+    if (cache == nullptr || program_.planned())
+      return cache != nullptr && result.plan.alias_of == cache;
+    return rows::MayTakeCache(result) &&
+           (result.producer()->input(rows::kStarts) == nullptr || cache->uses().size() == 1);
+  }
+
+  void NoteOperands(Step& step) {
+    const Node& node = *step.node;
+    bool has_matrix = false;
+    for (const absl::Span<Value* const> values : {node.inputs(), node.outputs()}) {
+      for (const Value* value : values) {
+        if (value != nullptr && !value->is_weight()) step.sized.push_back(value);
+        has_matrix |= value != nullptr && value->is_weight() && shapes_[*value].rank() > 1;
+      }
+    }
+    step.has_weighty_product = has_matrix && step.kind == Step::Kind::kKernel &&
+                               node.output() != nullptr && !IsStateOp(node) &&
+                               FusedKindOf(node) != FusedKind::kAttention &&
+                               EstimateWork(node, shapes_).dense;
+    if (step.kind == Step::Kind::kView &&
+        (!program_.planned() || node.output()->plan.alias_of != nullptr)) {
+      program_.sources_[node.output()->id()] = node.input(0);
+    }
+    for (const Value* output : node.outputs()) {
+      if (output != nullptr && TakesCache(*output))
+        program_.sources_[output->id()] = rows::CacheOf(*output);
+    }
+  }
+
+  void FindMoving() {
+    // By Value::id(): the input or the kept result whose bytes it has.
+    std::vector<const Value*> roots(program_.sources_.size());
+    for (const Value* input : program_.main_.graph->inputs()) {
+      if (!input->is_weight()) roots[input->id()] = input;
+    }
+    for (Step& step : program_.main_.steps) {
+      const Node& node = *step.node;
+      if (step.lifetime == Lifetime::kBinding) program_.binding_steps_.push_back(&step);
+      for (int slot = 0; slot < node.num_inputs(); ++slot) {
+        const Value* root = node.input(slot) != nullptr ? roots[node.input(slot)->id()] : nullptr;
+        // What is read on the host counts by its elements.
+        const bool by_address = node.plan.reads[slot] == Access::kGpu || IsCopy(node);
+        if (root != nullptr && by_address) step.moving.push_back(root);
+      }
+      for (const Value* output : node.outputs()) {
+        if (output == nullptr) continue;
+        const Value* source = program_.BytesOf(*output);
+        roots[output->id()] = step.lifetime == Lifetime::kBinding ? output
+                              : source                            ? roots[source->id()]
+                                                                  : nullptr;
+      }
+    }
   }
 
   absl::Status BuildStep(const Node& node, Step& step) {
@@ -87,6 +171,8 @@ class ProgramBuilder {
     const Side side = step.stream == kHostStream ? Side::kHost : Side::kGpu;
     const CustomKernel* custom = FindCustomKernel(custom_, node, side);
     step.kind = custom != nullptr ? Step::Kind::kKernel : KindOf(node, program_.planned());
+    step.is_custom = custom != nullptr;
+    NoteOperands(step);
     if (step.kind == Step::Kind::kKernel) {
       absl::StatusOr<std::unique_ptr<Kernel>> kernel =
           custom != nullptr ? custom->create(node) : CreateBuiltinKernel(node, side);

@@ -50,6 +50,16 @@ struct Step {
   // Of a kernel whose node holds a graph. It finds them in the slots after the node's own.
   std::vector<Value*> captures;
 
+  bool is_custom = false;              // Its kernel is a user's.
+  bool has_weighty_product = false;    // It multiplies or convolves with weights.
+  std::unique_ptr<JointKernel> joint;  // For this step and the next few.
+  absl::Span<const Step> Joined() const {
+    return {this, joint != nullptr ? static_cast<size_t>(joint->size()) : 1};
+  }
+  absl::InlinedVector<const Value*, 4> sized;  // Its operands and results, but for weights.
+  // The inputs and kept results whose bytes it uses. Their addresses may differ from run to run.
+  absl::InlinedVector<const Value*, 1> moving;
+
   int event = -1;                     // Recorded after the step, if anything waits for it.
   absl::InlinedVector<int, 2> waits;  // Events.
   absl::InlinedVector<const Value*, 2> last_reads;  // Values of its graph that no later step needs.
@@ -70,7 +80,17 @@ class Program {
   const Weights& weights() const { return weights_; }
   int num_steps() const { return num_steps_; }
   int num_events() const { return num_events_; }
+  int last_event() const { return num_events_ - 1; }  // No step has it: it marks the end of a run.
   int num_streams() const { return num_streams_; }
+
+  absl::Span<const Value* const> values() const {
+    return values_;
+  }  // At any depth, but for weights.
+  absl::Span<const Step* const> binding_steps() const {
+    return binding_steps_;
+  }  // Of that lifetime.
+  // The value whose bytes this one has, as a view or as a cache that has changed in place; or null.
+  const Value* BytesOf(const Value& value) const { return sources_[value.id()]; }
 
   Access AccessOf(const Node& node, int slot) const;
   Side SideOf(const Value& value) const { return planned() ? value.plan.side : Side::kHost; }
@@ -81,10 +101,18 @@ class Program {
   std::shared_ptr<Device> device_;  // First, since kernels and weights need it to the end.
   Block main_;
   Weights weights_;
+  std::vector<const Value*> values_;
+  std::vector<const Step*> binding_steps_;
+  std::vector<const Value*> sources_;  // By Value::id().
   int num_steps_ = 0;
   int num_events_ = 0;
   int num_streams_ = 0;
 };
+
+// Whether the step hands on its input's bytes instead of copying them.
+inline bool SharesBytes(const Program& program, const Step& step) {
+  return step.kind == Step::Kind::kView && program.BytesOf(*step.node->output()) != nullptr;
+}
 
 // Calls `visit` on every step of `block` and of its bodies.
 template <typename Visit>

@@ -2,11 +2,8 @@
 //
 // A segment is launched on stream 0, after all earlier work and before all later work. That orders
 // more than the plan asks and never less, so its waits need no change.
-#include <set>
+#include <algorithm>
 
-#include "absl/cleanup/cleanup.h"
-#include "absl/container/flat_hash_set.h"
-#include "ir/support/guarded.h"
 #include "onnxopt/status.h"
 #include "runtime/execute/executor.h"
 
@@ -24,59 +21,25 @@ absl::Status Executor::Join(absl::Span<const int> streams, int into) {
 
 absl::Status Executor::IssueDirectly(absl::Span<const Step> steps) {
   if (steps.empty()) return absl::OkStatus();
-  if (!std::exchange(forked_, true)) RETURN_IF_ERROR(Fork(0, program_.main().gpu_streams));
+  RETURN_IF_ERROR(ForkMain());
   return RunSteps(steps);
+}
+
+absl::Status Executor::ForkMain() {
+  return std::exchange(forked_, true) ? absl::OkStatus() : Fork(0, program_.main().gpu_streams);
 }
 
 absl::Status Executor::JoinMain() {
   return std::exchange(forked_, false) ? Join(program_.main().gpu_streams, 0) : absl::OkStatus();
 }
 
-Replay Executor::Capture(const Segment& segment) {
-  const absl::Span<const Step> all = program_.main().steps;
-  const absl::Span<const Step> steps = all.subspan(segment.begin, segment.end - segment.begin);
-  std::set<int> used;
-  for (const Step& step : steps) {
-    if (step.stream != kHostStream) used.insert(step.stream);
-  }
-  const std::vector<int> streams(used.begin(), used.end());
-
-  Device& device = lane_.streams().device();
-  const absl::Cleanup close = [&] { lane_.CloseCaptureStreams(); };
-  if (!lane_.OpenCaptureStreams().ok() || !device.BeginCapture(lane_.handle(0)).ok()) return {};
-  absl::Status status = Fork(0, streams);
-  if (status.ok()) status = Guarded([&] { return RunSteps(steps); });
-  status.Update(Join(streams, 0));
-  const absl::StatusOr<ReplayHandle> graph = device.EndCapture(lane_.handle(0));
-  if (!graph.ok()) return {};
-  Replay replay;
-  replay.graph.reset(*graph, [&device](ReplayHandle handle) { device.DestroyReplay(handle); });
-  if (!status.ok()) return {};
-
-  absl::flat_hash_set<const Value*> finished;
-  for (const Step& step : steps) finished.insert(step.last_reads.begin(), step.last_reads.end());
-  for (const Step& step : steps) {
-    for (const Value* output : step.node->outputs()) {
-      if (output == nullptr || finished.contains(output) || IsDone(step)) continue;
-      replay.results.emplace_back(output, lane_.slot(*output));
-    }
-  }
-  absl::flat_hash_set<int> recorded;
-  for (const Step& step : steps) recorded.insert(step.event);
-  std::set<int> awaited;
-  for (const Step& step : all.subspan(segment.end)) {
-    for (const int event : step.waits) {
-      if (recorded.contains(event)) awaited.insert(event);
-    }
-  }
-  replay.events.assign(awaited.begin(), awaited.end());
-  return replay;
-}
-
 absl::Status Executor::Launch(const Replay& replay) {
   RETURN_IF_ERROR(lane_.streams().device().Replay(replay.graph.get(), lane_.handle(0)));
+  for (const Value* value : replay.results) {
+    Locate(*value);
+    if (!state_.empty()) NoteJournal(value);
+  }
   for (const int event : replay.events) RETURN_IF_ERROR(lane_.streams().Record(event, 0));
-  for (const auto& [value, slot] : replay.results) lane_.Set(*value, slot);
   ++replayed_;
   return absl::OkStatus();
 }
@@ -85,21 +48,22 @@ absl::Status Executor::Issue(Recording* recording, Observer* observer) {
   observer_ = observer;
   const absl::Span<const Step> steps = program_.main().steps;
   int next = 0;
-  if (recording != nullptr && recording->has_run && instance_.kept) {
-    for (size_t index = 0; index < schedule_->segments.size(); ++index) {
-      const Segment& segment = schedule_->segments[index];
-      RETURN_IF_ERROR(IssueDirectly(steps.subspan(next, segment.begin - next)));
-      RETURN_IF_ERROR(JoinMain());
-      if (index == recording->replays.size()) recording->replays.push_back(Capture(segment));
-      // A segment that could not be captured runs directly, which also shows its error if it has
-      // one.
-      const Replay& replay = recording->replays[index];
-      next = replay.graph != nullptr ? segment.end : segment.begin;
-      if (replay.graph != nullptr) RETURN_IF_ERROR(Launch(replay));
-    }
+  const bool replays = recording != nullptr && Rehearse(*recording);
+  for (size_t index = 0; replays && index < recording->replays.size(); ++index) {
+    // A segment that could not be captured runs directly, which also shows its error if it has one.
+    const Replay& replay = recording->replays[index];
+    if (replay.graph == nullptr) continue;
+    const Segment& segment = recording->segments[index];
+    RETURN_IF_ERROR(IssueDirectly(steps.subspan(next, segment.begin - next)));
+    RETURN_IF_ERROR(JoinMain());
+    RETURN_IF_ERROR(Launch(replay));
+    next = segment.end;
   }
   RETURN_IF_ERROR(IssueDirectly(steps.subspan(next)));
-  if (recording != nullptr) recording->has_run = true;
+  if (recording != nullptr && recording->replays.empty()) {
+    recording->epoch = instance_.epoch;
+    recording->runs_to_capture = std::max(recording->runs_to_capture - 1, -1);
+  }
   return JoinMain();
 }
 

@@ -2,46 +2,53 @@
 #ifndef ONNXOPT_RUNTIME_EXECUTE_SCHEDULE_H_
 #define ONNXOPT_RUNTIME_EXECUTE_SCHEDULE_H_
 
-#include <array>
 #include <optional>
 #include <vector>
 
+#include "ir/shapes/sizer.h"
 #include "passes/planning/binding.h"
 #include "runtime/execute/program.h"
 
 namespace onnxopt {
 
 struct Place {
-  DType dtype = DType::kUndefined;  // Undefined unless the value is a tensor of known shape.
-  Dims dims;
+  DType dtype;  // Undefined unless the value is a tensor of known shape.
+  const Dims& dims;
   Space space = Space::kHost;
-  std::optional<int64_t> offset;
+  std::optional<int64_t> offset = {};
 
   bool is_known() const { return dtype != DType::kUndefined; }
 };
 
-// Steps [begin, end) of the main graph, which have no work for the host and no changing address, so
-// that they can be captured and replayed.
+// Steps [begin, end) of the main graph, which have no work for the host and no memory that is
+// allocated as they run, so that they can be captured and replayed.
 struct Segment {
   int begin = 0;
   int end = 0;
+
+  bool operator==(const Segment&) const = default;
 };
 
 struct Schedule {
-  std::shared_ptr<const Shapes> shapes;
-  std::vector<Place> places;  // By Value::id().
+  Place PlaceOf(const Value& value) const;
+
+  std::shared_ptr<const Sizes> sizes;
+  std::shared_ptr<const Binding> binding;  // Null for an unplanned program. Others may share it.
+  uint64_t number = 0;                     // Unique in the process.
+  // Equal for schedules whose products with weights are of much the same size. Those share kernels'
+  // choices and captured graphs.
+  uint64_t variant = 0;
   // By Step::index: inference has checked the step's operands, and they never change shape.
   std::vector<bool> settled;
   std::vector<Segment> segments;
-  std::array<int64_t, 3> arena_bytes = {};  // By Space.
-  std::vector<int64_t> workspace_offsets;
+  bool hoists = true;  // The steps of Lifetime::kBinding can run before all others.
 };
 
-// An unplanned program's binding has shapes and no buffers.
-Schedule MakeSchedule(const Program& program, const Binding& binding);
+Schedule MakeSchedule(const Program& program, std::shared_ptr<const Sizes> sizes,
+                      std::shared_ptr<const Binding> binding);
 
-// Whether the step hands on its input's bytes instead of copying them.
-bool SharesBytes(const Program& program, const Step& step);
+// The least of 1 to 8, 16, 32, 64, 96, 128, 160, 192, 224, 256, 320... that is `size` or more.
+int64_t BucketOf(int64_t size);
 
 }  // namespace onnxopt
 

@@ -18,7 +18,7 @@ function(add_plugin name)
   set_target_properties(${name} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 endfunction()
 
-add_library(onnxopt_hip_on_rocm OBJECT api/device.cc api/driver.cc amd/vendor.cc)
+add_library(onnxopt_hip_on_rocm OBJECT api/device.cc api/driver.cc api/graphs.cc amd/vendor.cc)
 onnxopt_target(onnxopt_hip_on_rocm)
 add_plugin(onnxopt_hip_amd api/exports.cc amd/rocm.cc)
 target_link_libraries(onnxopt_hip_amd PRIVATE onnxopt_hip_on_rocm)

@@ -32,6 +32,10 @@ void UnloadModule(void* module);
 absl::StatusOr<void*> FindFunction(void* module, const std::string& symbol);
 absl::Status LaunchFunction(void* function, const GpuProperties& properties, const Grid& grid,
                             const void* params, void* stream);
+// Whether this thread's launches only amend a captured graph. Nothing may be timed then.
+bool IsAmending();
+// Comes before any call by which a library queues work, and fails where that is not allowed.
+absl::Status BeforeLibraryCall();
 
 }  // namespace onnxopt::hip
 

@@ -2,7 +2,10 @@
 
 #include <algorithm>
 
+#include "ir/ops/state.h"
 #include "onnxopt/status.h"
+#include "passes/manager/given_sizes.h"
+#include "passes/verify/state.h"
 #include "runtime/cpu/cpu_kernels.h"
 #include "runtime/session/open_device.h"
 #include "runtime/session/prepare.h"
@@ -16,6 +19,14 @@ absl::Status Engine::Load(std::unique_ptr<Model> model, const SessionOptions& op
   RETURN_IF_ERROR(device_->Activate());
   const DeviceInfo& info = device_->info();
   SetCpuThreads(options_.threads);
+  // Preparing may take the plan, or the names of axes, away.
+  InputShapes limits = model_->plan.limits;
+  given_shapes_ = model_->plan.input_shapes;
+  if (limits.empty()) {
+    ASSIGN_OR_RETURN(limits, InputLimits(*model_, options_.lowering));
+  }
+  if (given_shapes_.empty())
+    given_shapes_ = BoundInputShapes(*model_, options_.lowering).value_or(InputShapes());
   RETURN_IF_ERROR(PrepareModel(*model_, info, options_, notes_));
   if (info.vendor.empty()) {
     std::erase_if(options_.kernels, [](const auto& kernel) { return kernel.side == Side::kGpu; });
@@ -25,59 +36,39 @@ absl::Status Engine::Load(std::unique_ptr<Model> model, const SessionOptions& op
         device_, space, space == Space::kGpu ? options_.gpu_memory_limit : std::nullopt);
   }
   ASSIGN_OR_RETURN(const Shapes shapes, InferShapes(*model_));
-  if (RunsPlans(info)) {
-    ASSIGN_OR_RETURN(binder_, Binder::Create(*model_));
-    if (options_.verify_plan) {
-      ASSIGN_OR_RETURN(verifier_, PlanVerifier::Create(*model_));
-    }
-  }
+  ASSIGN_OR_RETURN(bindings_,
+                   Bindings::Create(*model_, RunsPlans(info), std::move(limits), options_));
   ASSIGN_OR_RETURN(program_, Program::Build(*model_, shapes, RunsPlans(info) ? device_ : nullptr,
                                             options_.kernels));
-  return absl::OkStatus();
+  return FindState();
 }
 
-bool Engine::IsRecorded(const InputShapes& shapes) const {
-  return std::ranges::all_of(model_->graph().inputs(), [&](const Value* input) {
-    const auto given = shapes.find(input->name);
-    if (given == shapes.end()) return true;
-    const auto recorded = model_->plan.input_shapes.find(input->name);
-    if (recorded != model_->plan.input_shapes.end()) return recorded->second == given->second;
-    return input->type.shape && std::ranges::all_of(*input->type.shape, &Axis::is_static);
-  });
-}
-
-absl::StatusOr<Binding> Engine::Bind(const InputShapes& shapes) const {
-  absl::StatusOr<Shapes> inferred = InferShapes(*model_, shapes);
-  RETURN_IF_ERROR(Within("the inputs' shapes do not fit the model", inferred.status()));
-  auto facts = std::make_shared<const Shapes>(*std::move(inferred));
-  if (binder_ == nullptr) return Binding{.shapes = std::move(facts)};
-  ASSIGN_OR_RETURN(Binding binding, IsRecorded(shapes)
-                                        ? binder_->Recorded(std::move(facts))
-                                        : binder_->Bind(std::move(facts), Binder::Effort::kQuick));
-  if (verifier_ != nullptr) RETURN_IF_ERROR(verifier_->Check(binding));
-  return binding;
-}
-
-absl::StatusOr<std::shared_ptr<const Schedule>> Engine::ScheduleFor(const InputShapes& shapes) {
-  const auto find = [&]() -> std::shared_ptr<const Schedule> {
-    const auto found =
-        std::ranges::find_if(schedules_, [&](const auto& entry) { return entry.first == shapes; });
-    if (found == schedules_.end()) return nullptr;
-    schedules_.splice(schedules_.begin(), schedules_, found);
-    return found->second;
-  };
-  {
-    const std::lock_guard lock(mutex_);
-    if (auto cached = find()) return cached;
+absl::Status Engine::FindState() {
+  if (model_->plan.state.empty()) return absl::OkStatus();
+  RETURN_IF_ERROR(CheckState(*model_));
+  const Graph& graph = model_->graph();
+  for (const StatePair& pair : model_->plan.state) {
+    const auto input = std::ranges::find(graph.inputs(), pair.input, &Value::name);
+    const auto output = std::ranges::find(graph.outputs(), pair.output, &Value::name);
+    const Space space = program_->SideOf(**input) == Side::kGpu ? Space::kGpu
+                        : program_->planned()                   ? Space::kPinned
+                                                                : Space::kHost;
+    Carried& carried =
+        state_.emplace_back(Carried{pair, *input, static_cast<int>(input - graph.inputs().begin()),
+                                    static_cast<int>(output - graph.outputs().begin()), space});
+    for (const Use read : (*input)->uses()) {
+      if (!IsPlanOp(*read.node, kReadStateOp)) continue;
+      for (const Use use : read.node->output()->uses()) {
+        for (const Value* result : use.node->outputs()) {
+          if (result != nullptr && rows::CacheOf(*result) == read.node->output() &&
+              program_->BytesOf(*result))
+            carried.grown.push_back(result);
+        }
+      }
+    }
   }
-  // Other threads go on while this one binds.
-  ASSIGN_OR_RETURN(const Binding binding, Bind(shapes));
-  auto schedule = std::make_shared<const Schedule>(MakeSchedule(*program_, binding));
-  const std::lock_guard lock(mutex_);
-  if (auto cached = find()) return cached;
-  schedules_.emplace_front(shapes, schedule);
-  while (std::ssize(schedules_) > std::max(options_.max_bindings, 1)) schedules_.pop_back();
-  return schedule;
+  std::ranges::sort(state_, {}, &Carried::output_slot);
+  return absl::OkStatus();
 }
 
 void Engine::CountArenas(const Lane& lane, int sign) {
@@ -87,8 +78,8 @@ void Engine::CountArenas(const Lane& lane, int sign) {
   stats_.host_arena_bytes += sign * lane.arena_bytes(Space::kHost);
 }
 
-absl::StatusOr<std::pair<Lane*, Instance*>> Engine::TakeLane(
-    const std::shared_ptr<const Schedule>& schedule) {
+absl::StatusOr<std::pair<Lane*, Instance*>> Engine::TakeLane(const InputShapes& shapes) {
+  ASSIGN_OR_RETURN(const auto schedule, bindings_->ScheduleFor(*program_, shapes));
   Lane* lane = nullptr;
   {
     const std::lock_guard lock(mutex_);
@@ -104,6 +95,9 @@ absl::StatusOr<std::pair<Lane*, Instance*>> Engine::TakeLane(
   CountArenas(*lane, 1);
   if (instance.ok()) return std::pair(lane, *instance);
   ReturnLane(lane);
+  // A binding for just these shapes may still fit.
+  if (absl::IsResourceExhausted(instance.status()) && bindings_->GiveUpOwnRanges())
+    return TakeLane(shapes);
   return instance.status();
 }
 
@@ -112,9 +106,10 @@ void Engine::ReturnLane(Lane* lane) {
   idle_lanes_.push_back(lane);
 }
 
-void Engine::CountRun(int replayed_segments) {
+void Engine::CountRun(int replayed_segments, int captures) {
   const std::lock_guard lock(mutex_);
   ++stats_.runs;
+  stats_.captures += captures;
   stats_.replays += replayed_segments > 0 ? 1 : 0;
   stats_.replayed_segments += replayed_segments;
 }
@@ -123,7 +118,7 @@ SessionStats Engine::stats() const {
   const int64_t reserved = allocator(Space::kGpu).stats().reserved_bytes;
   const std::lock_guard lock(mutex_);
   SessionStats stats = stats_;
-  stats.bindings = std::ssize(schedules_);
+  stats.bindings = bindings_->count();
   stats.gpu_weight_bytes = program_->weights().gpu_bytes() + device_->held_bytes();
   stats.gpu_dynamic_bytes = std::max<int64_t>(reserved - stats.gpu_arena_bytes, 0);
   return stats;

@@ -2,16 +2,25 @@
 #ifndef ONNXOPT_RUNTIME_SESSION_ENGINE_H_
 #define ONNXOPT_RUNTIME_SESSION_ENGINE_H_
 
-#include <list>
 #include <memory>
 #include <mutex>
 #include <string>
 #include <vector>
 
-#include "passes/verify/plan_verifier.h"
 #include "runtime/execute/lane.h"
+#include "runtime/session/bindings.h"
 
 namespace onnxopt {
+
+// A pair of the model's state, as it runs.
+struct Carried {
+  StatePair pair;
+  const Value* input = nullptr;
+  int input_slot = 0;
+  int output_slot = 0;
+  Space space = Space::kHost;
+  std::vector<const Value*> grown = {};  // The results that take its place.
+};
 
 class Engine {
  public:
@@ -23,20 +32,19 @@ class Engine {
   const Program& program() const { return *program_; }
   CachingAllocator& allocator(Space space) const { return *allocators_[static_cast<int>(space)]; }
 
-  // From the cache, or bound and verified now.
-  absl::StatusOr<std::shared_ptr<const Schedule>> ScheduleFor(const InputShapes& shapes);
+  Bindings& bindings() const { return *bindings_; }
+  const std::vector<Carried>& state() const { return state_; }       // In the order of the outputs.
+  const InputShapes& given_shapes() const { return given_shapes_; }  // By --dim and --shape.
 
-  // A lane that is prepared for `schedule`, with its instance. Give it back idle.
-  absl::StatusOr<std::pair<Lane*, Instance*>> TakeLane(
-      const std::shared_ptr<const Schedule>& schedule);
+  // A lane that is prepared for these shapes, with its instance. Give it back idle.
+  absl::StatusOr<std::pair<Lane*, Instance*>> TakeLane(const InputShapes& shapes);
   void ReturnLane(Lane* lane);
 
-  void CountRun(int replayed_segments);
+  void CountRun(int replayed_segments, int captures);
   SessionStats stats() const;
 
  private:
-  absl::StatusOr<Binding> Bind(const InputShapes& shapes) const;
-  bool IsRecorded(const InputShapes& shapes) const;
+  absl::Status FindState();
   void CountArenas(const Lane& lane, int sign);
 
   // In the order in which each needs those before it.
@@ -45,12 +53,12 @@ class Engine {
   std::unique_ptr<Model> model_;
   std::shared_ptr<Device> device_;
   Allocators allocators_;
-  std::unique_ptr<Binder> binder_;
-  std::unique_ptr<PlanVerifier> verifier_;
+  std::unique_ptr<Bindings> bindings_;
   std::unique_ptr<Program> program_;
+  std::vector<Carried> state_;
+  InputShapes given_shapes_;
 
   mutable std::mutex mutex_;
-  std::list<std::pair<InputShapes, std::shared_ptr<const Schedule>>> schedules_;  // Newest first.
   std::vector<std::unique_ptr<Lane>> lanes_;
   std::vector<Lane*> idle_lanes_;
   SessionStats stats_;

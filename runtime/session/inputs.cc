@@ -78,7 +78,7 @@ absl::StatusOr<Tensor> CheckSide(Tensor tensor, Side side, const Value& value, D
 }
 
 absl::StatusOr<CheckedInputs> CheckInputs(const Program& program, Device& device,
-                                          const Inputs& inputs) {
+                                          const Inputs& inputs, absl::Span<const StatePair> held) {
   const absl::Span<Value* const> expected = program.model().graph().inputs();
   const auto is_given = [&](const Value* input) { return inputs.contains(input->name); };
   if (std::ranges::count_if(expected, is_given) != std::ssize(inputs)) {
@@ -88,6 +88,11 @@ absl::StatusOr<CheckedInputs> CheckInputs(const Program& program, Device& device
       if (std::ranges::find(names, name) != names.end()) continue;
       return Invalid("the model has no input '", Printable(name), "'", Suggest(name, names));
     }
+  }
+  for (const StatePair& pair : held) {
+    if (!inputs.contains(pair.input)) continue;
+    return Invalid("the state holds input '", Printable(pair.input),
+                   "'; leave it out, or set it before the run");
   }
   CheckedInputs checked;
   checked.data.reserve(expected.size());
@@ -101,7 +106,8 @@ absl::StatusOr<CheckedInputs> CheckInputs(const Program& program, Device& device
       }
     } else if (input->type.kind == TypeKind::kOptional) {
       datum.kind = TypeKind::kOptional;
-    } else if (!input->is_weight()) {
+    } else if (!input->is_weight() &&
+               std::ranges::count(held, input->name, &StatePair::input) == 0) {
       return Invalid("input '", Printable(input->name), "' is missing; the model expects ",
                      Printable(input->type.ToString()));
     }

@@ -16,7 +16,8 @@ struct CheckedInputs {
 };
 
 absl::StatusOr<CheckedInputs> CheckInputs(const Program& program, Device& device,
-                                          const Inputs& inputs);
+                                          const Inputs& inputs,
+                                          absl::Span<const StatePair> held = {});
 
 // Fails, naming the expected type and shape, unless `datum` can be `input`.
 absl::Status CheckType(const Datum& datum, const Value& input);

@@ -3,6 +3,7 @@
 #include "absl/strings/str_join.h"
 #include "onnxopt/status.h"
 #include "passes/manager/lower.h"
+#include "passes/state/pairs.h"
 
 namespace onnxopt {
 namespace {
@@ -36,6 +37,9 @@ absl::Status Transform(Model& model, const DeviceInfo& device, const SessionOpti
     return CheckVendor(model, device);
   }
   RETURN_IF_ERROR(CheckVendor(model, device));
+  if (model.plan.state.empty()) {
+    ASSIGN_OR_RETURN(model.plan.state, MatchStatePairs(model, context.options().state));
+  }
   return RunPasses(options.verify_plan ? "verify-plan" : "", model, context);
 }
 
@@ -47,6 +51,10 @@ absl::Status PrepareModel(Model& model, const DeviceInfo& device, const SessionO
   if (model.plan.stage == Stage::kPlanned) {
     // Freezing may have taken the axes' names away.
     lowering.dims.clear();
+  }
+  if (lowering.state.empty()) {
+    for (const StatePair& pair : model.plan.state)
+      lowering.state.push_back({pair.input, pair.output});
   }
   if (lowering.targets.empty()) lowering.targets = {device.target};
   Extensions extensions = options;

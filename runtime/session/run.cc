@@ -29,8 +29,9 @@ absl::Status CloneAll(Datum& datum) {
 
 class Run final : public PendingRun {
  public:
-  explicit Run(std::shared_ptr<Engine> engine)
+  Run(std::shared_ptr<Engine> engine, Cells* state)
       : engine_(std::move(engine)),
+        state_(state),
         program_(engine_->program()),
         device_(*engine_->device()),
         graph_(program_.model().graph()) {}
@@ -43,10 +44,10 @@ class Run final : public PendingRun {
                      std::optional<StreamHandle> stream, const RunOptions& options) {
     RETURN_IF_ERROR(device_.Activate());
     SetCpuThreads(engine_->options().threads);
-    ASSIGN_OR_RETURN(inputs_, CheckInputs(program_, device_, inputs));
+    ASSIGN_OR_RETURN(inputs_, CheckInputs(program_, device_, inputs, program_.model().plan.state));
     RETURN_IF_ERROR(CheckOutputs(outputs));
-    ASSIGN_OR_RETURN(const auto schedule, engine_->ScheduleFor(inputs_.shapes));
-    ASSIGN_OR_RETURN(std::tie(lane_, instance_), engine_->TakeLane(schedule));
+    if (state_ != nullptr) RETURN_IF_ERROR(state_->AddShapes(inputs_));
+    ASSIGN_OR_RETURN(std::tie(lane_, instance_), engine_->TakeLane(inputs_.shapes));
     executor_.emplace(program_, *lane_, *instance_);
     if (options.trace != nullptr || options.observe) observer_.emplace(options, *lane_);
     if (!program_.planned()) stream.reset();
@@ -58,7 +59,7 @@ class Run final : public PendingRun {
     if (lane_ == nullptr) return absl::FailedPreconditionError("the run has been waited for");
     absl::Status status = device_.Activate();
     if (program_.planned()) {
-      status.Update(lane_->streams().Order(0, kHostStream));
+      status.Update(lane_->streams().Wait(kHostStream, program_.last_event()));
       status.Update(lane_->TakeFailure());
     }
     for (auto& [from, to] : late_copies_) {
@@ -83,6 +84,9 @@ class Run final : public PendingRun {
         for (const Value* output : graph_.outputs()) names.push_back(output->name);
         return Invalid("the model has no output '", Printable(name), "'", Suggest(name, names));
       }
+      if (std::ranges::count(program_.model().plan.state, name, &StatePair::output) > 0) {
+        return Invalid("the state holds output '", Printable(name), "'; get it after the run");
+      }
       const int slot = static_cast<int>(found - graph_.outputs().begin());
       ASSIGN_OR_RETURN(destinations_[slot],
                        CheckSide(tensor, SideOfOutput(slot), **found, device_));
@@ -99,12 +103,94 @@ class Run final : public PendingRun {
     if (stream) RETURN_IF_ERROR(lane_->streams().OrderHandles(*stream, lane_->handle(0)));
     bool replay = device_.info().can_capture && engine_->options().graph_capture && !observer_;
     std::vector<const void*> addresses;
+    if (state_ != nullptr) RETURN_IF_ERROR(state_->MakeRoom(*instance_->schedule));
+    for (const Cell& cell : cells())
+      executor_->SetState(*cell.of->input, cell.View(cell.before), cell.storage.size());
+    executor_->Wipe();
     RETURN_IF_ERROR(SetInputs(addresses, replay));
     RedirectDownloads(addresses);
-    RETURN_IF_ERROR(executor_->Issue(replay ? &RecordingFor(std::move(addresses)) : nullptr,
-                                     observer_ ? &*observer_ : nullptr));
-    for (int slot = 0; slot < std::ssize(destinations_); ++slot) RETURN_IF_ERROR(Deliver(slot));
-    return stream ? lane_->streams().OrderHandles(lane_->handle(0), *stream) : absl::OkStatus();
+    Recording* recording = replay ? &RecordingFor(std::move(addresses)) : nullptr;
+    RETURN_IF_ERROR(executor_->Issue(recording, observer_ ? &*observer_ : nullptr));
+    auto cell = cells().begin();
+    for (int slot = 0; slot < std::ssize(destinations_); ++slot) {
+      const bool is_state = cell != cells().end() && cell->of->output_slot == slot;
+      RETURN_IF_ERROR(is_state ? Carry(*cell++) : Deliver(slot));
+    }
+    if (!program_.planned()) return absl::OkStatus();
+    RETURN_IF_ERROR(lane_->streams().Record(program_.last_event(), 0));
+    if (stream) RETURN_IF_ERROR(lane_->streams().OrderHandles(lane_->handle(0), *stream));
+    if (recording != nullptr) WorkAhead(*recording);
+    return absl::OkStatus();
+  }
+
+  absl::Span<Cell> cells() const {
+    return state_ != nullptr ? absl::MakeSpan(state_->all()) : absl::Span<Cell>();
+  }
+
+  // While the GPU is busy, the host prepares the graphs of the next run.
+  void WorkAhead(Recording& recording) {
+    // Sizes that never come twice would never be captured otherwise.
+    if (recording.replays.empty() && recording.runs_to_capture < 0)
+      Rehearse(recording, /*is_next=*/false);
+    if (state_ == nullptr || recording.replays.empty() || !device_.info().amends_in_flight) return;
+    const std::optional<InputShapes> shapes = state_->Foresee(inputs_.shapes);
+    if (!shapes) return;
+    const auto next =
+        engine_->bindings().ScheduleOn(program_, *shapes, instance_->schedule->binding);
+    const auto has_room = [&](const Cell& cell) {
+      return std::ranges::all_of(cell.of->grown, [&](const Value* grown) {
+        return next->sizes->Of(*grown).bytes <= (cell.moves ? cell.spare : cell.storage).size();
+      });
+    };
+    if (next == nullptr || !instance_->Serves(next.get()) ||
+        !std::ranges::all_of(cells(), has_room))
+      return;
+    if (std::optional<SavedSlots> kept = instance_->TurnTo(next))
+      lane_->Retire(std::make_shared<SavedSlots>(*std::move(kept)));
+    if (!Rehearse(recording, /*is_next=*/true)) return;
+    for (const Replay& replay : recording.replays) {
+      if (replay.graph != nullptr) device_.Preload(replay.graph.get(), lane_->handle(0));
+    }
+  }
+
+  // The caller's memory is taken to stay where it is, or else this recording will not be used.
+  bool Rehearse(Recording& recording, bool is_next) {
+    lane_->Clear();
+    Executor executor(program_, *lane_, *instance_);
+    for (const Cell& cell : cells()) {
+      const bool moved = is_next && cell.moves;
+      executor.SetState(*cell.of->input, cell.View(is_next ? cell.after : cell.before, moved),
+                        (moved ? cell.spare : cell.storage).size());
+    }
+    for (size_t index = 0; index < inputs_.data.size(); ++index) {
+      const Value& input = *graph_.inputs()[index];
+      Tensor given = inputs_.data[index].tensor;
+      if (!inputs_.data[index].is_tensor()) continue;
+      const Place place = instance_->schedule->PlaceOf(input);
+      if (place.offset && given.space() == Space::kHost) {
+        executor.LocateInput(input);
+      } else {
+        executor.SetInput(input,
+                          Tensor(place.dtype, place.dims, given.mutable_data(), given.space()));
+      }
+    }
+    for (const auto& [output, destination] : redirects_) {
+      const Place place = instance_->schedule->PlaceOf(*output);
+      executor.Redirect(*output, Tensor(place.dtype, place.dims, destination, Space::kPinned));
+    }
+    const bool is_ready = executor.Rehearse(recording);
+    captures_ += executor.captures();
+    return is_ready;
+  }
+
+  absl::Status Carry(Cell& cell) {
+    const Slot from = executor_->Read(graph_.return_node(), cell.of->output_slot);
+    ASSIGN_OR_RETURN(const std::optional<Tensor> destination, state_->Accept(cell, from.datum));
+    if (!destination) return absl::OkStatus();
+    Slot to{*destination};
+    const bool on_host =
+        from.datum.tensor.space() == Space::kHost && destination->space() != Space::kGpu;
+    return CopyWhole(from, to, on_host ? kHostStream : 0);
   }
 
   // Adds the addresses that GPU work will use.
@@ -112,9 +198,9 @@ class Run final : public PendingRun {
     for (size_t index = 0; index < inputs_.data.size(); ++index) {
       const Value& input = *graph_.inputs()[index];
       const Datum& datum = inputs_.data[index];
-      const bool staged = instance_->schedule->places[input.id()].offset.has_value();
+      const bool staged = instance_->schedule->PlaceOf(input).offset.has_value();
+      if (datum.kind == TypeKind::kUnknown) continue;  // It has a default, or is state.
       if (input.is_weight()) {
-        if (!datum.is_tensor()) continue;
         replay = false;
         RETURN_IF_ERROR(executor_->Override(input, datum.tensor));
       } else if (staged && datum.tensor.space() == Space::kHost) {
@@ -131,12 +217,13 @@ class Run final : public PendingRun {
   void RedirectDownloads(std::vector<const void*>& addresses) {
     for (size_t slot = 0; slot < destinations_.size(); ++slot) {
       const Value& output = *graph_.outputs()[slot];
-      const Place& place = instance_->schedule->places[output.id()];
+      const Place place = instance_->schedule->PlaceOf(output);
       const std::optional<Tensor>& destination = destinations_[slot];
       const bool direct = destination && destination->space() == Space::kPinned &&
                           output.producer() != nullptr && IsDownload(*output.producer()) &&
                           place.dtype == destination->dtype() && place.dims == destination->dims();
       if (direct) executor_->Redirect(output, *destination);
+      if (direct) redirects_.emplace_back(&output, const_cast<void*>(destination->data()));
       addresses.push_back(direct ? destination->data() : nullptr);
     }
   }
@@ -211,8 +298,13 @@ class Run final : public PendingRun {
       lane_->streams().Drain().IgnoreError();
       if (absl::Status cause = lane_->TakeFailure(); !cause.ok()) status = std::move(cause);
     }
+    if (state_ != nullptr && status.ok()) state_->Commit(std::move(inputs_.shapes));
+    if (state_ != nullptr && !status.ok() && !state_->Undo(executor_->journals()).ok()) {
+      status = absl::DataLossError(
+          absl::StrCat(status.message(), "; the state could not be put back, so reset it"));
+    }
     for (CachingAllocator::Lease* lease : result_leases_) lease->Settle();
-    if (status.ok()) engine_->CountRun(executor_->replayed());
+    if (status.ok()) engine_->CountRun(executor_->replayed(), captures_ + executor_->captures());
     late_copies_.clear();
     observer_.reset();
     executor_.reset();
@@ -222,6 +314,7 @@ class Run final : public PendingRun {
   }
 
   const std::shared_ptr<Engine> engine_;
+  Cells* const state_;
   const Program& program_;
   Device& device_;
   const Graph& graph_;
@@ -232,6 +325,9 @@ class Run final : public PendingRun {
   Instance* instance_ = nullptr;
   std::optional<Executor> executor_;
   std::optional<Observer> observer_;
+
+  std::vector<std::pair<const Value*, void*>> redirects_;
+  int captures_ = 0;
 
   std::vector<Datum> results_;
   std::vector<std::pair<Slot, Slot>> late_copies_;  // Out of pinned memory, once the GPU is done.
@@ -245,8 +341,8 @@ absl::StatusOr<std::unique_ptr<PendingRun>> StartRun(std::shared_ptr<Engine> eng
                                                      const Inputs& inputs,
                                                      const Session::Outputs& outputs,
                                                      std::optional<StreamHandle> stream,
-                                                     const RunOptions& options) {
-  auto run = std::make_unique<Run>(std::move(engine));
+                                                     const RunOptions& options, Cells* state) {
+  auto run = std::make_unique<Run>(std::move(engine), state);
   RETURN_IF_ERROR(Guarded([&] { return run->Start(inputs, outputs, stream, options); }));
   return run;
 }

@@ -5,15 +5,13 @@
 #include <memory>
 #include <optional>
 
-#include "runtime/session/engine.h"
+#include "runtime/session/cells.h"
 
 namespace onnxopt {
 
-absl::StatusOr<std::unique_ptr<PendingRun>> StartRun(std::shared_ptr<Engine> engine,
-                                                     const Inputs& inputs,
-                                                     const Session::Outputs& outputs,
-                                                     std::optional<StreamHandle> stream,
-                                                     const RunOptions& options);
+absl::StatusOr<std::unique_ptr<PendingRun>> StartRun(
+    std::shared_ptr<Engine> engine, const Inputs& inputs, const Session::Outputs& outputs,
+    std::optional<StreamHandle> stream, const RunOptions& options, Cells* state = nullptr);
 
 }  // namespace onnxopt
 

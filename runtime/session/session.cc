@@ -4,8 +4,21 @@
 #include "onnxopt/io.h"
 #include "onnxopt/status.h"
 #include "runtime/session/run.h"
+#include "runtime/session/state.h"
 
 namespace onnxopt {
+
+namespace {
+
+absl::StatusOr<std::unique_ptr<PendingRun>> Start(const std::shared_ptr<Engine>& engine,
+                                                  const Inputs& inputs, const Outputs& outputs,
+                                                  std::optional<void*> stream,
+                                                  const RunOptions& options) {
+  return engine->state().empty() ? StartRun(engine, inputs, outputs, stream, options)
+                                 : RunWithGivenState(engine, inputs, outputs, stream, options);
+}
+
+}  // namespace
 
 class Session::Impl : public Engine {};
 
@@ -30,14 +43,20 @@ absl::StatusOr<std::unique_ptr<Session>> Session::Load(const std::string& path,
 
 absl::StatusOr<std::vector<Datum>> Session::Run(const Inputs& inputs, const RunOptions& options) {
   ASSIGN_OR_RETURN(const std::unique_ptr<PendingRun> run,
-                   StartRun(impl_, inputs, {}, std::nullopt, options));
+                   Start(impl_, inputs, {}, std::nullopt, options));
   return run->Wait();
 }
 
 absl::StatusOr<std::unique_ptr<PendingRun>> Session::RunAsync(const Inputs& inputs,
                                                               const Outputs& outputs,
                                                               std::optional<void*> stream) {
-  return StartRun(impl_, inputs, outputs, stream, {});
+  return Start(impl_, inputs, outputs, stream, {});
+}
+
+absl::StatusOr<std::unique_ptr<State>> Session::CreateState() {
+  if (!impl_->state().empty()) return MakeState(impl_);
+  return absl::FailedPreconditionError(
+      "the model has no state; name it with --state IN=OUT (Options::state)");
 }
 
 absl::StatusOr<Tensor> Session::Allocate(DType dtype, absl::Span<const int64_t> dims, Space space) {

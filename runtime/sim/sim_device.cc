@@ -166,12 +166,32 @@ class SimDevice final : public HostDevice {
     for (const auto& [stream, side] : capture->sides) queues_.Destroy(side);
   }
 
+  std::optional<int> CountCaptured() override {
+    const std::lock_guard lock(mutex_);
+    return static_cast<int>(captures_.at(std::this_thread::get_id()).calls.size());
+  }
+
+  absl::Status Amend(ReplayHandle replay, int first, int end,
+                     absl::FunctionRef<absl::Status()> issue) override {
+    RETURN_IF_ERROR(BeginCapture(nullptr));
+    const absl::Status status = issue();
+    const std::lock_guard lock(mutex_);
+    const Capture fresh = std::move(captures_.extract(std::this_thread::get_id()).mapped());
+    RETURN_IF_ERROR(status);
+    if (std::ssize(fresh.calls) != end - first)
+      return absl::AbortedError("the launches differ from those captured");
+    for (const auto& [stream, call] : fresh.calls)
+      static_cast<Capture*>(replay)->calls[first++].second = call;
+    return absl::OkStatus();
+  }
+
   absl::Status Check(Audit audit, StreamHandle stream) override {
     if (stream != nullptr) {
       return Enqueue(stream, [this, audit = std::move(audit)] { return memory_.Check(audit); });
     }
     const std::lock_guard lock(mutex_);
-    return memory_.Check(audit);
+    // A rehearsal reads what the steps before it have yet to write.
+    return captures_.contains(std::this_thread::get_id()) ? absl::OkStatus() : memory_.Check(audit);
   }
 
   absl::Status TakeFailure(StreamHandle stream) override {
@@ -198,7 +218,11 @@ class SimDevice final : public HostDevice {
                   [this, run = std::move(run)](Queue& queue) { queues_.Push(queue, {run}); });
   }
 
-  const DeviceInfo info_{.name = "sim", .target = "hip-amd", .can_capture = true, .audits = true};
+  const DeviceInfo info_{.name = "sim",
+                         .target = "hip-amd",
+                         .can_capture = true,
+                         .amends_in_flight = true,
+                         .audits = true};
   std::mutex mutex_;
   const std::vector<CustomKernel> kernels_;
   Queues queues_;

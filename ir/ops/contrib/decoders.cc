@@ -1,4 +1,6 @@
 // GroupQueryAttention and RotaryEmbedding, as the builders of language models write them.
+#include "ir/ops/contrib/decoders.h"
+
 #include <limits>
 
 #include "ir/ops/contrib/contrib.h"
@@ -36,50 +38,10 @@ Value* ExpandRotary(Expansion& b) {
     return Unsqueeze(b, Gather(b, b.input(slot), positions), {packed ? 2 : 1});
   };
   Value* cosines = rows_of(2);
-  Value* y = Rotated(b, x, b.dtype(), cosines, rows_of(3), pairs,
-                     {.interleaved = b.node().GetInt("interleaved", 0) != 0, .partial = rotated != 0});
+  Value* y =
+      Rotated(b, x, b.dtype(), cosines, rows_of(3), pairs,
+              {.interleaved = b.node().GetInt("interleaved", 0) != 0, .partial = rotated != 0});
   return packed ? b.Op("Reshape", y, b.Op("Shape", b.input(0))) : y;
-}
-
-enum GroupedSlot : uint8_t {
-  kQ,
-  kK,
-  kV,
-  kPastK,
-  kPastV,
-  kLastKeys,  // Each sample's number of keys, less one.
-  kTotal,
-  kCosines,
-  kSines,
-  kPositions,
-  kAddedScores,
-  kSinks,
-  kKeyScale,
-  kValueScale,
-};
-
-struct Grouping {
-  int64_t heads;
-  int64_t kv_heads;
-  Dim size;
-};
-
-absl::StatusOr<Grouping> ReadGrouping(const Operands& in) {
-  const int64_t heads = in.node().GetInt("num_heads", 0);
-  const int64_t kv_heads = in.node().GetInt("kv_num_heads", 0);
-  if (kv_heads < 1 || heads < 1 || heads > INT32_MAX || heads % kv_heads != 0) {
-    return Invalid("num_heads must be a multiple of kv_num_heads");
-  }
-  if (in.has(kK) != in.has(kV) || in.has(kPastK) != in.has(kPastV)) {
-    return Invalid("keys and values must be given together");
-  }
-  const int64_t in_query = in.has(kK) ? heads : heads + 2 * kv_heads;
-  const Dim width = in[kQ].rank() == 3 ? in.shape(kQ)->back() : Dim::Unknown();
-  if (Differ(FloorMod(width, in_query), 0) || width == 0) {
-    return Invalid("the query ", in[kQ].ToString(), " does not hold ", in_query, " heads");
-  }
-  const bool by_past = !width.is_constant() && in[kPastK].rank() == 4;
-  return Grouping{heads, kv_heads, by_past ? in.shape(kPastK)->back() : FloorDiv(width, in_query)};
 }
 
 // The present has the length of the past where that is a buffer with room to spare.
@@ -262,28 +224,8 @@ class GroupedExpansion {
 
 Value* ExpandGrouped(Expansion& b) {
   NeedOpset(b, 12);
-  const Node& node = b.node();
-  for (const char* name : {"k_quant_type", "v_quant_type"}) {
-    if (node.GetString(name, "NONE") != "NONE") return Refuse(b, "a quantised cache (", name, ")");
-  }
-  if (b.in().has(kKeyScale) || b.in().has(kValueScale) ||
-      node.GetInt("kv_cache_bit_width", 0) != 0 ||
-      (b.in().has(kPastK) && b.in().dtype(kPastK) != b.dtype())) {
-    return Refuse(b, "a quantised cache (k_scale, v_scale, kv_cache_bit_width)");
-  }
-  if (node.GetInt("local_window_size", -1) == 0) return Refuse(b, "local_window_size=0");
-  if (const int64_t stage = node.GetInt("qk_output", 0); stage < 0 || stage > 2) {
-    return Refuse(b, "qk_output=", stage);
-  }
-  if (node.GetInt("do_rotary", 0) == 1 && (KnownSize(b, kCosines, 1) < 1 || !b.in().has(kSines))) {
-    return Refuse(b, "do_rotary=1 without cosines and sines of a known width");
-  }
-  if (b.in()[kK].rank() == 3 && b.rank() == 3 &&
-      Differ((*b.in().shape(kK))[1], (*b.in().shape(kQ))[1])) {
-    return Refuse(b, "a key of another length than the query");
-  }
+  if (const std::string why = WhyNotExpandGrouped(b.in()); !why.empty()) return Refuse(b, why);
   const absl::StatusOr<Grouping> g = ReadGrouping(b.in());
-  if (!g.ok() || !g->size.is_constant()) return Refuse(b, "a head of unknown size");
   return GroupedExpansion(b, g->heads, g->kv_heads, *g->size.constant()).Build();
 }
 
@@ -293,6 +235,50 @@ Work GroupedWork(const Operands& in, double results) {
 }
 
 }  // namespace
+
+absl::StatusOr<Grouping> ReadGrouping(const Operands& in) {
+  const int64_t heads = in.node().GetInt("num_heads", 0);
+  const int64_t kv_heads = in.node().GetInt("kv_num_heads", 0);
+  if (kv_heads < 1 || heads < 1 || heads > INT32_MAX || heads % kv_heads != 0) {
+    return Invalid("num_heads must be a multiple of kv_num_heads");
+  }
+  if (in.has(kK) != in.has(kV) || in.has(kPastK) != in.has(kPastV)) {
+    return Invalid("keys and values must be given together");
+  }
+  const int64_t in_query = in.has(kK) ? heads : heads + 2 * kv_heads;
+  const Dim width = in[kQ].rank() == 3 ? in.shape(kQ)->back() : Dim::Unknown();
+  if (Differ(FloorMod(width, in_query), 0) || width == 0) {
+    return Invalid("the query ", in[kQ].ToString(), " does not hold ", in_query, " heads");
+  }
+  const bool by_past = !width.is_constant() && in[kPastK].rank() == 4;
+  return Grouping{heads, kv_heads, by_past ? in.shape(kPastK)->back() : FloorDiv(width, in_query)};
+}
+
+std::string WhyNotExpandGrouped(const Operands& in) {
+  const Node& node = in.node();
+  for (const char* name : {"k_quant_type", "v_quant_type"}) {
+    if (node.GetString(name, "NONE") != "NONE")
+      return absl::StrCat("a quantised cache (", name, ")");
+  }
+  if (in.has(kKeyScale) || in.has(kValueScale) || node.GetInt("kv_cache_bit_width", 0) != 0 ||
+      (in.has(kPastK) && in.dtype(kPastK) != in.dtype(kQ))) {
+    return "a quantised cache (k_scale, v_scale, kv_cache_bit_width)";
+  }
+  if (node.GetInt("local_window_size", -1) == 0) return "local_window_size=0";
+  if (const int64_t stage = node.GetInt("qk_output", 0); stage < 0 || stage > 2) {
+    return absl::StrCat("qk_output=", stage);
+  }
+  const bool has_tables = in[kCosines].rank() == 2 && in.has(kSines) &&
+                          in.shape(kCosines)->back().constant().value_or(0) > 0;
+  if (node.GetInt("do_rotary", 0) == 1 && !has_tables) {
+    return "do_rotary=1 without cosines and sines of a known width";
+  }
+  if (in[kK].rank() == 3 && in[kQ].rank() == 3 && Differ((*in.shape(kK))[1], (*in.shape(kQ))[1])) {
+    return "a key of another length than the query";
+  }
+  const absl::StatusOr<Grouping> g = ReadGrouping(in);
+  return g.ok() && g->size.is_constant() ? "" : "a head of unknown size";
+}
 
 Value* Rotated(Expansion& b, Value* x, DType dtype, Value* cosines, Value* sines, int64_t pairs,
                Pairing how) {

@@ -7,8 +7,8 @@ namespace onnxopt {
 
 void AddBuiltinOps(OpRegistry& ops) {
   for (const auto add :
-       {AddActivationOps, AddArithmeticOps, AddCacheOps, AddContainerOps, AddConversionOps, AddImageOps,
-        AddIndexingOps, AddMlOps, AddMovementOps, AddNormalizationOps, AddProductOps,
+       {AddActivationOps, AddArithmeticOps, AddCacheOps, AddContainerOps, AddConversionOps,
+        AddImageOps, AddIndexingOps, AddMlOps, AddMovementOps, AddNormalizationOps, AddProductOps,
         AddReductionOps, AddReshapingOps, AddSignalOps, AddWindowOps, contrib::AddOps}) {
     add(ops);
   }

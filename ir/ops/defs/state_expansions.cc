@@ -67,8 +67,8 @@ Value* AttendToLengths(Expansion& b, Value* k, Value* v) {
   Value* ends = b.Add("Add", {b.Op("Add", pasts, Iota(b, queries)), Int(b, 1)});
   Value* visible = b.Op("Less", keys, Unsqueeze(b, b.Op("Min", ends, lengths), {1, 3}));
 
-  Value* scores =
-      contrib::Scores(b, b.input(0), Gather(b, k, b.Ints(owners), 1), KnownSize(b, 0, 3), b.dtype());
+  Value* scores = contrib::Scores(b, b.input(0), Gather(b, k, b.Ints(owners), 1),
+                                  KnownSize(b, 0, 3), b.dtype());
   if (const float cap = b.node().GetFloat("softcap", 0); cap > 0) {
     scores = b.Op("Mul", b.Op("Tanh", b.Op("Div", scores, cap)), cap);
   }

@@ -1,5 +1,5 @@
-// Attention and RotaryEmbedding. ONNX has function bodies for both, but those copy every head and
-// hold all scores at once.
+// Attention, Attend and RotaryEmbedding. Their function bodies copy every head and hold all scores
+// at once.
 #include <algorithm>
 #include <cmath>
 #include <limits>
@@ -7,6 +7,7 @@
 
 #include "ir/ops/matmul.h"
 #include "ir/ops/rotary.h"
+#include "ir/ops/state.h"
 #include "ir/support/parts.h"
 #include "runtime/cpu/gemm.h"
 #include "runtime/cpu/parallel.h"
@@ -41,7 +42,9 @@ struct Heads {
 // The keys (slot 1) or the values (slot 2) after their past, in the output of that slot if any.
 template <typename T>
 Heads<const T> JoinPast(Call& call, const Sizes& s, int slot, int64_t size) {
-  const Heads<const T> fresh(call.Read<T>(slot), s.kv_heads, s.kv_length, size, s.packed);
+  Heads<const T> fresh(call.Read<T>(slot), s.kv_heads, s.kv_length, size, s.packed);
+  if (IsStateOp(call.node()))
+    fresh.strides = {s.kv_heads * size, size, s.batch * s.kv_heads * size, 1};
   if (s.past_length == 0 && !call.has_output(slot)) return fresh;
   const int64_t total = s.past_length + s.kv_length;
   T* all = call.has_output(slot) ? call.Write<T>(slot)
@@ -63,6 +66,9 @@ class Scorer {
       : s_(s),
         keys_(s.past_length + s.kv_length),
         causal_(call.node().GetInt("is_causal", 0) != 0),
+        to_lengths_(IsCausalToLengths(call.node())),
+        earlier_(s.past_length +
+                 (IsStateOp(call.node()) && call.has_input(4) ? call.input(4).dims()[0] : 0)),
         cap_(call.node().GetFloat("softcap", 0)),
         shown_stage_(call.node().GetInt("qk_matmul_output_mode", 0)),
         shown_(call.Write<T>(3)),
@@ -76,7 +82,7 @@ class Scorer {
       bias_ = call.Read<T>(3);
     }
     // A mask that is too short hides the keys after it. Before opset 24, one column broadcasts.
-    if (mask.dims().back() != 1 || call.node().opset() >= 24) mask_length_ = mask.dims().back();
+    if (mask.dims().back() != 1 || HasShortMask(call.node())) mask_length_ = mask.dims().back();
     mask_strides_ =
         BroadcastStrides(mask.dims(), {s.batch, s.query_heads, s.query_length, mask_length_});
   }
@@ -111,7 +117,9 @@ class Scorer {
     return lengths_ != nullptr ? std::clamp<int64_t>(lengths_[sample], 0, keys_) : keys_;
   }
   int64_t Visible(int64_t sample, int64_t query) const {
-    return std::min({Filled(sample), mask_length_, causal_ ? s_.past_length + query + 1 : keys_});
+    const int64_t earlier =
+        to_lengths_ ? std::max<int64_t>(Filled(sample) - s_.query_length, 0) : earlier_;
+    return std::min({Filled(sample), mask_length_, causal_ ? earlier + query + 1 : keys_});
   }
   int64_t MaskRow(int64_t sample, int64_t head, int64_t query) const {
     return sample * mask_strides_[0] + head * mask_strides_[1] + query * mask_strides_[2];
@@ -151,6 +159,8 @@ class Scorer {
   const Sizes& s_;
   int64_t keys_;
   bool causal_;
+  bool to_lengths_;
+  int64_t earlier_;  // The keys before the first query's own.
   T cap_;
   int64_t shown_stage_;
   T* shown_;
@@ -167,7 +177,8 @@ void Attend(Call& call, const Sizes& s) {
   const Heads<const T> q(call.Read<T>(0), s.query_heads, s.query_length, s.head_size, s.packed);
   const Heads<const T> k = JoinPast<T>(call, s, 1, s.head_size);
   const Heads<const T> v = JoinPast<T>(call, s, 2, s.value_size);
-  const Heads<T> y(call.Write<T>(), s.query_heads, s.query_length, s.value_size, s.packed);
+  const Heads<T> y(call.Write<T>(), s.query_heads, s.query_length, s.value_size,
+                   s.packed || call.node().GetInt("tokens_first", 0) != 0);
   const Scorer<T> scorer(call, s);
   const int64_t keys = s.past_length + s.kv_length;
   const float* given = call.node().Get<float>("scale");
@@ -260,6 +271,7 @@ absl::Status RunRotaryEmbedding(Call& call) {
 
 constexpr Operator kAttentionOperators[] = {
     {"Attention", RunAttention, kFloats, 3},
+    {"onnxopt::Attend", RunAttention, kFloats, 3},
     {"RotaryEmbedding", RunRotaryEmbedding, kFloats, 3},
     {"com.microsoft::RotaryEmbedding", RunRotaryEmbedding, kFloats, 4},
 };

@@ -189,7 +189,8 @@ absl::Status RunFusedAttention(Call& call) {
           .alpha = match.scale,
           .a_pitch = q.pitch(),
           .b_pitch = k.pitch()},
-         q.Row<float>(sample, head, first), k.Row<float>(sample, head, 0), scores.get());
+         q.Row<float>(sample, head, first), k.Row<float>(sample, head / match.group, 0),
+         scores.get());
     for (int64_t r = 0; r < rows && keys > 0; ++r) {
       WeighScores(match, condition.Row<uint8_t>(sample, head, first + r), condition.steps[3],
                   bias.Row<float>(sample, head, first + r), bias.steps[3], keys, &scores[r * keys]);
@@ -200,7 +201,7 @@ absl::Status RunFusedAttention(Call& call) {
           .transpose_b = v.transposed(),
           .b_pitch = v.pitch(),
           .c_pitch = out.pitch()},
-         scores.get(), v.Row<float>(sample, head, 0),
+         scores.get(), v.Row<float>(sample, head / match.group, 0),
          const_cast<float*>(out.Row<float>(sample, head, first)));
   });
   if (out.data != wanted.data) {

@@ -18,14 +18,20 @@ void ReadArchitecture(const hipDeviceProp_t& device, GpuProperties& properties) 
 
 bool MeansNoGpu(hipError_t error) { return error == hipErrorNoDevice; }
 
-absl::Status LaunchFunction(void* function, const GpuProperties& /*properties*/, const Grid& grid,
-                            const void* params, void* stream) {
-  void* argument = const_cast<void*>(params);
-  return ToStatus(hipModuleLaunchKernel(static_cast<hipFunction_t>(function), grid.x, grid.y,
-                                        grid.z, grid.threads, 1, 1, grid.shared_bytes,
-                                        static_cast<hipStream_t>(stream), &argument, nullptr),
-                  "launch a kernel");
+absl::Status ReserveSharedMemory(void* /*function*/, const GpuProperties& /*properties*/,
+                                 const Grid& /*grid*/) {
+  return absl::OkStatus();
 }
+
+absl::Status QueueFunction(void* function, const GpuProperties& /*properties*/, const Grid& grid,
+                           void** argument, hipStream_t stream) {
+  return ToStatus(
+      hipModuleLaunchKernel(static_cast<hipFunction_t>(function), grid.x, grid.y, grid.z,
+                            grid.threads, 1, 1, grid.shared_bytes, stream, argument, nullptr),
+      "launch a kernel");
+}
+
+void PreloadGraph(hipGraphExec_t /*graph*/, hipStream_t /*stream*/) {}
 
 // Products run on this project's kernels alone.
 bool HasLibraries() { return false; }

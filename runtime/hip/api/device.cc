@@ -3,9 +3,10 @@
 #include "absl/strings/str_join.h"
 #include "ir/support/text.h"
 #include "onnxopt/status.h"
-#include "runtime/hip/api/hip.h"
+#include "runtime/hip/api/graphs.h"
 #include "runtime/hip/driver.h"
 #include "runtime/hip/kernels/transfer.h"
+#include "runtime/hip/products/streaming.h"
 #include "runtime/hip/registry.h"
 
 namespace onnxopt::hip {
@@ -138,15 +139,23 @@ class HipDevice final : public Device {
     if (transfer_.Takes(to, to_space, from, from_space, bytes)) {
       return transfer_.Queue(to, from, bytes, stream);
     }
-    return ToStatus(hipMemcpyAsync(to, from, bytes, hipMemcpyDefault, AsStream(stream)),
-                    "queue a copy");
+    return graphs::Copy(to, from, bytes, AsStream(stream));
   }
 
   absl::StatusOr<std::unique_ptr<Kernel>> CreateKernel(const Node& node,
                                                        const Shapes& shapes) override {
     KernelOr kernel = CreateGpuKernel({.node = node, .shapes = shapes, .gpu = *gpu_});
     if (!kernel.ok() || wrap_ == nullptr) return kernel;
-    return wrap_(*std::move(kernel));
+    const Kernel* inner = kernel->get();
+    std::unique_ptr<Kernel> wrapped = wrap_(*std::move(kernel));
+    unwrapped_[wrapped.get()] = inner;
+    return wrapped;
+  }
+
+  std::unique_ptr<JointKernel> Join(absl::Span<const NodeKernel> steps) override {
+    std::vector<NodeKernel> own(steps.begin(), steps.end());
+    for (auto& [node, kernel] : own) kernel = wrap_ != nullptr ? unwrapped_.at(kernel) : kernel;
+    return JoinStreamed(own);
   }
 
   absl::Status FinishLoading() override { return gpu_->CompileRequired(); }
@@ -154,32 +163,33 @@ class HipDevice final : public Device {
   int64_t held_bytes() const override { return gpu_->held_bytes(); }
 
   absl::Status BeginCapture(StreamHandle stream) override {
-    return ToStatus(hipStreamBeginCapture(AsStream(stream), hipStreamCaptureModeThreadLocal),
-                    "begin to capture a graph");
+    return graphs::BeginCapture(AsStream(stream));
   }
-
   absl::StatusOr<ReplayHandle> EndCapture(StreamHandle stream) override {
-    hipGraph_t graph = nullptr;
-    RETURN_IF_ERROR(ToStatus(hipStreamEndCapture(AsStream(stream), &graph), "capture a graph"));
-    hipGraphExec_t replay = nullptr;
-    const hipError_t error = hipGraphInstantiateWithFlags(&replay, graph, 0);
-    Ignore(hipGraphDestroy(graph));
-    RETURN_IF_ERROR(ToStatus(error, "instantiate a graph"));
-    return replay;
+    return graphs::EndCapture(AsStream(stream));
   }
 
   absl::Status Replay(ReplayHandle replay, StreamHandle stream) override {
-    return ToStatus(hipGraphLaunch(static_cast<hipGraphExec_t>(replay), AsStream(stream)),
+    return ToStatus(hipGraphLaunch(graphs::ExecutableOf(replay), AsStream(stream)),
                     "replay a graph");
   }
 
-  void DestroyReplay(ReplayHandle replay) override {
-    Ignore(hipGraphExecDestroy(static_cast<hipGraphExec_t>(replay)));
+  void DestroyReplay(ReplayHandle replay) override { graphs::Destroy(replay); }
+  std::optional<int> CountCaptured() override { return graphs::CountCaptured(); }
+
+  absl::Status Amend(ReplayHandle replay, int first, int end,
+                     absl::FunctionRef<absl::Status()> issue) override {
+    return graphs::Amend(replay, first, end, issue);
+  }
+
+  void Preload(ReplayHandle replay, StreamHandle stream) override {
+    PreloadGraph(graphs::ExecutableOf(replay), AsStream(stream));
   }
 
  private:
   const int index_;
   const KernelWrapper wrap_;
+  std::map<const Kernel*, const Kernel*> unwrapped_;  // Filled while the session loads.
   DeviceInfo info_;
   std::unique_ptr<Gpu> gpu_;
   const TransferKernel transfer_;

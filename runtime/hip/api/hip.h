@@ -29,6 +29,10 @@ absl::Status LoadToolkit();
 absl::Status CheckCompiler(const std::string& architecture);
 DeviceInfo VendorInfo();  // The target and the vendor.
 void ReadArchitecture(const hipDeviceProp_t& device, GpuProperties& properties);
+absl::Status ReserveSharedMemory(void* function, const GpuProperties& properties, const Grid& grid);
+absl::Status QueueFunction(void* function, const GpuProperties& properties, const Grid& grid,
+                           void** argument, hipStream_t stream);
+void PreloadGraph(hipGraphExec_t graph, hipStream_t stream);
 // Whether counting the GPUs failed because the machine has none, rather than a broken driver.
 bool MeansNoGpu(hipError_t error);
 

@@ -44,6 +44,11 @@
 #define hipGraphLaunch cudaGraphLaunch
 #define hipGraphDestroy cudaGraphDestroy
 #define hipGraphExecDestroy cudaGraphExecDestroy
+#define hipGraphNode_t cudaGraphNode_t
+#define hipKernelNodeParams cudaKernelNodeParams
+#define hipStreamCaptureStatus cudaStreamCaptureStatus
+#define hipGraphExecKernelNodeSetParams cudaGraphExecKernelNodeSetParams
+#define hipGraphExecMemcpyNodeSetParams1D cudaGraphExecMemcpyNodeSetParams1D
 #define hipErrorOutOfMemory cudaErrorMemoryAllocation
 #define hipDeviceProp_t cudaDeviceProp
 #define hipPointerAttribute_t cudaPointerAttributes
@@ -69,6 +74,17 @@
 
 inline hipError_t hipModuleLoadData(hipModule_t* module, const void* code) {
   return cudaLibraryLoadData(module, code, nullptr, nullptr, 0, nullptr, nullptr, 0);
+}
+
+inline hipError_t hipStreamGetCaptureInfo_v2(hipStream_t stream, hipStreamCaptureStatus* status,
+                                             unsigned long long* id, hipGraph_t* graph,
+                                             const hipGraphNode_t** last, size_t* count) {
+  const cudaGraphEdgeData* edges = nullptr;
+#if CUDART_VERSION >= 13000
+  return cudaStreamGetCaptureInfo(stream, status, id, graph, last, &edges, count);
+#else
+  return cudaStreamGetCaptureInfo_v3(stream, status, id, graph, last, &edges, count);
+#endif
 }
 // NOLINTEND(readability-identifier-naming)
 

@@ -20,6 +20,7 @@ enum hipError_t : int {
   hipErrorStreamCaptureIsolation = 905,
   hipErrorCapturedEvent = 907,
 };
+enum hipStreamCaptureStatus : int { hipStreamCaptureStatusNone, hipStreamCaptureStatusActive };
 enum hiprtcResult : int { HIPRTC_SUCCESS = 0, HIPRTC_ERROR_COMPILATION = 6 };
 
 inline constexpr unsigned hipHostMallocDefault = 0;
@@ -33,6 +34,7 @@ using hipStream_t = struct HipStream*;
 using hipEvent_t = struct HipEvent*;
 using hipGraph_t = struct HipGraph*;
 using hipGraphExec_t = struct HipGraph*;
+using hipGraphNode_t = struct HipGraphNode*;
 using hipModule_t = struct HipModule*;
 using hipFunction_t = struct HipFunction*;
 using hiprtcProgram = struct HipProgram*;
@@ -62,6 +64,19 @@ struct hipPointerAttribute_t {
   unsigned allocationFlags;
 };
 
+struct hipKernelNodeParams {
+  struct Sizes {
+    unsigned x, y, z;
+  };
+
+  Sizes blockDim;
+  void** extra;
+  void* func;
+  Sizes gridDim;
+  void** kernelParams;
+  unsigned sharedMemBytes;
+};
+
 // clang-format off
 #define ONNXOPT_HIP_FUNCTIONS(X) \
   X(const char*, hipGetErrorString, hipError_t) \
@@ -88,6 +103,12 @@ struct hipPointerAttribute_t {
   X(hipError_t, hipEventElapsedTime, float*, hipEvent_t, hipEvent_t) \
   X(hipError_t, hipStreamBeginCapture, hipStream_t, int) \
   X(hipError_t, hipStreamEndCapture, hipStream_t, hipGraph_t*) \
+  X(hipError_t, hipStreamGetCaptureInfo_v2, hipStream_t, hipStreamCaptureStatus*, \
+    unsigned long long*, hipGraph_t*, const hipGraphNode_t**, size_t*) \
+  X(hipError_t, hipGraphExecKernelNodeSetParams, hipGraphExec_t, hipGraphNode_t, \
+    const hipKernelNodeParams*) \
+  X(hipError_t, hipGraphExecMemcpyNodeSetParams1D, hipGraphExec_t, hipGraphNode_t, void*, \
+    const void*, size_t, int) \
   X(hipError_t, hipGraphInstantiateWithFlags, hipGraphExec_t*, hipGraph_t, unsigned long long) \
   X(hipError_t, hipGraphLaunch, hipGraphExec_t, hipStream_t) \
   X(hipError_t, hipGraphDestroy, hipGraph_t) \

@@ -24,6 +24,7 @@ class ConfinedKernel final : public Kernel {
   }
   bool HoldsInput(int slot) const override { return kernel_->HoldsInput(slot); }
   bool Blocks() const override { return kernel_->Blocks(); }
+  bool WorksByRows() const override { return kernel_->WorksByRows(); }
 
  private:
   static emu::NodeScope ScopeOf(KernelContext& context) {

@@ -23,7 +23,12 @@ using Work = std::function<std::string()>;  // Gives its fault, if any.
 using Moment = std::optional<std::chrono::steady_clock::time_point>;
 }  // namespace onnxopt::emu
 
+struct HipGraphNode {
+  size_t index;
+};
+
 struct HipGraph {
+  std::vector<std::shared_ptr<HipGraphNode>> nodes;
   std::vector<onnxopt::emu::Work> work;
   bool spoiled = false;
 };
@@ -32,6 +37,7 @@ struct HipStream {
   std::shared_ptr<HipStream> self;    // Until it is destroyed.
   std::shared_ptr<HipGraph> capture;  // A failed one stays for good.
   bool began_capture = false;
+  hipGraphNode_t last_node = nullptr;
   std::set<HipStream*> followers;  // They have waited for it in this capture.
 };
 
@@ -94,7 +100,10 @@ hipError_t Submit(hipStream_t stream, Work work) {
     queue.push_back(std::move(work));
     return hipSuccess;
   }
-  stream->capture->work.push_back(std::move(work));
+  HipGraph& graph = *stream->capture;
+  stream->last_node =
+      graph.nodes.emplace_back(std::make_shared<HipGraphNode>(graph.work.size())).get();
+  graph.work.push_back(std::move(work));
   return stream->capture->spoiled ? Spoiled() : hipSuccess;
 }
 
@@ -140,6 +149,49 @@ hipError_t Release(void* data) {
   RunQueue();
   if (allocations.erase(reinterpret_cast<uintptr_t>(data)) == 0) Crash("memory is freed twice");
   std::free(data);
+  return hipSuccess;
+}
+
+hipError_t MakeCopy(void* to, const void* from, size_t bytes, Work& work) {
+  for (const void* data : {static_cast<const void*>(to), from}) {
+    const Allocation* allocation = AllocationOf(data);
+    if (allocation != nullptr &&
+        !allocation->range.Holds(reinterpret_cast<uintptr_t>(data), bytes)) {
+      return Refuse(hipErrorInvalidValue, "it passes the end of an allocation");
+    }
+  }
+  work = [=] {
+    std::memmove(to, from, bytes);
+    return std::string();
+  };
+  return hipSuccess;
+}
+
+hipError_t MakeLaunch(const hipKernelNodeParams& given, Work& work) {
+  const auto* function = static_cast<hipFunction_t>(given.func);
+  const auto [x, y, z] = given.gridDim;
+  const unsigned threads = given.blockDim.x;
+  if (threads == 0 || threads > std::min(kMostThreads, function->kernel->most_threads)) {
+    return Refuse(hipErrorInvalidValue, "it is not compiled for that many threads");
+  }
+  if (uint64_t{x} * threads > UINT32_MAX || x == 0 || y == 0 || z == 0 ||
+      std::max(y, z) > 1 << 16) {
+    return Refuse(hipErrorInvalidValue, "the grid is empty or too large");
+  }
+  if (given.sharedMemBytes > kLdsBytes)
+    return Refuse(hipErrorInvalidValue, "it asks for over 64 KiB of shared memory");
+  const auto* params = static_cast<const std::byte*>(given.kernelParams[0]);
+  Launch launch = {*function,
+                   &kCards.at(current_card),
+                   {x, y, z},
+                   threads,
+                   given.sharedMemBytes,
+                   {params, params + function->kernel->params_bytes},
+                   current_node != nullptr ? current_node : std::make_shared<NodeScope>()};
+  work = [launch = std::move(launch)] {
+    // After a fault, a kernel would read what was never written.
+    return unreported.empty() ? RunBlocks(launch, allocations) : "";
+  };
   return hipSuccess;
 }
 
@@ -198,19 +250,10 @@ hipError_t hipPointerGetAttributes(hipPointerAttribute_t* attributes, const void
 
 hipError_t hipMemcpyAsync(void* to, const void* from, size_t bytes, int, hipStream_t stream) {
   const std::lock_guard lock(mutex);
-  bool pageable = false;
-  for (const void* data : {static_cast<const void*>(to), from}) {
-    const Allocation* allocation = AllocationOf(data);
-    pageable = pageable || allocation == nullptr;
-    if (allocation != nullptr &&
-        !allocation->range.Holds(reinterpret_cast<uintptr_t>(data), bytes)) {
-      return Refuse(hipErrorInvalidValue, "it passes the end of an allocation");
-    }
-  }
-  const hipError_t error = Submit(stream, [=] {
-    std::memmove(to, from, bytes);
-    return std::string();
-  });
+  Work work;
+  if (const hipError_t error = MakeCopy(to, from, bytes, work)) return error;
+  const hipError_t error = Submit(stream, std::move(work));
+  const bool pageable = AllocationOf(to) == nullptr || AllocationOf(from) == nullptr;
   if (pageable && stream->capture == nullptr) RunQueue();
   return error;
 }
@@ -218,28 +261,31 @@ hipError_t hipMemcpyAsync(void* to, const void* from, size_t bytes, int, hipStre
 hipError_t hipModuleLaunchKernel(hipFunction_t function, unsigned x, unsigned y, unsigned z,
                                  unsigned threads, unsigned, unsigned, unsigned shared_bytes,
                                  hipStream_t stream, void** arguments, void**) {
-  if (threads == 0 || threads > std::min(kMostThreads, function->kernel->most_threads)) {
-    return Refuse(hipErrorInvalidValue, "it is not compiled for that many threads");
-  }
-  if (uint64_t{x} * threads > UINT32_MAX || x == 0 || y == 0 || z == 0 ||
-      std::max(y, z) > 1 << 16) {
-    return Refuse(hipErrorInvalidValue, "the grid is empty or too large");
-  }
-  if (shared_bytes > kLdsBytes)
-    return Refuse(hipErrorInvalidValue, "it asks for over 64 KiB of shared memory");
-  const auto* params = static_cast<const std::byte*>(arguments[0]);
-  Launch launch = {*function,
-                   &kCards.at(current_card),
-                   {x, y, z},
-                   threads,
-                   shared_bytes,
-                   {params, params + function->kernel->params_bytes},
-                   current_node != nullptr ? current_node : std::make_shared<NodeScope>()};
+  Work work;
+  const hipError_t error =
+      MakeLaunch({{threads, 1, 1}, nullptr, function, {x, y, z}, arguments, shared_bytes}, work);
   const std::lock_guard lock(mutex);
-  return Submit(stream, [launch = std::move(launch)] {
-    // After a fault, a kernel would read what was never written.
-    return unreported.empty() ? RunBlocks(launch, allocations) : "";
-  });
+  return error != hipSuccess ? error : Submit(stream, std::move(work));
+}
+
+hipError_t hipStreamGetCaptureInfo_v2(hipStream_t stream, hipStreamCaptureStatus* status,
+                                      unsigned long long*, hipGraph_t*, const hipGraphNode_t** last,
+                                      size_t* count) {
+  *status = stream->capture != nullptr ? hipStreamCaptureStatusActive : hipStreamCaptureStatusNone;
+  *last = &stream->last_node;
+  *count = stream->last_node != nullptr ? 1 : 0;
+  return hipSuccess;
+}
+
+hipError_t hipGraphExecKernelNodeSetParams(hipGraphExec_t replay, hipGraphNode_t node,
+                                           const hipKernelNodeParams* launch) {
+  return MakeLaunch(*launch, replay->work.at(node->index));
+}
+
+hipError_t hipGraphExecMemcpyNodeSetParams1D(hipGraphExec_t replay, hipGraphNode_t node, void* to,
+                                             const void* from, size_t bytes, int) {
+  const std::lock_guard lock(mutex);
+  return MakeCopy(to, from, bytes, replay->work.at(node->index));
 }
 
 hipError_t hipStreamCreateWithFlags(hipStream_t* result, unsigned) {

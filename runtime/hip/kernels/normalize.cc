@@ -7,6 +7,7 @@
 #include "passes/fusion/patterns.h"
 #include "runtime/hip/kernels/families.h"
 #include "runtime/hip/kernels/nest.h"
+#include "runtime/hip/kernels/row_norm.h"
 
 namespace onnxopt::hip {
 namespace {
@@ -78,11 +79,16 @@ struct Norm {
   int64_t axis = -1;
   // Set for a normalisation by groups of channels; zero makes each channel a group.
   std::optional<int64_t> groups;
+  bool by_rows = false;
+  bool is_row_norm = false;
 };
 
 class NormKernel final : public Kernel {
  public:
   NormKernel(const Norm& norm, const RowFunction& function) : norm_(norm), function_(function) {}
+
+  const Norm& norm() const { return norm_; }
+  bool WorksByRows() const override { return norm_.by_rows; }
 
   absl::Status Run(KernelContext& context) const override {
     const Tensor& input = context.input(norm_.input);
@@ -150,7 +156,7 @@ class NormKernel final : public Kernel {
   const RowFunction function_;
 };
 
-KernelOr MakeNorm(const KernelRequest& request, const Norm& norm) {
+KernelOr MakeNorm(const KernelRequest& request, Norm norm) {
   const DType dtype = request.input_type(norm.input);
   // RMSNormalization's result has the type of its scale.
   const int scale = norm.slots[NormParams::kScale];
@@ -162,6 +168,21 @@ KernelOr MakeNorm(const KernelRequest& request, const Norm& norm) {
   ASSIGN_OR_RETURN(const std::string result_type, DeviceFloatType(scale_type));
   int present = 0;
   for (int k = 0; k < NormParams::kSlots; ++k) present |= norm.slots[k] >= 0 ? 1 << k : 0;
+  const Node& node = request.node;
+  const auto is_vector = [&](int slot) {
+    return slot < 0 || (node.input(slot)->constant() != nullptr &&
+                        request.shapes[*node.input(slot)].rank() == 1);
+  };
+  const int rank = request.shapes[*node.input(norm.input)].rank();
+  norm.by_rows = !norm.groups && rank > 0 && (norm.axis == -1 || norm.axis == rank - 1) &&
+                 !node.input(norm.input)->is_weight() && node.output(1) == nullptr &&
+                 node.output(2) == nullptr && std::ranges::all_of(norm.slots, [&](int slot) {
+                   return is_vector(slot) || !node.input(slot)->is_weight();
+                 });
+  // The squares of float16 cannot overflow a float.
+  norm.is_row_norm = norm.by_rows && dtype == DType::kFloat16 && scale_type == dtype &&
+                     norm.slots[NormParams::kAddend0] < 0 &&
+                     std::ranges::all_of(norm.slots, is_vector);
   const std::string prefix = absl::StrCat("Normalize<", type, ", ", result_type,
                                           norm.centers ? ", true, " : ", false, ", present);
   return std::make_unique<NormKernel>(norm, RowFunction(request.gpu, prefix, "NormParams", dtype));
@@ -201,6 +222,18 @@ KernelOr CreateFusedNorm(const KernelRequest& request) {
 }
 
 }  // namespace
+
+std::optional<RowNorm> RowNormOf(const Kernel& kernel) {
+  const auto* own = dynamic_cast<const NormKernel*>(&kernel);
+  if (own == nullptr || !own->norm().is_row_norm) return std::nullopt;
+  const Norm& norm = own->norm();
+  return RowNorm{norm.input,
+                 norm.slots[NormParams::kScale],
+                 norm.slots[NormParams::kBias],
+                 norm.centers,
+                 norm.rounds,
+                 norm.epsilon};
+}
 
 void AddNormalizeKernels(Registry& registry) {
   registry["Softmax"] = registry["LogSoftmax"] = CreateSoftmax;

@@ -4,7 +4,9 @@
 
 namespace onnxopt::hip {
 
-DeviceInfo VendorInfo() { return {.name = "", .target = "hip-nvidia", .vendor = "NVIDIA"}; }
+DeviceInfo VendorInfo() {
+  return {.name = "", .target = "hip-nvidia", .vendor = "NVIDIA", .amends_in_flight = true};
+}
 
 void ReadArchitecture(const hipDeviceProp_t& device, GpuProperties& properties) {
   properties.architecture = FindArchitecture(absl::StrCat("sm_", device.major, device.minor));
@@ -50,8 +52,8 @@ std::vector<std::string> CompilerFlags(const std::string& architecture) {
           "--std=c++17", "--device-as-default-execution-space", "--fmad=false"};
 }
 
-absl::Status LaunchFunction(void* function, const GpuProperties& properties, const Grid& grid,
-                            const void* params, void* stream) {
+absl::Status ReserveSharedMemory(void* function, const GpuProperties& properties,
+                                 const Grid& grid) {
   // Static and dynamic shared memory together pass 48 KiB only on request. The request is always
   // for the most, so that threads do not undo each other's.
   if (grid.shared_bytes > (32 << 10)) {
@@ -64,6 +66,11 @@ absl::Status LaunchFunction(void* function, const GpuProperties& properties, con
           "reserve shared memory"));
     }
   }
+  return absl::OkStatus();
+}
+
+absl::Status QueueFunction(void* function, const GpuProperties& properties, const Grid& grid,
+                           void** argument, hipStream_t stream) {
   // From Hopper on, a kernel may start while the one before it runs: see AwaitEarlierKernels().
   cudaLaunchAttribute hopper[2] = {};
   hopper[0].id = cudaLaunchAttributeProgrammaticStreamSerialization;
@@ -77,11 +84,14 @@ absl::Status LaunchFunction(void* function, const GpuProperties& properties, con
   config.gridDim = dim3(grid.x, grid.y, grid.z);
   config.blockDim = dim3(grid.threads);
   config.dynamicSmemBytes = grid.shared_bytes;
-  config.stream = static_cast<hipStream_t>(stream);
+  config.stream = stream;
   config.attrs = hopper;
   config.numAttrs = !properties.architecture.features.dependent_launch ? 0 : has_clusters ? 2 : 1;
-  void* argument = const_cast<void*>(params);
-  return ToStatus(cudaLaunchKernelExC(&config, function, &argument), "launch a kernel");
+  return ToStatus(cudaLaunchKernelExC(&config, function, argument), "launch a kernel");
+}
+
+void PreloadGraph(hipGraphExec_t graph, hipStream_t stream) {
+  ToStatus(cudaGraphUpload(graph, stream), "").IgnoreError();
 }
 
 }  // namespace onnxopt::hip

@@ -1,10 +1,11 @@
-// FusedAttention, and ONNX's Attention.
+// FusedAttention, Attend, and ONNX's Attention.
 #include <algorithm>
 #include <array>
 #include <cmath>
 #include <limits>
 
 #include "ir/ops/matmul.h"
+#include "ir/ops/state.h"
 #include "passes/fusion/patterns.h"
 #include "runtime/hip/kernels/families.h"
 #include "runtime/hip/products/attention_launcher.h"
@@ -57,6 +58,10 @@ std::optional<int64_t> Larger(const Dim& a, const Dim& b) {
   return std::max(a.constant(), b.constant());
 }
 
+bool HasState(const KernelRequest& request) {
+  return !request.node.graph().model().plan.state.empty();
+}
+
 class FusedAttentionKernel final : public Kernel {
  public:
   static KernelOr Create(const KernelRequest& request) {
@@ -69,10 +74,11 @@ class FusedAttentionKernel final : public Kernel {
       return request.shapes[*kernel->call_.Operand(*operand.value)].shape.value_or(
           Shape(4))[operand.axes.back()];
     };
-    ASSIGN_OR_RETURN(kernel->launcher_,
-                     AttentionLauncher::Create(
-                         request.gpu, request.output_type(),
-                         Larger(last_size(kernel->match_.q), last_size(kernel->match_.v))));
+    ASSIGN_OR_RETURN(
+        kernel->launcher_,
+        AttentionLauncher::Create(request.gpu, request.output_type(),
+                                  Larger(last_size(kernel->match_.q), last_size(kernel->match_.v)),
+                                  HasState(request)));
     return kernel;
   }
 
@@ -95,8 +101,8 @@ class FusedAttentionKernel final : public Kernel {
     const int64_t keys = v.sizes[2];
     const int64_t depth = q.sizes[3];
     if (!Broadcasts(q, {batch, heads, queries, depth}) || k.sizes[2] != depth ||
-        !Broadcasts(k, {batch, heads, depth, keys}) ||
-        !Broadcasts(v, {batch, heads, keys, width}) ||
+        !Broadcasts(k, {batch, heads / match_.group, depth, keys}) ||
+        !Broadcasts(v, {batch, heads / match_.group, keys, width}) ||
         !Broadcasts(bias, {batch, heads, queries, keys}) ||
         !Broadcasts(condition, {batch, heads, queries, keys})) {
       return Invalid("the shapes of the queries, keys, values and masks do not agree");
@@ -104,6 +110,7 @@ class FusedAttentionKernel final : public Kernel {
 
     AttentionParams params;
     RETURN_IF_ERROR(SetSizes(params, batch, heads, queries, keys, depth, width));
+    params.group = MakeSmallDivisor(match_.group);
     params.scale = match_.scale;
     params.fill = match_.fill;
     params.keeps = match_.keeps;
@@ -115,7 +122,7 @@ class FusedAttentionKernel final : public Kernel {
     params.out = out.heads;
     params.bias = bias.heads;
     params.condition = condition.heads;
-    return launcher_.Launch(params, batch, context.stream());
+    return launcher_.Launch(params, batch, context);
   }
 
  private:
@@ -142,7 +149,8 @@ class AttentionKernel final : public Kernel {
     ASSIGN_OR_RETURN(kernel->launcher_,
                      AttentionLauncher::Create(
                          request.gpu, dtype,
-                         sizes.ok() ? Larger(sizes->head_size, sizes->value_size) : std::nullopt));
+                         sizes.ok() ? Larger(sizes->head_size, sizes->value_size) : std::nullopt,
+                         HasState(request)));
     ASSIGN_OR_RETURN(const std::string type, DeviceType(dtype));
     const auto require = [&](std::string_view function, const char* params) {
       return request.gpu.Require(
@@ -187,6 +195,7 @@ class AttentionKernel final : public Kernel {
                 heads_of(&context.input(kK), sizes.head_size)};
     params.v = {heads_of(context.optional_input(kPastValue), sizes.value_size),
                 heads_of(&context.input(kV), sizes.value_size)};
+    if (IsStateOp(node)) ReadStored(context, *y, params);
     RETURN_IF_ERROR(ReadMasks(context, sizes, params));
 
     ASSIGN_OR_RETURN(const Tensor* keys, Join(context, kPresentKey, params.k, params.past));
@@ -205,10 +214,23 @@ class AttentionKernel final : public Kernel {
                        static_cast<int>(node.GetInt("qk_matmul_output_mode", 0))},
           context.stream()));
     }
-    return launcher_.Launch(params, sizes.batch, context.stream());
+    return launcher_.Launch(params, sizes.batch, context);
   }
 
  private:
+  // What Attend has otherwise.
+  static void ReadStored(const KernelContext& context, const Tensor& y, AttentionParams& params) {
+    const Node& node = context.node();
+    params.k = {{}, ViewOf(context.input(kK), {1, 2, 0, 3}).heads};
+    params.v = {{}, ViewOf(context.input(kV), {1, 2, 0, 3}).heads};
+    if (node.GetInt("tokens_first", 0) != 0) params.out = ViewOf(y, {0, 2, 1, 3}).heads;
+    params.causal_to_lengths = IsCausalToLengths(node);
+    if (context.has_input(kPastKey) && node.GetInt("is_causal", 0) != 0) {
+      params.lookahead =
+          static_cast<int>(std::min<int64_t>(context.input(kPastKey).dims()[0], params.keys));
+    }
+  }
+
   static absl::Status ReadMasks(KernelContext& context, const Sizes& sizes,
                                 AttentionParams& params) {
     if (const Tensor* lengths = context.optional_input(kLengths)) {
@@ -219,7 +241,7 @@ class AttentionKernel final : public Kernel {
     if (mask == nullptr) return absl::OkStatus();
     const HeadsView view = mask->rank() <= 4 ? ViewOf(*mask) : HeadsView();
     // A short mask hides the keys beyond it. Before opset 24, one column broadcasts.
-    if (view.sizes[3] != 1 || context.node().opset() >= 24) {
+    if (view.sizes[3] != 1 || HasShortMask(context.node())) {
       params.visible_keys = static_cast<int>(std::min<int64_t>(view.sizes[3], params.keys));
     }
     if (mask->rank() > 4 ||
@@ -259,7 +281,7 @@ class AttentionKernel final : public Kernel {
 }  // namespace
 
 void AddAttentionKernels(Registry& registry) {
-  registry["Attention"] = &AttentionKernel::Create;
+  registry["Attention"] = registry["onnxopt::Attend"] = &AttentionKernel::Create;
   registry["onnxopt::FusedAttention"] = &FusedAttentionKernel::Create;
 }
 

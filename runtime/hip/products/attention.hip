@@ -43,6 +43,8 @@ struct AttentionParams {
   int visible_keys = 0;
   int lookahead = 0;
   const Index* lengths = nullptr;
+  bool causal_to_lengths =
+      false;               // In place of `lookahead`, the queries are the last of those keys.
   float fill = 0;          // The score where `condition` differs from `keeps`.
   bool adds_fill = false;  // To the score, rather than replacing it.
   bool keeps = true;
@@ -57,6 +59,19 @@ struct AttentionParams {
   Heads out;
   Heads bias;
   Heads condition;
+
+  // A long cache may be split over blocks, which `column_tiles` then counts. For each query, each
+  // leaves its sums, their maximum and their total in a row of `partials`, for MergeParts.
+  int part_tiles = 0;
+  int partial_pitch = 0;
+  float* partials = nullptr;
+  bool prefetches = false;  // A block's keys and values are few enough to wait in the cache.
+};
+
+constexpr int kPartialExtra = 8;  // The floats of a row of partials after its sums.
+
+struct MergeParams : AttentionParams {
+  int parts = 0;
 };
 
 // For ONNX's further outputs.
@@ -110,7 +125,14 @@ struct AttentionBlock {
     return p.lengths[batch] < 0 ? 0 : int(Least<Index>(p.keys, p.lengths[batch]));
   }
   ONNXOPT_DEVICE int VisibleKeys(const AttentionParams& p, int query) const {
-    return int(Least<Index>(Least(p.visible_keys, FilledKeys(p)), Index(query) + p.lookahead + 1));
+    const int filled = FilledKeys(p);
+    const int lookahead = p.causal_to_lengths ? filled - Least(filled, p.queries) : p.lookahead;
+    return int(Least<Index>(Least(p.visible_keys, filled), Index(query) + lookahead + 1));
+  }
+  ONNXOPT_DEVICE float* PartialRow(const AttentionParams& p, int query, int part, int parts) const {
+    return p.partials +
+           (((Index(batch) * p.heads.value + head) * p.queries + query) * parts + part) *
+               p.partial_pitch;
   }
 
   template <typename T>
@@ -284,6 +306,31 @@ ONNXOPT_DEVICE void ScalarAttention(const AttentionParams& p) {
   }
   block.MendHidden<T>(last, total, block.top + row, block.column_tile * kTile + member * kEach,
                       kEach);
+}
+
+// One query a block, and one column a thread.
+template <typename T>
+ONNXOPT_DEVICE void MergeParts(const MergeParams& p) {
+  const AttentionBlock block(p, 1);
+  const float* rows = block.PartialRow(p, block.top, 0, p.parts);
+  const int column = threadIdx.x;
+  if (column >= p.width) return;
+  float maximum = -Infinity();
+  float total = 0;
+  float sum = 0;
+#pragma unroll 8
+  for (int part = 0; part < p.parts; ++part) {
+    const float* row = rows + part * p.partial_pitch;
+    const Vec<float, 2> own = LoadVec<2>(row + p.partial_pitch - kPartialExtra);
+    const float raised = fmaxf(maximum, own.at[0]);
+    const float decay = Weight(maximum, raised);
+    const float weight = Weight(own.at[0], raised);
+    maximum = raised;
+    total = MultiplyAdd(weight, own.at[1], total * decay);
+    sum = MultiplyAdd(weight, row[column], sum * decay);
+  }
+  block.QueryRow<T>(p.out, block.top)[column] = Narrow<T>(Normaliser(p, total)(sum));
+  block.MendHidden<T>(p, total, block.top, column, 1);
 }
 
 // One query a block of one wave.

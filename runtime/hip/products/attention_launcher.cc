@@ -13,11 +13,33 @@ namespace {
 constexpr int kLargestHead = 128;
 // Of the next tile, in each thread's registers. Twice this is taken where there is no choice.
 constexpr int kMostHeldBytes = 128;
+// Up to so many keys, a launch that merges parts costs more than they save.
+const int kMostUnsplitKeys = getenv("K_UNSPLIT") ? atoi(getenv("K_UNSPLIT")) : 512;  // KNOB
+constexpr int64_t kMostParts = 32;
+constexpr int kMostPrefetchedKeys = 512;
+
+// The heads that share keys and values become the queries of one head, which reads those once.
+void ShareKeys(AttentionParams& params) {
+  const int group = params.group.value;
+  // The one query of each sees the same keys.
+  if (!params.causal_to_lengths)
+    params.visible_keys =
+        static_cast<int>(std::min<Index>(params.visible_keys, Index{params.lookahead} + 1));
+  params.causal_to_lengths = false;
+  params.lookahead = params.keys;
+  params.queries = group;
+  params.heads = MakeDivisor(params.heads.value / group);
+  params.group = {};
+  for (Heads* heads : {&params.q, &params.out, &params.bias, &params.condition}) {
+    heads->row = std::exchange(heads->head, heads->head * group);
+  }
+}
 
 }  // namespace
 
 absl::StatusOr<AttentionLauncher> AttentionLauncher::Create(Gpu& gpu, DType dtype,
-                                                            std::optional<int64_t> head_size) {
+                                                            std::optional<int64_t> head_size,
+                                                            bool has_cache) {
   if (BitWidth(dtype) > 32) return Unsupported("no GPU kernel attends in ", DTypeName(dtype));
   ASSIGN_OR_RETURN(const std::string type, DeviceFloatType(dtype));
   AttentionLauncher launcher;
@@ -44,6 +66,9 @@ absl::StatusOr<AttentionLauncher> AttentionLauncher::Create(Gpu& gpu, DType dtyp
          .min_blocks = launcher.padded_size_ <= 64 ? 3 : 2,
          .awaits_itself = true});
     launcher.matrix_.push_back(variant);
+    if (split == 1 || !has_cache) continue;
+    launcher.merge_ =
+        gpu.Require({"products/attention.hip", Instance("MergeParts", {type}), "MergeParams"});
   }
   return launcher;
 }
@@ -63,7 +88,7 @@ int64_t AttentionLauncher::SharedBytes(const Variant& variant, int keys) const {
   const int64_t tile = int64_t{variant.keys} * (padded_size_ * element_bytes_ + kChunkBytes);
   const bool alternates = keys > variant.keys && gpu_->architecture().features.asynchronous_copies;
   const bool merges = variant.queries < kAttentionWaves * kFragment;
-  const int64_t results = int64_t{kAttentionWaves} * kFragment * (padded_size_ + 8) * 4;
+  const int64_t results = int64_t{kAttentionWaves} * kFragment * (padded_size_ + kPartialExtra) * 4;
   return std::max((alternates ? 4 : 2) * tile, merges ? results : 0);
 }
 
@@ -80,7 +105,38 @@ bool AttentionLauncher::SuitsMatrixKernel(const AttentionParams& params) const {
          });
 }
 
-absl::Status AttentionLauncher::Launch(AttentionParams params, int64_t batch, void* stream) const {
+absl::Status AttentionLauncher::LaunchFewQueries(const Variant& variant, AttentionParams params,
+                                                 int64_t blocks,
+                                                 const KernelContext& context) const {
+  const int64_t tiles = CeilDiv(params.keys, variant.keys);
+  const int64_t queries = blocks * params.queries;
+  params.partial_pitch = padded_size_ + kPartialExtra;
+  int64_t parts =
+      std::min({tiles, kMostParts, 2 * gpu_->properties().multiprocessors / blocks,
+                std::ssize(context.workspace()) / (queries * params.partial_pitch * 4)});
+  if (parts < 2 || params.keys <= kMostUnsplitKeys) parts = 1;
+  params.part_tiles = static_cast<int>(CeilDiv(tiles, parts));
+  if (parts > 1) {
+    parts = CeilDiv(tiles, params.part_tiles);
+    params.column_tiles = MakeDivisor(parts);
+    params.partials = reinterpret_cast<float*>(context.workspace().data());
+  }
+  params.prefetches = params.part_tiles * variant.keys <= kMostPrefetchedKeys;
+  const Grid grid = {.x = blocks * parts,
+                     .threads = kAttentionWaves * gpu_->lanes(),
+                     .shared_bytes = SharedBytes(variant, params.keys)};
+  RETURN_IF_ERROR(variant.function->LaunchInPieces(grid, params, context.stream()));
+  if (params.partials == nullptr) return absl::OkStatus();
+  params.column_tiles = MakeDivisor(1);
+  params.query_tiles = MakeDivisor(params.queries);
+  return merge_->Launch({.x = queries, .threads = padded_size_},
+                        MergeParams{params, static_cast<int>(parts)}, context.stream());
+}
+
+absl::Status AttentionLauncher::Launch(AttentionParams params, int64_t batch,
+                                       const KernelContext& context) const {
+  void* stream = context.stream();
+  if (params.queries == 1 && params.group.value > 1) ShareKeys(params);
   const auto blocks_of = [&](int queries) {
     params.query_tiles = MakeDivisor(CeilDiv(params.queries, queries));
     return batch * params.heads.value * params.query_tiles.value;
@@ -95,6 +151,10 @@ absl::Status AttentionLauncher::Launch(AttentionParams params, int64_t batch, vo
                                                            gpu_->properties().multiprocessors;
   const Variant& variant =
       matrix_[gpu_->Pick(fills_gpu ? 0 : std::ssize(matrix_) - 1, std::ssize(matrix_))];
+  if (merge_ != nullptr && &variant == &matrix_.back() && params.queries <= kFragment &&
+      blocks_of(kFragment) > 0) {
+    return LaunchFewQueries(variant, params, blocks_of(kFragment), context);
+  }
   const Grid grid = {.x = blocks_of(variant.queries),
                      .threads = kAttentionWaves * gpu_->lanes(),
                      .shared_bytes = SharedBytes(variant, params.keys)};

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "absl/strings/match.h"
+#include "runtime/hip/driver.h"
 #include "runtime/hip/products/tuner.h"
 #include "runtime/hip/registry.h"
 
@@ -178,6 +179,7 @@ std::vector<ProductMethod> ProductEngine::VendorMethods(const ProductParams& pro
     for (const std::vector<LibraryMethod>& part : parts) chosen.push_back(part[index]);
     const auto launch = [this, chosen, bytes](const ProductParams& whole,
                                               const LaunchPlace& place) {
+      RETURN_IF_ERROR(BeforeLibraryCall());
       for (size_t i = 0; i < chosen.size(); ++i) {
         ProductParams part = OneSegment(whole, static_cast<int>(i), bytes);
         RETURN_IF_ERROR(chosen[i].method.launch(part, place));
@@ -218,8 +220,9 @@ std::string ProductEngine::Search(const ProductParams& problem, Alignment alignm
   return best;
 }
 
-ProductMethod ProductEngine::Choose(const ProductParams& problem, Alignment alignment,
-                                    const LaunchPlace& place) const {
+absl::StatusOr<ProductMethod> ProductEngine::Choose(const ProductParams& problem,
+                                                    Alignment alignment,
+                                                    const LaunchPlace& place) const {
   const int64_t workspace_bytes = std::ssize(place.workspace);
   const std::vector<ProductMethod> own =
       tilings_.Methods(problem, alignment.contiguous, workspace_bytes);
@@ -230,8 +233,9 @@ ProductMethod ProductEngine::Choose(const ProductParams& problem, Alignment alig
     return own[gpu_->Pick(0, std::ssize(own))];
   }
 
-  const std::string name = tuner.Choose(KeyOf(problem, alignment),
-                                        [&] { return Search(problem, alignment, own, place); });
+  ASSIGN_OR_RETURN(const std::string name, tuner.Choose(KeyOf(problem, alignment), [&] {
+    return Search(problem, alignment, own, place);
+  }));
   // A choice that was made for other sizes of the class, or other libraries, may not be on offer.
   const bool is_library = absl::StartsWith(name, kLibraryPrefix) && alignment.libraries;
   for (const ProductMethod& method : is_library ? VendorMethods(problem, workspace_bytes) : own) {
@@ -248,7 +252,7 @@ absl::Status ProductEngine::Run(ProductParams problem, KernelContext& context) c
   if (context.state() == nullptr) {
     auto choice = std::make_unique<Choice>();
     choice->alignment = alignment;
-    choice->method = Choose(problem, alignment, PlaceOf(context));
+    ASSIGN_OR_RETURN(choice->method, Choose(problem, alignment, PlaceOf(context)));
     context.state() = std::move(choice);
   }
   const auto& choice = static_cast<const Choice&>(*context.state());

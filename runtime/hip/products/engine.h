@@ -46,8 +46,8 @@ class ProductEngine {
                                            int64_t workspace_bytes) const;
   std::string Search(const ProductParams& problem, Alignment alignment,
                      const std::vector<ProductMethod>& own, const LaunchPlace& place) const;
-  ProductMethod Choose(const ProductParams& problem, Alignment alignment,
-                       const LaunchPlace& place) const;
+  absl::StatusOr<ProductMethod> Choose(const ProductParams& problem, Alignment alignment,
+                                       const LaunchPlace& place) const;
 
   Gpu* gpu_ = nullptr;
   ProductForm form_;

@@ -10,6 +10,7 @@
 #include "runtime/hip/products/engine.h"
 #include "runtime/hip/products/operands.h"
 #include "runtime/hip/products/quantized.h"
+#include "runtime/hip/products/streaming.h"
 
 namespace onnxopt::hip {
 namespace {
@@ -171,7 +172,7 @@ absl::Status CheckZeroPoints(const KernelContext& context) {
   return absl::OkStatus();
 }
 
-class MatMulKernel final : public Kernel {
+class MatMulKernel final : public StreamableKernel {
  public:
   static KernelOr Create(const KernelRequest& request) {
     auto kernel = std::make_unique<MatMulKernel>();
@@ -189,7 +190,19 @@ class MatMulKernel final : public Kernel {
       RETURN_IF_ERROR(kernel->Pack(request, form));
     }
     ASSIGN_OR_RETURN(kernel->engine_, ProductEngine::Create(request.gpu, form));
+    kernel->LookAtRows(request);
     return kernel;
+  }
+
+  bool WorksByRows() const override { return by_rows_; }
+  const Streamer* streamer() const override { return streamer_ ? &*streamer_ : nullptr; }
+  int left_slot() const override { return products_[0].left; }
+
+  absl::StatusOr<bool> AddTo(StreamingParams& params, KernelContext& context) const override {
+    ASSIGN_OR_RETURN(const std::optional<Work> work, ReadWork(context));
+    if (!work || !Fits(work->axes)) return false;
+    ASSIGN_OR_RETURN(const ProductParams problem, Describe(work->axes, work->product, context));
+    return streamer_->Add(problem, params);
   }
 
   bool HoldsInput(int slot) const override {
@@ -201,6 +214,44 @@ class MatMulKernel final : public Kernel {
   }
 
   absl::Status Run(KernelContext& context) const override {
+    ASSIGN_OR_RETURN(const std::optional<Work> work, ReadWork(context));
+    if (!work) return absl::OkStatus();
+    if (!Fits(work->axes)) return RunInParts(work->axes, work->product, context);
+    ASSIGN_OR_RETURN(const ProductParams problem, Describe(work->axes, work->product, context));
+    if (StreamingParams params; streamer_ && streamer_->Add(problem, params)) {
+      ASSIGN_OR_RETURN(const bool launched, streamer_->Launch(params, context.stream()));
+      if (launched) return absl::OkStatus();
+    }
+    return engine_.Run(problem, context);
+  }
+
+ private:
+  struct Work {
+    MatrixProduct product;
+    ResultAxes axes;
+  };
+
+  void LookAtRows(const KernelRequest& request) {
+    const ProductSlots& first = products_[0];
+    const ProductForm& form = engine_.form();
+    const Node& node = request.node;
+    if (!(form.packed || packed_) || first.product->GetInt("transA", 0) != 0) return;
+    const auto follows_rows = [&](int slot) {
+      return slot < 0 || !node.input(slot)->is_weight() ||
+             request.shapes[*node.input(slot)].rank() <= 1;
+    };
+    by_rows_ = !node.input(first.left)->is_weight() && follows_rows(first.bias) &&
+               follows_rows(first.residual);
+    const std::optional<Shape>& left = request.shapes[*node.input(first.left)].shape;
+    if (left && !left->empty() &&
+        Below(kMostStreamedRows, Product(absl::MakeSpan(*left).first(left->size() - 1))))
+      return;
+    const std::optional<Streamed> kind = packed_ ? packed_->streamed() : Streamed::kHalves;
+    if (kind) streamer_ = Streamer::Create(request.gpu, form.dtype, *kind);
+  }
+
+  // Empty where the result is.
+  absl::StatusOr<std::optional<Work>> ReadWork(KernelContext& context) const {
     const ProductSlots& slots = products_[0];
     const Tensor& a = context.input(slots.left);
     const Dims b = RightDims(context);
@@ -212,15 +263,12 @@ class MatMulKernel final : public Kernel {
 
     if (out->size() == 0) {
       for (int i = 1; i < std::ssize(products_); ++i) RETURN_IF_ERROR(context.Output(i).status());
-      return absl::OkStatus();
+      return std::nullopt;
     }
     axes.Merge();
-    if (!Fits(axes)) return RunInParts(axes, product, context);
-    ASSIGN_OR_RETURN(const ProductParams problem, Describe(axes, product, context));
-    return engine_.Run(problem, context);
+    return Work{product, std::move(axes)};
   }
 
- private:
   Dims RightDims(const KernelContext& context) const {
     const ProductSlots& slots = products_[0];
     if (!slots.packed) return context.input(slots.right).dims();
@@ -351,6 +399,8 @@ class MatMulKernel final : public Kernel {
   std::vector<ProductSlots> products_;
   ProductEngine engine_;
   std::optional<PackedOperand> packed_;
+  std::optional<Streamer> streamer_;
+  bool by_rows_ = false;
   int64_t packed_columns_ = 0;
   void* weights_ = nullptr;
   void* biases_ = nullptr;

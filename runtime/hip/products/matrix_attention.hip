@@ -44,21 +44,26 @@ class MatrixAttentionBlock {
 
   ONNXOPT_DEVICE void Run(const AttentionParams& p) {
     const int column = threadIdx.x % kChunks * kWidth;
-    keys_ = block_.KeyRow<T>(p.k.latest, threadIdx.x / kChunks) + column;
-    values_ = block_.KeyRow<T>(p.v.latest, threadIdx.x / kChunks) + column;
+    const bool is_part = kSplit > 1 && p.partials != nullptr;
+    const int first_tile = is_part ? block_.column_tile * p.part_tiles : 0;
+    const int last = is_part ? Least(p.keys, (first_tile + p.part_tiles) * kTileKeys) : p.keys;
+    keys_ = block_.KeyRow<T>(p.k.latest, first_tile * kTileKeys + threadIdx.x / kChunks) + column;
+    values_ = block_.KeyRow<T>(p.v.latest, first_tile * kTileKeys + threadIdx.x / kChunks) + column;
+    if (kSplit > 1 && p.prefetches) Prefetch(p, first_tile * kTileKeys, last);
 #ifdef ONNXOPT_DEPENDENT_LAUNCH
     // Keeps that arithmetic ahead of the wait, where it costs no time.
     asm volatile("" : "+l"(keys_), "+l"(values_));
 #endif
     AwaitEarlierKernels();
     const int end = block_.FilledKeys(p);
-    FetchTile(p, 0, end);
+    const int stop = Least(end, last);
+    FetchTile(p, first_tile, stop);
     LoadQueries(p);
 #pragma unroll 1
-    for (int tile = 0; tile * kTileKeys < end; ++tile) {
-      if (tile > 0) __syncthreads();
+    for (int tile = first_tile; tile * kTileKeys < stop; ++tile) {
+      if (tile > first_tile) __syncthreads();
       DeliverTile();
-      FetchTile(p, tile + 1, end);
+      FetchTile(p, tile + 1, stop);
       const int first_key = tile * kTileKeys + part_ * kWaveKeys;
       T bias[kRows][kKeys] = {};
       if (p.bias.data != nullptr) LoadBias(Reread(p), first_key, bias);
@@ -98,6 +103,16 @@ class MatrixAttentionBlock {
   }
   ONNXOPT_DEVICE int Query(const AttentionParams& p, int h) const {
     return Least(top_ + Matrix::Row(h), p.queries - 1);
+  }
+
+  // Most of a cache was written long ago, and can be on its way while earlier kernels run.
+  ONNXOPT_DEVICE void Prefetch(const AttentionParams& p, int first_key, int last) const {
+    constexpr int kLine = 128 / sizeof(T);
+#pragma unroll 1
+    for (int key = first_key + threadIdx.x; key < last; key += kThreads) {
+      for (int i = 0; i < p.depth; i += kLine) PrefetchToL2(block_.KeyRow<T>(p.k.latest, key) + i);
+      for (int i = 0; i < p.width; i += kLine) PrefetchToL2(block_.KeyRow<T>(p.v.latest, key) + i);
+    }
   }
 
   // Called for each tile in turn.
@@ -256,7 +271,7 @@ class MatrixAttentionBlock {
 
   ONNXOPT_DEVICE void MergeAndStore(const AttentionParams& p) {
     // Each row of each wave: its sums, its maximum and its total.
-    constexpr int kRow = kDepth + 8;
+    constexpr int kRow = kDepth + kPartialExtra;
     float* const shared = DynamicShared<float>();
     __syncthreads();
 #pragma unroll
@@ -292,6 +307,13 @@ class MatrixAttentionBlock {
         total += weight * row[kDepth + 1];
 #pragma unroll
         for (int j = 0; j < kWidth; ++j) sums[j] = MultiplyAdd(weight, partial.at[j], sums[j]);
+      }
+      if (p.partials != nullptr) {
+        float* row =
+            block_.PartialRow(p, block_.top + query, block_.column_tile, int(p.column_tiles.value));
+        StoreSums<kWidth>(row + column, sums);
+        if (column == 0) StoreVec(row + kDepth, Vec<float, 2>{{maximum, total}});
+        continue;
       }
       const Normaliser normalise(p, total);
 #pragma unroll

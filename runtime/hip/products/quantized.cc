@@ -55,6 +55,16 @@ absl::StatusOr<PackedOperand> PackedOperand::Create(const KernelRequest& request
   form.right_loader = Instance(
       "Unpacked", {m.bits, absl::StrCat("PackedWeights::", kind), runs ? "true" : "false"});
   form.contiguous = runs && m.depth % width == 0;
+  // A Streamer reads them before earlier kernels have finished.
+  const auto is_constant = [&](int slot) {
+    return slot < 0 || request.node.input(slot)->constant() != nullptr;
+  };
+  if (runs && m.bits == 4 && m.codes.empty() && !(m.zeros.slot >= 0 && m.real_zeros) &&
+      m.SharesScales(kLevelsInChunk) && m.depth % kLevelsInChunk == 0 &&
+      m.levels.column_step % kLevelsInChunk == 0 && m.depth * m.scales.row_step < INT32_MAX &&
+      std::ranges::all_of(std::array{m.levels.slot, m.scales.slot, m.zeros.slot}, is_constant)) {
+    operand.streamed_ = m.zeros.slot < 0 ? Streamed::kLevels : Streamed::kLevelsAndZeros;
+  }
   return operand;
 }
 

@@ -3,6 +3,7 @@
 #define ONNXOPT_RUNTIME_HIP_PRODUCTS_QUANTIZED_H_
 
 #include "onnxopt/quantized.h"
+#include "runtime/hip/products/streaming.hip"
 #include "runtime/hip/products/tiling.h"
 #include "runtime/hip/registry.h"
 
@@ -17,12 +18,15 @@ class PackedOperand {
                                               const QuantizedMatrix& matrix, ProductForm& form);
 
   bool HoldsInput(int slot) const { return levels_ != nullptr && slot == matrix_.levels.slot; }
+  // How a Streamer would read it, if one can.
+  std::optional<Streamed> streamed() const { return streamed_; }
   PackedWeights Describe(const KernelContext& context) const;
 
  private:
   QuantizedMatrix matrix_;
   const void* levels_ = nullptr;
   const void* codes_ = nullptr;
+  std::optional<Streamed> streamed_;
 };
 
 // For MatMulInteger and ConvInteger, whose inputs 0 and 1 are 8-bit integers: chooses the loaders

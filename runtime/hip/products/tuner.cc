@@ -6,6 +6,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "onnxopt/status.h"
+#include "runtime/hip/driver.h"
 
 namespace onnxopt::hip {
 namespace {
@@ -23,7 +24,8 @@ int64_t SizeClass(int64_t size) {
   return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(size)));
 }
 
-std::string Tuner::Choose(const std::string& problem, const std::function<std::string()>& search) {
+absl::StatusOr<std::string> Tuner::Choose(const std::string& problem,
+                                          const std::function<std::string()>& search) {
   // Held during a search too, so that two searches do not disturb each other's timings.
   const std::lock_guard lock(mutex_);
   const auto [entry, is_new] = chosen_.try_emplace(problem);
@@ -35,6 +37,10 @@ std::string Tuner::Choose(const std::string& problem, const std::function<std::s
                    " libraries=", gpu_.vendor_libraries() ? 1 : 0, " ", problem);
   if (std::optional<std::string> cached = gpu_.cache().Read(key)) {
     return entry->second = *std::move(cached);
+  }
+  if (IsAmending()) {
+    chosen_.erase(entry);
+    return absl::AbortedError("these sizes have not been timed yet");
   }
   entry->second = search();
   gpu_.cache().Write(key, entry->second);

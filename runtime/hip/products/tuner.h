@@ -25,7 +25,9 @@ class Tuner {
   ~Tuner() { DropCaptureStream(); }
 
   // The name of the choice for `problem`, from memory, from the disk, or else from `search`.
-  std::string Choose(const std::string& problem, const std::function<std::string()>& search);
+  // Fails if that is needed while a graph is amended.
+  absl::StatusOr<std::string> Choose(const std::string& problem,
+                                     const std::function<std::string()>& search);
 
   // The microseconds that one `launch` takes in a replayed run of them; empty if it fails. It must
   // give the same result however often it runs. Waits for `stream`. Only for a `search` to call.
