@@ -127,9 +127,8 @@ def main() -> None:
         batch, tokens = prompt.shape
         floor = models.bytes_of_a_step(bits, batch, tokens + COUNT / 2) / args.bandwidth / 1e9
         cells = [name, batch, tokens, f"{own:.3f}", f"{peer:.3f}", f"{peer / own:.2f}"]
-        print(
-            "", *cells, f"{floor / own:.0%}", f"{floor / peer:.0%}", last, "", sep=" | ", flush=True
-        )
+        cells += [f"{floor / own:.0%}", f"{floor / peer:.0%}", last]
+        print("|", *(f"{cell} |" for cell in cells), flush=True)
 
     print(
         f"ONNX Runtime {onnxruntime.__version__}; ms a token, and shares of {args.bandwidth} TB/s\n"

@@ -123,21 +123,25 @@ def greedy(session: Any, prompt: list[int], count: int) -> tuple[list[int], floa
     return tokens[len(prompt) :], 1000 * statistics.median(times[1:])
 
 
+def build_smol(built: Path, precision: str, *options: str) -> Path:
+    if not (built / "model.onnx").exists():
+        source = snapshot_download(SMOL, allow_patterns=["*.json", "model.safetensors"])
+        flags = ["-i", source, "-o", str(built), "-p", precision, "-e", "cpu"]
+        flags += ["-c", str(built.parent), *(["--extra_options", *options] if options else [])]
+        command = [sys.executable, "-c", BUILDER, *flags]
+        result = subprocess.run(command, capture_output=True, text=True, check=False)
+        if result.returncode != 0:
+            sys.exit(result.stderr[-2000:])
+    return built / "model.onnx"
+
+
 def compare_smol(folder: Path, device: str) -> bool:
     """At accuracy_level=4, the builder's default, ONNX Runtime rounds activations and we do not."""
-    source = snapshot_download(SMOL, allow_patterns=["*.json", "model.safetensors"])
-    tokenizer = Tokenizer.from_file(f"{source}/tokenizer.json")
+    tokenizer = Tokenizer.from_file(hf_hub_download(SMOL, "tokenizer.json"))
     agree = True
     for level in (4, 1):
-        built = folder / f"smol_{level}"
-        if not (built / "model.onnx").exists():
-            flags = ["-i", source, "-o", str(built), "-p", "int4", "-e", "cpu", "-c", str(folder)]
-            flags += ["--extra_options", f"accuracy_level={level}"]
-            command = [sys.executable, "-c", BUILDER, *flags]
-            result = subprocess.run(command, capture_output=True, text=True, check=False)
-            if result.returncode != 0:
-                sys.exit(result.stderr[-2000:])
-        sessions = open_both(built / "model.onnx", 2, device)
+        path = build_smol(folder / f"smol_{level}", "int4", f"accuracy_level={level}")
+        sessions = open_both(path, 2, device)
         for question in QUESTIONS:
             chat = f"<|im_start|>user\n{question}<|im_end|>\n<|im_start|>assistant\n"
             (own, own_ms), (peer, peer_ms) = (

@@ -1,5 +1,5 @@
-# The peers of `./dev bench quantized`. onnxruntime-genai's model builder needs a newer transformers
-# than bench.yml has.
+# The peers of `./dev bench quantized` and `generate`. onnxruntime-genai's model builder needs a
+# newer transformers than bench.yml has.
 channels:
   - conda-forge
 dependencies:

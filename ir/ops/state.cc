@@ -100,7 +100,9 @@ absl::StatusOr<Shape> CacheShape(const Site& site, int job, const Shape& source)
                     : Shape{source[2], source[0], source[1], source[3]};
   shape[0] = site.dim(CacheSlot(job), 0);
   RETURN_IF_ERROR(site.CheckShape(CacheSlot(job), shape));
-  shape = *site.shape(CacheSlot(job));
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (!shape[axis].is_constant()) shape[axis] = (*site.shape(CacheSlot(job)))[axis];
+  }
   if (!site.has(kStarts)) {
     shape[0] = shape[0] + source[2];
     return shape;

@@ -44,12 +44,29 @@ SizeRange RecordedRange(const ModelPlan& plan) {
   return range;
 }
 
+InputShapes LargestShapes(InputShapes given, const InputShapes& limits) {
+  for (const auto& [name, most] : limits) {
+    Dims& dims = given.try_emplace(name, most).first->second;
+    for (size_t axis = 0; axis < std::min(dims.size(), most.size()); ++axis)
+      dims[axis] = std::max(dims[axis], most[axis]);
+  }
+  return given;
+}
+
 absl::StatusOr<Shapes> InferRange(const Model& model, const SizeRange& range) {
   absl::StatusOr<Shapes> shapes =
       RangeWalker(range.limits, true).InferModel(model, range.fixed, OnError::kStop);
   if (shapes.ok()) return shapes;
   // An exporter may give one name to axes that can never be equal.
   return RangeWalker(range.limits, false).InferModel(model, range.fixed, OnError::kStop);
+}
+
+absl::StatusOr<Shapes> InferNonEmpty(const Model& model, bool ties) {
+  InputShapes limits;
+  for (const Value* input : model.graph().inputs()) {
+    if (input->type.shape) limits[input->name] = Dims(input->type.shape->size(), Dim::kNoUpper);
+  }
+  return RangeWalker(limits, ties).InferModel(model, {}, OnError::kStop);
 }
 
 std::optional<int64_t> MostBytes(const Fact& fact) {

@@ -5,8 +5,10 @@
 // Products that share a launch have several results, but read only one value that is no constant,
 // so their call stands where the first of them stood.
 #include <deque>
+#include <numeric>
 
 #include "absl/container/flat_hash_map.h"
+#include "onnxopt/axes.h"
 #include "onnxopt/extensions.h"
 #include "onnxopt/rewrite.h"
 #include "onnxopt/target.h"
@@ -197,6 +199,30 @@ bool IsLargeConvolution(const Value& value, const Match& m) {
          EstimateWork(node, m.shapes()).flops >= 2 * kLeastCpuConvolutionWork;
 }
 
+// A weight that the main graph transposes is kept so, and then packed.
+Rule TransposedOperandRule() {
+  const Capture a, b, transposed;
+  const auto apply = [=](Match& m, Rewriter& r) {
+    const Node& transpose = *m[transposed]->producer();
+    const int rank = m.fact(b).rank();
+    Axes swapped(std::max(rank, 2));
+    std::iota(swapped.begin(), swapped.end(), 0);
+    std::swap(swapped[swapped.size() - 2], swapped.back());
+    const std::vector<CustomKernel>& custom = r.context().extensions().kernels;
+    if (FindCustomKernel(custom, m.root(), Side::kHost) ||
+        FindCustomKernel(custom, transpose, Side::kHost) || rank < 2 || m.fact(a).rank() < 2 ||
+        m.fact(b).dtype != DType::kFloat32 ||
+        ReadPermutation(transpose, rank).value_or(Axes()) != swapped ||
+        (m.fact(b).source == Source::kWeights && transpose.graph().parent() == nullptr)) {
+      return r.Decline("it needs the transposed operand");
+    }
+    return r.Become(m.root(), "com.microsoft:FusedMatMul", {m[a], m[b]}, {{"transB", int64_t{1}}});
+  };
+  return {.name = "read-transposed",
+          .match = Op("MatMul", a, OneUse(Op("Transpose", b)).As(transposed)),
+          .apply = apply};
+}
+
 struct FuseForCpu : Pass {
   Info info() const override {
     return {"fuse-for-cpu",
@@ -205,7 +231,6 @@ struct FuseForCpu : Pass {
   }
 
   absl::Status Run(Model& model, PassContext& context) const override {
-    const auto is_call = [](const Node& node) { return FusedKindOf(node) == FusedKind::kConv; };
     bool applies = false;
     bool has_calls = false;
     ForEachNode(model.graph(), [&](const Node& node) {
@@ -213,7 +238,12 @@ struct FuseForCpu : Pass {
       has_calls |= FusedKindOf(node).has_value();
     });
     if (!applies || has_calls) return absl::OkStatus();
+    RETURN_IF_ERROR(FuseCalls(model, context));
+    return Rewriter(model, context).Apply({TransposedOperandRule()});
+  }
 
+  static absl::Status FuseCalls(Model& model, PassContext& context) {
+    const auto is_call = [](const Node& node) { return FusedKindOf(node) == FusedKind::kConv; };
     Rewriter r(model, context);
     Groups groups(r, [&](const Node& node) {
       return !FindCustomKernel(context.extensions().kernels, node, Side::kHost);

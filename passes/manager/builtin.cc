@@ -31,6 +31,7 @@ std::vector<BuiltinPass> BuiltinPasses() {
   PASS(MakeNameIdioms, kNever);
   PASS(MakeMergeDuplicates, kNever);
   PASS(MakeRemoveDead, kNever);
+  PASS(MakeNameTransposes, kOptimizing);
 
   // Legalising.
   PASS(MakeStandardize, kStandardizing);

@@ -20,6 +20,11 @@ absl::StatusOr<std::shared_ptr<const Shapes>> ShapesOfPlan(const Model& model,
                                                            const ModelPlan& plan,
                                                            Analyses& analyses);
 
+// The facts that costs rest on: at the given sizes, and else at the limits. Null if there are no
+// limits, or they cannot all be met at once.
+std::shared_ptr<const Shapes> ShapesAtLimits(const Model& model, InputShapes given,
+                                             const InputShapes& limits, Analyses& analyses);
+
 // The flag that gives a size to an open axis of `input`, such as "--dim batch=N". `fact` is the
 // input's at the sizes of `options`.
 std::string SizingFlag(const Value& input, const Fact& fact, const Options& options);

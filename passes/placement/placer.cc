@@ -9,6 +9,7 @@
 #include "onnxopt/analyses.h"
 #include "onnxopt/op.h"
 #include "onnxopt/status.h"
+#include "passes/manager/given_sizes.h"
 #include "passes/placement/ties.h"
 
 namespace onnxopt {
@@ -57,6 +58,10 @@ absl::StatusOr<std::unique_ptr<Placer>> Placer::Create(Model& model, PassContext
                                                        const TargetSet& targets) {
   ASSIGN_OR_RETURN(auto symbolic, context.analyses().Symbolic(model));
   ASSIGN_OR_RETURN(auto bound, context.analyses().Bound(model));
+  ASSIGN_OR_RETURN(const InputShapes given, BoundInputShapes(model, context.options()));
+  ASSIGN_OR_RETURN(const InputShapes limits, InputLimits(model, context.options()));
+  if (auto largest = ShapesAtLimits(model, given, limits, context.analyses()))
+    bound = std::move(largest);
   std::unique_ptr<Placer> placer(new Placer(model, targets, symbolic, bound));
   RETURN_IF_ERROR(placer->Choose(model.graph(), nullptr));
   const bool gpu_first = targets.placement() == Placement::kGpuFirst;

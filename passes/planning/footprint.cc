@@ -4,6 +4,7 @@
 #include <bit>
 #include <vector>
 
+#include "ir/shapes/ranges.h"
 #include "ir/support/text.h"
 #include "onnxopt/edit.h"
 #include "onnxopt/op.h"
@@ -69,12 +70,7 @@ class FootprintMeter {
   absl::StatusOr<int64_t> Bound(const Value& value) {
     if (const std::optional<int64_t> bytes = binding_[value].bytes) return *bytes;
     if (bounds_.empty()) {
-      InputShapes largest = model_.plan.input_shapes;
-      for (const auto& [name, limits] : model_.plan.limits) {
-        Dims& dims = largest.try_emplace(name, limits).first->second;
-        for (size_t axis = 0; axis < std::min(dims.size(), limits.size()); ++axis)
-          dims[axis] = std::max(dims[axis], limits[axis]);
-      }
+      const InputShapes largest = LargestShapes(model_.plan.input_shapes, model_.plan.limits);
       ASSIGN_OR_RETURN(bounds_, BoundSizes(model_, largest));
     }
     const std::optional<int64_t> bytes = bounds_[value.id()];

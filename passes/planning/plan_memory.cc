@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <memory>
 
+#include "ir/ops/state.h"
 #include "ir/shapes/ranges.h"
 #include "onnxopt/pass.h"
 #include "onnxopt/status.h"
@@ -79,7 +80,8 @@ struct PlanMemory : Pass {
       const bool is_planned = value.producer() != nullptr || buffer.offset.has_value();
       value.plan.offset = buffer.offset;
       value.plan.bytes = is_planned ? buffer.bytes : std::nullopt;
-      lacks_sizes = lacks_sizes || (is_planned && !buffer.bytes.has_value());
+      const bool is_state = value.plan.alias_of != nullptr && IsStateOp(*value.producer());
+      lacks_sizes = lacks_sizes || (is_planned && !is_state && !buffer.bytes.has_value());
     });
     if (lacks_sizes) NoteUnboundAxes(model, *bound, context);
     model.plan.stage = Stage::kPlanned;

@@ -16,8 +16,9 @@ int64_t WorkspaceBytes(const Node& node, const Shapes& shapes) {
   constexpr int64_t kLeastUseful = 16 << 10;
   // For the parts into which a long cache is split.
   constexpr int64_t kForCaches = 1 << 20;
-  const bool attends = IsPlanOp(node, kAttendOp) || FusedKindOf(node) == FusedKind::kAttention;
-  if (attends && !node.graph().model().plan.state.empty()) return kForCaches;
+  if (IsPlanOp(node, kAttendOp) ||
+      (FusedKindOf(node) == FusedKind::kAttention && !node.graph().model().plan.state.empty()))
+    return kForCaches;
   if (!EstimateWork(node, shapes).dense) return 0;
   double operands = 0;
   for (absl::Span<Value* const> values : {node.inputs(), node.outputs()}) {

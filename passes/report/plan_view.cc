@@ -105,6 +105,8 @@ absl::StatusOr<PlanView> PlanView::Of(const Model& model, PassContext& context) 
   const bool planned = model.plan.stage == Stage::kPlanned;
   ASSIGN_OR_RETURN(view.shapes, planned ? ShapesOfPlan(model, model.plan, context.analyses())
                                         : context.analyses().Bound(model));
+  view.at_limits =
+      ShapesAtLimits(model, model.plan.input_shapes, model.plan.limits, context.analyses());
   ForEachNode(model.graph(), [&](const Node& node) { view.nodes.push_back(&node); });
   view.copies = FindCopies(model, *view.shapes);
   if (planned) {
@@ -120,7 +122,8 @@ absl::StatusOr<PlanView> PlanView::Of(const Model& model, PassContext& context) 
 }
 
 CostModel PlanView::costs() const {
-  return {primary != nullptr ? primary->table().costs : kDefaultCosts, *shapes};
+  return {primary != nullptr ? primary->table().costs : kDefaultCosts,
+          at_limits ? *at_limits : *shapes};
 }
 
 std::optional<double> PlanView::TimeOf(const Node& node) const {
@@ -146,8 +149,9 @@ std::optional<int64_t> PlanView::BytesOf(const StatePair& pair) const {
   const std::optional<int64_t> before = MostBytes((*shapes)[**input]);
   const std::optional<int64_t> after = MostBytes((*shapes)[**output]);
   // One that does not change in place has a second buffer, for the run that may yet fail.
-  if (!before || *before > INT64_MAX / 4 || after > INT64_MAX / 4) return std::nullopt;
-  return std::max(*before, after.value_or(0)) * (pair.stored ? 1 : 2);
+  const std::optional<int64_t> most = std::max(before, after);
+  if (!most || *most > INT64_MAX / 2) return std::nullopt;
+  return *most * (pair.stored ? 1 : 2);
 }
 
 int PlanView::Count(Standing standing) const {

@@ -79,7 +79,8 @@ struct PlanView {
   std::shared_ptr<const Target> primary;  // Null without a GPU target, or when it cannot be found.
   std::optional<Placement> placement;     // Empty for a plan that other options made.
   std::shared_ptr<const Shapes> shapes;   // At the plan's sizes.
-  std::vector<const Node*> nodes;         // In issue order: a node, then its graphs.
+  std::shared_ptr<const Shapes> at_limits;  // For costs, if it has limits that can all be met.
+  std::vector<const Node*> nodes;           // In issue order: a node, then its graphs.
   bool legalized = false;  // This run has cured the model, so the plan is not that of its file.
   std::vector<CopyView> copies;
   std::optional<Binding> binding;         // From Stage::kPlanned on.

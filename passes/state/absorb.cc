@@ -16,17 +16,6 @@ const Node* WrittenBy(const Value* value, std::string_view op) {
   return node != nullptr && node->Is(op) ? node : nullptr;
 }
 
-// How PyTorch transposes keys: with their samples and heads as one axis.
-bool IsTransposition(const Node& last, const Shapes& facts) {
-  const Value* flat = BeforeTranspose(last.input(0), {0, 2, 1});
-  const Node* first = WrittenBy(flat, "Reshape");
-  if (first == nullptr || facts[*first->input(0)].rank() != 4 || facts[*flat].rank() != 3)
-    return false;
-  const Shape& x = *facts[*first->input(0)].shape;
-  return absl::MakeSpan(*facts[*flat].shape).last(2) == absl::MakeSpan(x).last(2) &&
-         facts[*last.output()].shape == Shape{x[0], x[1], x[3], x[2]};
-}
-
 // How often Unsqueeze, Expand and this Reshape repeat each head, or zero.
 int64_t RepeatsOf(const Node& last, const Shapes& facts) {
   const Node* expand = WrittenBy(last.input(0), "Expand");
@@ -42,21 +31,11 @@ int64_t RepeatsOf(const Node& last, const Shapes& facts) {
   return repeats_heads && x[1].is_constant() ? repeats.constant().value_or(0) : 0;
 }
 
-Value* ThreeStepsBefore(const Node& node) {
-  return node.input(0)->producer()->input(0)->producer()->input(0);
-}
-
-void ReplaceReshapes(const Reshapes& reshapes, Caches& caches) {
+void GatherRepeats(const Repeats& found, Caches& caches) {
   Rewriter& r = caches.r;
-  for (const int id : reshapes.transposed) {
+  for (const auto& [id, repeats] : found) {
     Node& node = *r.model().FindNode(id);
-    r.InsertBefore(node);
-    r.Replace(node, r.Add("Transpose", {ThreeStepsBefore(node)},
-                          {{"perm", std::vector<int64_t>{0, 1, 3, 2}}}));
-  }
-  for (const auto& [id, repeats] : reshapes.repeated) {
-    Node& node = *r.model().FindNode(id);
-    Value* stored = caches.StoredHeadsOf(ThreeStepsBefore(node));
+    Value* stored = caches.StoredHeadsOf(node.input(0)->producer()->input(0)->producer()->input(0));
     const Shape* shape = r.shape(stored);
     if (shape == nullptr || !(*shape)[2].is_constant()) continue;
     std::vector<int64_t> owners(*(*shape)[2].constant() * repeats);
@@ -280,29 +259,19 @@ Node* MergeWrites(Node& earlier, Node& later, Rewriter& r) {
 }  // namespace
 
 // The batch of a cache and that of the tokens are equal only by their name.
-Reshapes FindReshapes(const Model& model) {
-  constexpr int64_t kAnySize = int64_t{1} << 31;
-  SizeRange range;
-  for (const Value* input : model.graph().inputs()) {
-    if (input->type.shape) range.limits[input->name] = Dims(input->type.shape->size(), kAnySize);
-  }
-  Reshapes reshapes;
-  const absl::StatusOr<Shapes> facts = InferRange(model, range);
-  if (!facts.ok()) return reshapes;
+Repeats FindRepeats(const Model& model) {
+  Repeats found;
+  const absl::StatusOr<Shapes> facts = InferNonEmpty(model, /*ties=*/true);
   ForEachNode(model.graph(), [&](const Node& node) {
-    if (!node.Is("Reshape") || node.output() == nullptr) return;
-    if (IsTransposition(node, *facts)) reshapes.transposed.push_back(node.id());
-    if (const int64_t repeats = RepeatsOf(node, *facts))
-      reshapes.repeated.emplace_back(node.id(), repeats);
+    if (!facts.ok() || !node.Is("Reshape") || node.output() == nullptr) return;
+    if (const int64_t repeats = RepeatsOf(node, *facts)) found.emplace_back(node.id(), repeats);
   });
-  // Each is then replaced while what leads to it still stands.
-  std::ranges::reverse(reshapes.transposed);
-  return reshapes;
+  return found;
 }
 
-absl::Status AbsorbNeighbours(const Reshapes& reshapes, Caches& caches) {
+absl::Status AbsorbNeighbours(const Repeats& repeats, Caches& caches) {
   Rewriter& r = caches.r;
-  ReplaceReshapes(reshapes, caches);
+  GatherRepeats(repeats, caches);
   RETURN_IF_ERROR(r.Sweep({AttendRule(caches), SpelledRotationRule(), RotaryEmbeddingRule()}));
   RETURN_IF_ERROR(r.Apply({SourcesRule(), TokensFirstRule()}));
   ForEachGraph(r.model().graph(), [&](Graph& graph) {

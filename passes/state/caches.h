@@ -68,13 +68,11 @@ void StoreAttentions(absl::Span<Node* const> nodes, Caches& caches);
 std::vector<Attribute> AttributesOfAttend(const Node& attention);
 
 // absorb.cc. The first comes before any other edit, and gives the second what it has proved.
-struct Reshapes {
-  std::vector<int> transposed;                    // Ids of nodes.
-  std::vector<std::pair<int, int64_t>> repeated;  // With how often each head is.
-};
-Reshapes FindReshapes(const Model& model);
+// The ids of the Reshapes that end a repetition of heads, each with how often.
+using Repeats = std::vector<std::pair<int, int64_t>>;
+Repeats FindRepeats(const Model& model);
 // Lets attention read stored caches where they are, and WriteRows do the work that leads to them.
-absl::Status AbsorbNeighbours(const Reshapes& reshapes, Caches& caches);
+absl::Status AbsorbNeighbours(const Repeats& repeats, Caches& caches);
 
 }  // namespace onnxopt
 

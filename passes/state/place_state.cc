@@ -89,7 +89,7 @@ class StatePlacer {
   }
 
   absl::Status Store() {
-    const Reshapes reshapes = FindReshapes(r_.model());
+    const Repeats repeats = FindRepeats(r_.model());
     ChooseStored();
     std::vector<Node*> attentions;
     for (Carried& state : carried_) {
@@ -118,7 +118,7 @@ class StatePlacer {
       RedirectReaders(state);
       Return({&graph_.return_node(), state.slot}, state);
     }
-    return AbsorbNeighbours(reshapes, caches_);
+    return AbsorbNeighbours(repeats, caches_);
   }
 
  private:

@@ -95,8 +95,10 @@ absl::StatusOr<TargetSet> TargetSet::Resolve(const PassContext& context) {
   if (set.runtime() == TargetRuntime::kOnnxOpt && !set.gpus_.empty()) set.PinGpuOnlyOperators();
   set.placement_ = options.placement;
   if (options.placement == Placement::kDefault) {
-    set.placement_ =
-        set.runtime() == TargetRuntime::kOnnxRuntime ? Placement::kGpuFirst : Placement::kMinCost;
+    // Work for the host, however little, would cut each step of a decoder into several graphs.
+    set.placement_ = set.runtime() == TargetRuntime::kOnnxRuntime || !options.state.empty()
+                         ? Placement::kGpuFirst
+                         : Placement::kMinCost;
   }
   return set;
 }

@@ -25,8 +25,9 @@ inline bool SharesWeights(const MatrixProduct& product) {
 template <typename T, typename Out>
 void MultiplyBatch(const MatrixProduct& product, const T* a, const T* b, Out* c) {
   const int64_t count = Product(product.batch);
-  if (SharesWeights(product)) return Gemm({count * product.m, product.n, product.k}, a, b, c);
-  const GemmShape shape{product.m, product.n, product.k};
+  const GemmShape shape{product.m * (SharesWeights(product) ? count : 1), product.n, product.k,
+                        false, product.transpose_b};
+  if (SharesWeights(product)) return Gemm(shape, a, b, c);
   const Walk walk{product.batch, product.a_strides, product.b_strides};
   ForEachProduct(count, shape, [&](int64_t i) {
     const Cursor at(walk, i);

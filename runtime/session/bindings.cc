@@ -115,7 +115,7 @@ bool Bindings::IsRecorded(const InputShapes& shapes) const {
 // The proof of a range assumes that no axis is zero, and that axes of one name are equal. This
 // holds each run to its result instead.
 bool Bindings::Fits(const Program& program, const Sizes& sizes, const Binding& binding) const {
-  return !checks_ || std::ranges::all_of(program.values(), [&](const Value* value) {
+  return std::ranges::all_of(program.values(), [&](const Value* value) {
     const Sized& sized = sizes.Of(*value);
     const Buffer& buffer = binding[*value];
     if (!sized.is_known()) return true;
@@ -167,9 +167,10 @@ std::vector<SizeRange> Bindings::ProposeRanges(const InputShapes& shapes) {
 
 absl::StatusOr<std::shared_ptr<const Binding>> Bindings::Bind(
     const Program& program, const InputShapes& shapes, const std::shared_ptr<const Sizes>& sizes) {
-  if (IsRecorded(shapes)) {
-    if (recorded_range_ == nullptr) return Verified(binder_->Recorded(sizes));
-    if (Fits(program, *sizes, *recorded_range_)) return recorded_range_;
+  if (recorded_range_ == nullptr) {
+    if (IsRecorded(shapes)) return Verified(binder_->Recorded(sizes));
+  } else if (checks_ ? Fits(program, *sizes, *recorded_range_) : IsRecorded(shapes)) {
+    return recorded_range_;
   }
   {
     const std::lock_guard lock(mutex_);

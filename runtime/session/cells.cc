@@ -60,6 +60,9 @@ absl::StatusOr<Dims> Cells::DimsOf(const Cell& cell, const InputShapes& others) 
     const bool holds_tokens = pair.kind >= Kind::kGrown && pair.axis == static_cast<int>(index);
     std::optional<int64_t> size = axis.is_static() ? axis.size : std::nullopt;
     if (!size && holds_tokens && pair.kind == Kind::kGrown) size = 0;
+    const std::optional<std::vector<Axis>>& later = cell.of->result.shape;
+    if (!size && later && later->size() == input.type.shape->size() && (*later)[index].is_static())
+      size = (*later)[index].size;
     if (!size && axis.name) {
       size = SizeAmong(graph, others,
                        [&](const Axis& other, size_t) { return other.name == axis.name; });

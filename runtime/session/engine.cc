@@ -40,10 +40,10 @@ absl::Status Engine::Load(std::unique_ptr<Model> model, const SessionOptions& op
                    Bindings::Create(*model_, RunsPlans(info), std::move(limits), options_));
   ASSIGN_OR_RETURN(program_, Program::Build(*model_, shapes, RunsPlans(info) ? device_ : nullptr,
                                             options_.kernels));
-  return FindState();
+  return FindState(shapes);
 }
 
-absl::Status Engine::FindState() {
+absl::Status Engine::FindState(const Shapes& shapes) {
   if (model_->plan.state.empty()) return absl::OkStatus();
   RETURN_IF_ERROR(CheckState(*model_));
   const Graph& graph = model_->graph();
@@ -56,6 +56,7 @@ absl::Status Engine::FindState() {
     Carried& carried =
         state_.emplace_back(Carried{pair, *input, static_cast<int>(input - graph.inputs().begin()),
                                     static_cast<int>(output - graph.outputs().begin()), space});
+    carried.result = TypeOf(shapes[**output]);
     for (const Use read : (*input)->uses()) {
       if (!IsPlanOp(*read.node, kReadStateOp)) continue;
       for (const Use use : read.node->output()->uses()) {

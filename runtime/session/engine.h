@@ -19,6 +19,7 @@ struct Carried {
   int input_slot = 0;
   int output_slot = 0;
   Space space = Space::kHost;
+  Type result = {};                      // As inference knows it.
   std::vector<const Value*> grown = {};  // The results that take its place.
 };
 
@@ -44,7 +45,7 @@ class Engine {
   SessionStats stats() const;
 
  private:
-  absl::Status FindState();
+  absl::Status FindState(const Shapes& shapes);
   void CountArenas(const Lane& lane, int sign);
 
   // In the order in which each needs those before it.

@@ -1,4 +1,4 @@
-"""Small decoders, one for each way in which exporters write a cache, and conversations with them."""
+"""Small decoders, one for each way in which exporters write a cache, and talks with them."""
 
 from dataclasses import dataclass
 
@@ -231,7 +231,7 @@ class Decoder:
         return self.join(self.op("Attention", q, more_keys, more_values, "", "", "", filled))
 
     def merged(self, x, layer):
-        """The first run makes the cache and a value that then stays. Later ones extend the cache."""
+        """The first run makes the cache and a value that then stays. Later ones extend it."""
         (keys, more_keys), (values, more_values) = self.cache(f"{layer}k"), self.cache(f"{layer}v")
         kept, still_kept = self.cache(f"{layer}e", "batch", "first", self.width)
         q, k, v = self.project(x)

@@ -51,7 +51,28 @@ absl::Status RunGemm(Call& call) {
   return absl::OkStatus();
 }
 
+// ONNX Runtime's FusedMatMul as fuse-for-cpu writes it. Any other runs through its expansion.
+Prepared PrepareByTranspose(const Node& node, const Shapes& shapes) {
+  if (node.attributes().size() == 1 && node.GetInt("transB", 0) != 0 &&
+      shapes[*node.input(1)].rank() > 1)
+    return nullptr;
+  return Unsupported("the CPU kernel transposes just the right operand");
+}
+
+absl::Status RunByTranspose(Call& call) {
+  Dims right = call.input(1).dims();
+  std::swap(right[right.size() - 2], right.back());
+  ASSIGN_OR_RETURN(MatrixProduct product,
+                   ReadMatrixProduct(call.node(), call.input(0).dims(), right));
+  product.transpose_b = true;
+  WithFloat(call.input(0).dtype(), [&]<typename T>(T) {
+    MultiplyBatch(product, call.Read<T>(0), call.Read<T>(1), call.Write<T>());
+  });
+  return absl::OkStatus();
+}
+
 constexpr Operator kMatmulOperators[] = {
+    {"com.microsoft::FusedMatMul", RunByTranspose, kFloats, 2, PrepareByTranspose},
     {"Gemm", RunGemm, kNumbers, 2, PrepareWeights},
     {"MatMul", RunMatMul, kNumbers, 2, PrepareWeights},
 };

@@ -58,8 +58,8 @@ std::optional<int64_t> Larger(const Dim& a, const Dim& b) {
   return std::max(a.constant(), b.constant());
 }
 
-bool HasState(const KernelRequest& request) {
-  return !request.node.graph().model().plan.state.empty();
+bool MayReadCache(const KernelRequest& request) {
+  return IsStateOp(request.node) || !request.node.graph().model().plan.state.empty();
 }
 
 class FusedAttentionKernel final : public Kernel {
@@ -78,7 +78,7 @@ class FusedAttentionKernel final : public Kernel {
         kernel->launcher_,
         AttentionLauncher::Create(request.gpu, request.output_type(),
                                   Larger(last_size(kernel->match_.q), last_size(kernel->match_.v)),
-                                  HasState(request)));
+                                  MayReadCache(request)));
     return kernel;
   }
 
@@ -150,7 +150,7 @@ class AttentionKernel final : public Kernel {
                      AttentionLauncher::Create(
                          request.gpu, dtype,
                          sizes.ok() ? Larger(sizes->head_size, sizes->value_size) : std::nullopt,
-                         HasState(request)));
+                         MayReadCache(request)));
     ASSIGN_OR_RETURN(const std::string type, DeviceType(dtype));
     const auto require = [&](std::string_view function, const char* params) {
       return request.gpu.Require(
