@@ -18,7 +18,7 @@ int Knob(const char* name, int fallback) {
 // first weights meanwhile.
 const int kStreamingThreads = Knob("K_THREADS", 256);
 const int kMostBlockTiles = Knob("K_TILES", 8);
-const int64_t kPrefetchedBytes = Knob("K_PREFETCH", 128) << 10;  // By one block.
+const int64_t kPrefetchedBytes = Knob("K_PREFETCH", 0) << 10;  // By one block.
 
 }  // namespace
 
@@ -29,6 +29,9 @@ std::optional<Streamer> Streamer::Create(Gpu& gpu, DType dtype, Streamed kind) {
   Streamer streamer;
   streamer.properties_ = &gpu.properties();
   streamer.kind_ = kind;
+  if (gpu.architecture().features.asynchronous_copies) {
+    streamer.arrival_bytes_ = int64_t{held_chunks} * kStreamingThreads * (kChunkBytes + 4 * static_cast<int>(kind));
+  }
   streamer.function_ = gpu.Require(
       {.file = "products/streaming.hip",
        .function = Instance("StreamedProduct",
@@ -104,7 +107,7 @@ absl::StatusOr<bool> Streamer::Launch(StreamingParams params, void* stream) cons
   const Grid grid = {
       .x = CeilDiv(params.tiles, params.block_tiles),
       .threads = kStreamingThreads,
-      .shared_bytes = params.rows * (int64_t{params.x_pitch} * kChunkBytes +
+      .shared_bytes = arrival_bytes_ + params.rows * (int64_t{params.x_pitch} * kChunkBytes +
                                      int64_t{params.block_tiles} * waves * kFragment * 4)};
   // Later blocks would fetch too early to gain.
   if (grid.x <= properties_->multiprocessors * Knob("K_PER_SM", 1)) {

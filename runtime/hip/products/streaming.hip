@@ -1,9 +1,9 @@
 // Products of a few rows, whose time is that of reading their weights once.
 //
 // A block takes a few tiles of 16 columns, one after another, and its waves divide the depth. Each
-// lane loads weights straight into the registers from which the matrix instruction takes them, well
-// ahead of their use; the first even before the kernels ahead of this one have finished. The rows
-// wait in shared memory, where they may be normalised on the way in.
+// lane asks for just the weights that it will give to the matrix instruction, well ahead of their
+// use; for the first even before the kernels ahead of this one have finished. The rows wait in
+// shared memory, and may be normalised on the way there.
 #ifndef ONNXOPT_RUNTIME_HIP_PRODUCTS_STREAMING_HIP_
 #define ONNXOPT_RUNTIME_HIP_PRODUCTS_STREAMING_HIP_
 
@@ -16,7 +16,8 @@ constexpr int kMostStreamedRows = 8;
 constexpr int kUnitChunks = 4;      // What a wave takes of each column at a time.
 constexpr int kLevelsInChunk = 32;  // Of 4 bits.
 
-// How the weights are stored: as halves, or as levels with one zero point or with their own.
+// How the weights are stored: as halves, or as levels with one zero point or with their own. Its
+// number is that of the tables.
 enum class Streamed : int { kHalves, kLevels, kLevelsAndZeros };
 
 // One product. Each column's weights are a run of whole chunks.
@@ -64,18 +65,51 @@ struct StreamingParams {
 
 #ifdef ONNXOPT_DEVICE_CODE
 
-// For what is read once, and never written.
-ONNXOPT_DEVICE Chunk LoadStreamed(const Chunk* from) {
-#ifdef ONNXOPT_AMPERE_ARITHMETIC
-  Chunk chunk;
-  asm volatile("ld.global.nc.L1::no_allocate.L2::128B.v4.u32 {%0, %1, %2, %3}, [%4];"
-               : "=r"(chunk.at[0]), "=r"(chunk.at[1]), "=r"(chunk.at[2]), "=r"(chunk.at[3])
-               : "l"(from));
-  return chunk;
+// A lane's weights on their way, and entries of its tables: a scale, and a zero point. Nothing is
+// read unless `valid`, and then zeros arrive.
+#ifdef ONNXOPT_ASYNCHRONOUS_COPIES
+
+// NVIDIA's threads cannot wait for one load into a register without waiting for later ones too, so
+// each has places of its own in shared memory.
+struct Arrival {
+  ONNXOPT_DEVICE void Start(Chunk* place, const Chunk* from, bool valid) {
+    Copy().Start(place, from, valid);
+  }
+  ONNXOPT_DEVICE Chunk Weights(const Chunk* place) const { return *place; }
+
+  // No less than a word can be copied. Tables start on one, and are padded.
+  template <typename Stored>
+  ONNXOPT_DEVICE void StartEntry(int table, U32* place, const Stored* from, int shift, bool valid) {
+    const U64 address = reinterpret_cast<U64>(from);
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(SharedAddress(place)),
+                 "l"(address & ~U64(3)), "r"(valid ? 4 : 0)
+                 : "memory");
+    shifts[table] = U32(address) % 4 * 8 + shift;
+  }
+  ONNXOPT_DEVICE U32 Entry(int table, const U32* place) const { return *place >> shifts[table]; }
+
+  U32 shifts[2];
+};
+
 #else
-  return LoadGlobal(from);
+
+struct Arrival {
+  ONNXOPT_DEVICE void Start(Chunk*, const Chunk* from, bool valid) {
+    copy.Start(nullptr, from, valid);
+  }
+  ONNXOPT_DEVICE Chunk Weights(const Chunk*) const { return copy.held; }
+
+  template <typename Stored>
+  ONNXOPT_DEVICE void StartEntry(int table, U32*, const Stored* from, int shift, bool valid) {
+    entries[table] = LoadGlobal(valid ? from : reinterpret_cast<const Stored*>(&zeros)) >> shift;
+  }
+  ONNXOPT_DEVICE U32 Entry(int table, const U32*) const { return entries[table]; }
+
+  Copy copy;
+  U32 entries[2];
+};
+
 #endif
-}
 
 // The weights of the eight levels of `word`. Word i of the result has levels i and i + 4.
 template <typename T>
@@ -117,26 +151,23 @@ class StreamingBlock {
   static constexpr int kLoads = Matrix::kRows * kEach;
   static constexpr int kAhead = kHeldChunks / kLoads;
 
-  // A lane's share of a unit, as it was loaded.
-  struct Unit {
-    Chunk weights[kLoads];
-    U32 scales[kLoads];
-    U32 zeros[kLoads];
-  };
+  static constexpr int kTables = int(kKind);
+  // The places of all arrivals, first of the weights and then of each table's entries.
+  static constexpr int kPlaces = kAsynchronousCopies ? kHeldChunks * kThreads : 0;
+  using Unit = Arrival[kLoads];
 
  public:
   explicit ONNXOPT_DEVICE StreamingBlock(const StreamingParams& p)
       : first_tile_(blockIdx.x * p.block_tiles),
         tiles_(Least(p.block_tiles, p.tiles - first_tile_)),
-        first_unit_(threadIdx.x / kLanes * p.wave_units),
-        x_(DynamicShared<Chunk>()),
+        x_(DynamicShared<Chunk>() + kPlaces + kTables * kPlaces / 4),
         sums_(reinterpret_cast<float*>(x_ + p.rows * p.x_pitch)) {}
 
   ONNXOPT_DEVICE void Run(const StreamingParams& p) {
     Unit held[kAhead];
     Aim(p);
 #pragma unroll
-    for (Unit& unit : held) Fetch(p, unit);
+    for (int turn = 0; turn < kAhead; ++turn) Fetch(p, held[turn], turn);
     Prefetch(p);
     AwaitEarlierKernels();
     BringRows(Reread(p));
@@ -145,10 +176,11 @@ class StreamingBlock {
     typename Matrix::Sums sums = {};
     for (int tile = 0, step = 0; tile < tiles_;) {
 #pragma unroll
-      for (Unit& unit : held) {
+      for (int turn = 0; turn < kAhead; ++turn) {
         if (tile == tiles_) break;
-        Multiply(p, unit, first_unit_ + step, sums);
-        Fetch(p, unit);
+        AwaitCopyGroups<kAhead - 1>();
+        Multiply(p, held[turn], turn, UnitOfStep(step), sums);
+        Fetch(p, held[turn], turn);
         if (++step < p.wave_units) continue;
         Spill(p, tile++, sums);
         sums = {};
@@ -160,6 +192,14 @@ class StreamingBlock {
   }
 
  private:
+  // Neighbouring waves read neighbouring bytes.
+  static ONNXOPT_DEVICE int UnitOfStep(int step) { return step * kWaves + threadIdx.x / kLanes; }
+  static ONNXOPT_DEVICE Chunk* PlaceOf(int turn, int load) {
+    return DynamicShared<Chunk>() + (turn * kLoads + load) * kThreads + threadIdx.x;
+  }
+  static ONNXOPT_DEVICE U32* PlaceOfEntry(int table, int turn, int load) {
+    return DynamicShared<U32>() + (4 + table) * kPlaces + (turn * kLoads + load) * kThreads + threadIdx.x;
+  }
   static ONNXOPT_DEVICE int ChunkInUnit(int i) {
     return Matrix::kWholeDepth ? i : i * Matrix::kGroups + Matrix::Group();
   }
@@ -190,26 +230,25 @@ class StreamingBlock {
   }
 
   // Called for each unit of each tile in turn. Past the depth, weights are zeros.
-  ONNXOPT_DEVICE void Fetch(const StreamingParams& p, Unit& unit) {
+  ONNXOPT_DEVICE void Fetch(const StreamingParams& p, Unit& unit, int turn) {
     const StreamedMatrix& m = p.matrices[0];  // All agree on the rest of their tables.
 #pragma unroll
     for (int i = 0; i < kLoads; ++i) {
       const int h = i / kEach;
-      const int chunk = (first_unit_ + next_step_) * kUnitChunks + ChunkInUnit(i % kEach);
-      unit.weights[i] = {};
-      unit.scales[i] = unit.zeros[i] = 0;
-      if (chunk >= p.chunks || next_tile_ >= tiles_) continue;
-      unit.weights[i] = LoadStreamed(weights_[h] + chunk);
+      const int chunk = UnitOfStep(next_step_) * kUnitChunks + ChunkInUnit(i % kEach);
+      const bool valid = (chunk < p.chunks) & (next_tile_ < tiles_);
+      unit[i].Start(PlaceOf(turn, i), weights_[h] + chunk, valid);
       if constexpr (kLevels) {
         int group = chunk;
         Peel(group, m.block);
-        unit.scales[i] = LoadGlobal(scales_[h] + group * int(m.scales.row_step));
+        unit[i].StartEntry(0, PlaceOfEntry(0, turn, i), scales_[h] + group * int(m.scales.row_step), 0, valid);
         if constexpr (kKind == Streamed::kLevelsAndZeros) {
-          const Index at = zeros_[h] + group * m.zeros.row_step;
-          unit.zeros[i] = LoadGlobal(zero_points_ + at / 2) >> at % 2 * 4;
+          const U64 at = zeros_[h] + group * m.zeros.row_step;
+          unit[i].StartEntry(1, PlaceOfEntry(1, turn, i), zero_points_ + at / 2, at % 2 * 4, valid);
         }
       }
     }
+    CloseCopyGroup();
     if (++next_step_ < p.wave_units) return;
     next_step_ = 0;
     ++next_tile_;
@@ -303,9 +342,19 @@ class StreamingBlock {
     }
   }
 
-  ONNXOPT_DEVICE void Multiply(const StreamingParams& p, const Unit& unit, int number,
+  ONNXOPT_DEVICE void Multiply(const StreamingParams& p, const Unit& unit, int turn, int number,
                                typename Matrix::Sums& sums) const {
     const StreamedMatrix& m = p.matrices[0];
+    Chunk stored[kLoads];
+    U32 scales[kLoads] = {};
+    U32 zero_points[kLoads] = {};
+#pragma unroll
+    for (int i = 0; i < kLoads; ++i) {
+      stored[i] = unit[i].Weights(PlaceOf(turn, i));
+      if constexpr (kTables > 0) scales[i] = unit[i].Entry(0, PlaceOfEntry(0, turn, i)) & 0xffffu;
+      zero_points[i] = m.default_zero;
+      if constexpr (kTables > 1) zero_points[i] = (unit[i].Entry(1, PlaceOfEntry(1, turn, i)) ^ m.signs) & 15;
+    }
 #pragma unroll
     for (int part = 0; part < kSpread; ++part) {
       Operand weights[2];
@@ -313,10 +362,8 @@ class StreamingBlock {
       int next = 0;
       Matrix::Load(weights, [&](int, int) {
         const int i = next++;
-        if constexpr (!kLevels) return unit.weights[i];
-        const U32 zero =
-            kKind == Streamed::kLevels ? m.default_zero : (unit.zeros[i] ^ m.signs) & 15;
-        return WeightsOfLevels<T>(unit.weights[i].at[part] ^ m.signs, zero, unit.scales[i]);
+        if constexpr (!kLevels) return stored[i];
+        return WeightsOfLevels<T>(stored[i].at[part] ^ m.signs, zero_points[i], scales[i]);
       });
       Matrix::Load(x, [&](int row, int i) {
         return x_[Least(row % kMostStreamedRows, p.rows - 1) * p.x_pitch +
@@ -378,7 +425,6 @@ class StreamingBlock {
 
   const int first_tile_;
   const int tiles_;
-  const int first_unit_;
   Chunk* const x_;
   float* const sums_;
 
