@@ -222,6 +222,14 @@ Dim Broadcast(const Dim& a, const Dim& b) {
       const Dim member = std::exchange(all[i], 1);
       all[i] = ZeroImplies(atom->a, all) ? atom->a : member;
     }
+    // Positions are often cut from a table. Past its end they would not broadcast.
+    if (const Atom* atom = AsAtomOf(Kind::kMin, all[i])) {
+      for (const auto& [size, most] : {std::pair(atom->a, atom->b), std::pair(atom->b, atom->a)}) {
+        if (most.lower_bound() <= 1 || std::ranges::count(all, size) == 0) continue;
+        all[i] = size;
+        break;
+      }
+    }
     CollectBroadcast(all[i], members);
   }
   std::sort(members.begin(), members.end(),
