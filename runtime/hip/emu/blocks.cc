@@ -17,7 +17,7 @@ namespace {
 constexpr size_t kStackBytes = (128 << 10) + 1088;
 
 // Where a thread has stopped.
-enum class Stop : uint8_t { kStart, kBarrier, kShuffle, kMultiply, kEnd };
+enum class Stop : uint8_t { kStart, kBarrier, kWaveBarrier, kShuffle, kMultiply, kEnd };
 
 struct Thread {
   jmp_buf start;
@@ -97,19 +97,22 @@ void Access(const void* data, size_t bytes, bool writes, size_t alignment) {
 bool RunWave(unsigned first, unsigned end) {
   const std::span<Thread> wave(machine.threads + first, machine.threads + end);
   const Card& card = *machine.launch->card;
+  machine.shared.BeginWave();
   while (true) {
     for (unsigned index = first; index < end; ++index) {
       if (machine.threads[index].stop != Stop::kEnd) Resume(index);
       if (!machine.fault.empty()) return false;
     }
     const auto waiting = std::ranges::find_if(wave, [](const Thread& thread) {
-      return thread.stop == Stop::kShuffle || thread.stop == Stop::kMultiply;
+      return thread.stop != Stop::kBarrier && thread.stop != Stop::kEnd;
     });
     if (waiting == wave.end()) return true;
     machine.current = first + (waiting - wave.begin());
     if (std::ranges::count(wave, waiting->stop, &Thread::stop) != card.lanes) {
       machine.fault =
-          "waits in a shuffle or a matrix instruction that not all of its wave takes part in";
+          "waits in a shuffle, a barrier or a matrix instruction that not all of its wave takes part in";
+    } else if (waiting->stop == Stop::kWaveBarrier) {
+      machine.shared.PassWaveBarrier();
     } else if (waiting->stop == Stop::kMultiply) {
       machine.fault = Multiply(card, waiting->instruction, {machine.operands + first, wave.size()});
     } else {
@@ -186,6 +189,7 @@ EmuDim EmuIndexOf(EmuIndex which) {
 }
 
 void EmuBarrier() { Pause(Stop::kBarrier); }
+void EmuWaveBarrier() { Pause(Stop::kWaveBarrier); }
 
 int EmuShuffleXor(int value, int mask, int width) {
   Thread& thread = machine.threads[machine.current];

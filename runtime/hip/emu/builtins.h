@@ -20,6 +20,7 @@ enum EmuIndex { kEmuThread, kEmuBlock, kEmuBlockSize, kEmuGridSize };
 extern "C" {
 [[gnu::const]] EmuDim EmuIndexOf(EmuIndex which);
 void EmuBarrier();
+void EmuWaveBarrier();
 int EmuShuffleXor(int value, int mask, int width);
 // Adds to `sums` by the instruction whose builtin has this name.
 void EmuMultiply(const char* name, const void* a, const void* b, void* sums);
@@ -38,6 +39,7 @@ void EmuMultiply(const char* name, const void* a, const void* b, void* sums);
 #define blockDim EmuIndexOf(kEmuBlockSize)
 #define gridDim EmuIndexOf(kEmuGridSize)
 #define __syncthreads EmuBarrier
+#define __syncwarp EmuWaveBarrier
 #define __shfl_xor EmuShuffleXor
 
 namespace onnxopt::hip {

@@ -49,13 +49,12 @@ void SharedWatch::BeginBlock() {
 }
 
 void SharedWatch::PassBarrier() {
-  now_ += kStretch;
-  if (now_ != 0) return;
-  // The stamps have run out.
-  for (uint32_t& stamp : written_) stamp = stamp >= block_start_ ? kStretch : 0;
-  std::ranges::fill(read_, 0);
-  block_start_ = kStretch;
-  now_ = 2 * kStretch;
+  if (now_ > UINT32_MAX / 2) {  // The stamps are running out.
+    for (uint32_t& stamp : written_) stamp = stamp >= block_start_ ? kStretch : 0;
+    std::ranges::fill(read_, 0);
+    block_start_ = now_ = kStretch;
+  }
+  last_barrier_ = now_ += kStretch;
 }
 
 const char* SharedWatch::Check(uintptr_t address, size_t bytes, bool writes, unsigned thread) {
@@ -68,15 +67,19 @@ const char* SharedWatch::Check(uintptr_t address, size_t bytes, bool writes, uns
   const uint32_t now = now_;
   const uint32_t block_start = block_start_;
   const uint32_t stamp = now | thread;
+  const auto is_of_other_wave = [first = last_barrier_, count = wave_start_ - last_barrier_](uint32_t of) {
+    return of - first < count;
+  };
   uint32_t races = 0;
   uint32_t known = 0;
 #pragma omp simd reduction(| : races, known)
   for (size_t i = 0; i < bytes; ++i) {
     const bool others_read = (read[i] >= now) & (read[i] != stamp);
-    races |= ((written[i] >= now) & (written[i] != stamp)) | (writes & others_read);
+    const bool waves_read = is_of_other_wave(read[i]);
+    races |= ((written[i] >= now) & (written[i] != stamp)) | is_of_other_wave(written[i]) | (writes & (others_read | waves_read));
     known |= written[i] >= block_start;
     written[i] = writes ? stamp : written[i];
-    read[i] = others_read ? now | kSeveralThreads : stamp;
+    read[i] = waves_read ? read[i] : others_read ? now | kSeveralThreads : stamp;
   }
   if (races != 0) return "of shared memory that another thread uses, with no barrier between";
   // Part of it may be the padding of a struct.

@@ -52,6 +52,9 @@ class SharedWatch {
   void Begin(Range all, Range dynamic, size_t dynamic_bytes);
   void BeginBlock();
   void PassBarrier();
+  // Between two barriers of the block, one wave runs after another.
+  void BeginWave() { wave_start_ = now_ += kStretch; }
+  void PassWaveBarrier() { now_ += kStretch; }
   bool Holds(uintptr_t address) const { return all_.Holds(address); }
   const char* Check(uintptr_t address, size_t bytes, bool writes, unsigned thread);
   // The dynamic bytes, and those of arrays that this block has written.
@@ -68,6 +71,8 @@ class SharedWatch {
   std::vector<uint32_t> written_;  // The last stamp of each byte.
   std::vector<uint32_t> read_;
   uint32_t block_start_ = 0;
+  uint32_t last_barrier_ = 0;
+  uint32_t wave_start_ = 0;
   uint32_t now_ = 0;
 };
 

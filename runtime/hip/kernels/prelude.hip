@@ -222,6 +222,16 @@ ONNXOPT_DEVICE void StoreNarrow(T* to, const Vec<From, N>& wide) {
   StoreVec<N>(to, narrow);
 }
 
+// As __syncthreads(), for the lanes of one wave.
+ONNXOPT_DEVICE void SyncLanes() {
+#ifdef __AMDGCN__
+  __builtin_amdgcn_fence(__ATOMIC_ACQ_REL, "wavefront");
+  __builtin_amdgcn_wave_barrier();
+#else
+  __syncwarp();
+#endif
+}
+
 // The value of the lane whose number differs by `mask`. All kLanes lanes must call it.
 template <typename T>
 ONNXOPT_DEVICE T ShuffleXor(T value, int mask) {

@@ -72,7 +72,7 @@ KernelOr CreateWriteRows(const KernelRequest& request) {
   ASSIGN_OR_RETURN(const std::string type,
                    IsFloat(dtype) ? DeviceFloatType(dtype) : DeviceBitsType(dtype));
   const DeviceFunction* function = request.gpu.Require(
-      {"kernels/write_rows.hip", Instance("WriteRows", {type}), "WriteRowsParams"});
+      {.file = "kernels/write_rows.hip", .function = Instance("WriteRows", {type}), .params = "WriteRowsParams", .awaits_itself = true});
   return MakeKernel([function, device = request.gpu.device()](KernelContext& context) {
     return RunWriteRows(context, *function, *device);
   });

@@ -60,29 +60,31 @@ ONNXOPT_DEVICE void WriteRows(const WriteRowsParams& p) {
       return sample * steps.sample + head * steps.head + row * steps.token;
     };
     T* const result = static_cast<T*>(job.result) + column;
+    const T* const source = static_cast<const T*>(job.source) + at(job.source_steps, token);
+    const bool is_second = p.interleaved ? column % 2 == 1 : column >= job.pairs;
+    const Index partner = column + (is_second ? -1 : 1) * (p.interleaved ? 1 : job.pairs);
+    const Index angle = p.interleaved ? column / 2 : p.by_pair && is_second ? partner : column;
+    const T* const cosine = static_cast<const T*>(p.cosines) + at(job.cosine_steps, token) + angle;
+    const T* const sine = static_cast<const T*>(p.sines) + at(job.sine_steps, token) + angle;
     const bool is_placed = job.cached && p.starts != nullptr;
+    const bool is_token = token < job.tokens;
+    const bool turns = kIsFloat<T> && is_token && column < 2 * job.pairs;
+
+    // The arithmetic is done meanwhile, and the reads then travel together.
+    AwaitEarlierKernels();
     const Index start = is_placed ? p.starts[sample] : job.past;
-    if (token >= job.tokens) {
+    T value = is_token ? source[column] : T{};
+    if constexpr (kIsFloat<T>) {
+      if (turns) {
+        value = Narrow<T>(Widen(value) * Widen(*cosine) +
+                          Widen(source[partner]) * (is_second ? Widen(*sine) : -Widen(*sine)));
+      }
+    }
+    if (!is_token) {
       const Index position = job.past + token - job.tokens;
       if (position < start || position - job.tokens >= start)
-        result[at(job.result_steps, position)] = T{};
+        result[at(job.result_steps, position)] = value;
       continue;
-    }
-
-    const T* const source = static_cast<const T*>(job.source) + at(job.source_steps, token);
-    T value = source[column];
-    if constexpr (kIsFloat<T>) {
-      if (column < 2 * job.pairs) {
-        const bool is_second = p.interleaved ? column % 2 == 1 : column >= job.pairs;
-        const Index partner = column + (is_second ? -1 : 1) * (p.interleaved ? 1 : job.pairs);
-        const Index angle = p.interleaved ? column / 2 : p.by_pair && is_second ? partner : column;
-        const Wide<T> cosine =
-            Widen(static_cast<const T*>(p.cosines)[at(job.cosine_steps, token) + angle]);
-        const Wide<T> sine =
-            Widen(static_cast<const T*>(p.sines)[at(job.sine_steps, token) + angle]);
-        value =
-            Narrow<T>(Widen(value) * cosine + Widen(source[partner]) * (is_second ? sine : -sine));
-      }
     }
     if (!is_placed) {
       result[at(job.result_steps, start + token)] = value;
@@ -109,6 +111,7 @@ ONNXOPT_DEVICE void WriteRows(const WriteRowsParams& p) {
       Raise(p.fault);
     }
   }
+  AwaitEarlierKernels();  // A thread with no element must not let later kernels past them either.
 }
 
 #endif  // ONNXOPT_DEVICE_CODE

@@ -57,7 +57,7 @@ struct StreamedJoint final : JointKernel {
   bool AddNorm(const KernelContext& context, StreamingParams& params) const {
     const Tensor& x = context.input(norm->input);
     params.x = x.data();
-    params.norm = {true, norm->centers, norm->rounds, norm->epsilon};
+    params.norm = {true, norm->centers, norm->rounds, norm->epsilon, 1.0F / static_cast<float>(x.dims().back())};
     for (const auto& [slot, data] :
          {std::pair(norm->scale, &params.norm.scale), {norm->bias, &params.norm.bias}}) {
       if (slot < 0) continue;

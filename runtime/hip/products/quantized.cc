@@ -61,7 +61,7 @@ absl::StatusOr<PackedOperand> PackedOperand::Create(const KernelRequest& request
   };
   if (runs && m.bits == 4 && m.codes.empty() && !(m.zeros.slot >= 0 && m.real_zeros) &&
       m.SharesScales(kLevelsInChunk) && m.depth % kLevelsInChunk == 0 &&
-      m.levels.column_step % kLevelsInChunk == 0 && m.depth * m.scales.row_step < INT32_MAX &&
+      m.levels.column_step % kLevelsInChunk == 0 &&
       std::ranges::all_of(std::array{m.levels.slot, m.scales.slot, m.zeros.slot}, is_constant)) {
     operand.streamed_ = m.zeros.slot < 0 ? Streamed::kLevels : Streamed::kLevelsAndZeros;
   }

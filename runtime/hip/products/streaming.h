@@ -28,7 +28,7 @@ class Streamer {
   const GpuProperties* properties_ = nullptr;
   const DeviceFunction* function_ = nullptr;
   Streamed kind_ = Streamed::kHalves;
-  int64_t arrival_bytes_ = 0;  // In shared memory.
+  int staged_units_ = 0;  // Those that each wave has in shared memory.
 };
 
 // A kernel of products that a Streamer may compute.
