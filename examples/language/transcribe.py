@@ -21,7 +21,7 @@ PROMPT = ["<|startoftranscript|>", "<|en|>", "<|transcribe|>", "<|notimestamps|>
 
 
 def decode(state: onnxopt.State, heard: np.ndarray, prompt: list[int], end: int) -> list[int]:
-    """The first step takes the branch that fills the caches, and the others that which reads them."""
+    """The first step takes the branch that fills the caches. The others read them."""
     state.reset()
     said: list[int] = []
     while len(said) < LONGEST:

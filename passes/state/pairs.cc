@@ -51,7 +51,9 @@ absl::Status CheckPair(const Value& input, const Value& output) {
     return Invalid("input '", Printable(input.name), "' cannot be state: it must be a tensor of ",
                    "numbers, of whole bytes and a declared rank, and have no default");
   }
-  if (!Conflict(FactOf(type), FactOf(output.type))) return absl::OkStatus();
+  // Declared sizes are often those of an exporter's example, so each run checks the true ones.
+  const bool ranks_agree = !output.type.shape || output.type.shape->size() == type.shape->size();
+  if (ranks_agree && !Conflict(FactOf(type), FactOf(output.type))) return absl::OkStatus();
   return Invalid("output '", Printable(output.name), "' is ", Printable(output.type.ToString()),
                  ", but input '", Printable(input.name), "' is ", Printable(type.ToString()));
 }

@@ -152,6 +152,8 @@ using OpenCompilerFunction = void(const char* architecture, const SessionOptions
                                   absl::StatusOr<std::unique_ptr<Device>>* result);
 inline constexpr char kOpenCompilerSymbol[] = "OnnxOptOpenCompiler";
 
+bool Overlap(const Tensor& a, const Tensor& b);
+
 }  // namespace onnxopt
 
 #endif  // ONNXOPT_RUNTIME_DEVICE_DEVICE_H_

@@ -36,12 +36,6 @@ absl::Status NoShape(const Value& value) {
 
 }  // namespace
 
-bool Overlap(const Tensor& a, const Tensor& b) {
-  const auto start = [](const Tensor& t) { return reinterpret_cast<uintptr_t>(t.data()); };
-  return std::max(start(a), start(b)) <
-         std::min(start(a) + a.byte_size(), start(b) + b.byte_size());
-}
-
 class Executor::Context final : public KernelContext {
  public:
   Context(Executor& executor, const Step& step, const Arguments& arguments, std::vector<Fact> facts)

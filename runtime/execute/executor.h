@@ -12,8 +12,6 @@
 
 namespace onnxopt {
 
-bool Overlap(const Tensor& a, const Tensor& b);
-
 class Observer;
 
 class Executor {

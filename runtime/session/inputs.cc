@@ -78,7 +78,7 @@ absl::StatusOr<Tensor> CheckSide(Tensor tensor, Side side, const Value& value, D
 }
 
 absl::StatusOr<CheckedInputs> CheckInputs(const Program& program, Device& device,
-                                          const Inputs& inputs, absl::Span<const StatePair> held) {
+                                          const Inputs& inputs, absl::Span<const Carried> held) {
   const absl::Span<Value* const> expected = program.model().graph().inputs();
   const auto is_given = [&](const Value* input) { return inputs.contains(input->name); };
   if (std::ranges::count_if(expected, is_given) != std::ssize(inputs)) {
@@ -89,16 +89,16 @@ absl::StatusOr<CheckedInputs> CheckInputs(const Program& program, Device& device
       return Invalid("the model has no input '", Printable(name), "'", Suggest(name, names));
     }
   }
-  for (const StatePair& pair : held) {
-    if (!inputs.contains(pair.input)) continue;
-    return Invalid("the state holds input '", Printable(pair.input),
-                   "'; leave it out, or set it before the run");
-  }
   CheckedInputs checked;
   checked.data.reserve(expected.size());
   for (const Value* input : expected) {
     Datum& datum = checked.data.emplace_back();
+    const bool is_held = std::ranges::find(held, input, &Carried::input) != held.end();
     if (const auto given = inputs.find(input->name); given != inputs.end()) {
+      if (is_held) {
+        return Invalid("the state holds input '", Printable(input->name),
+                       "'; leave it out, or set it before the run");
+      }
       const Side side = input->is_weight() ? Side::kHost : program.SideOf(*input);
       ASSIGN_OR_RETURN(datum, CheckInput(given->second, *input, side, device));
       if (datum.is_tensor() && !input->is_weight()) {
@@ -106,8 +106,7 @@ absl::StatusOr<CheckedInputs> CheckInputs(const Program& program, Device& device
       }
     } else if (input->type.kind == TypeKind::kOptional) {
       datum.kind = TypeKind::kOptional;
-    } else if (!input->is_weight() &&
-               std::ranges::count(held, input->name, &StatePair::input) == 0) {
+    } else if (!input->is_weight() && !is_held) {
       return Invalid("input '", Printable(input->name), "' is missing; the model expects ",
                      Printable(input->type.ToString()));
     }

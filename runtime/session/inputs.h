@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "runtime/execute/program.h"
+#include "runtime/session/engine.h"
 
 namespace onnxopt {
 
@@ -16,8 +17,7 @@ struct CheckedInputs {
 };
 
 absl::StatusOr<CheckedInputs> CheckInputs(const Program& program, Device& device,
-                                          const Inputs& inputs,
-                                          absl::Span<const StatePair> held = {});
+                                          const Inputs& inputs, absl::Span<const Carried> held);
 
 // Fails, naming the expected type and shape, unless `datum` can be `input`.
 absl::Status CheckType(const Datum& datum, const Value& input);

@@ -44,7 +44,7 @@ class Run final : public PendingRun {
                      std::optional<StreamHandle> stream, const RunOptions& options) {
     RETURN_IF_ERROR(device_.Activate());
     SetCpuThreads(engine_->options().threads);
-    ASSIGN_OR_RETURN(inputs_, CheckInputs(program_, device_, inputs, program_.model().plan.state));
+    ASSIGN_OR_RETURN(inputs_, CheckInputs(program_, device_, inputs, engine_->state()));
     RETURN_IF_ERROR(CheckOutputs(outputs));
     if (state_ != nullptr) RETURN_IF_ERROR(state_->AddShapes(inputs_));
     ASSIGN_OR_RETURN(std::tie(lane_, instance_), engine_->TakeLane(inputs_.shapes));

@@ -19,6 +19,7 @@ TEST(Dim, EqualSizesHaveOneForm) {
   EXPECT_EQ(CeilDiv(CeilDiv(kA, 2), 2).ToString(), "div(a+3,4)");
   EXPECT_EQ(Broadcast(Broadcast(kA, kB), kA), Broadcast(kB, kA));
   EXPECT_EQ(Broadcast(NonzeroOr(kA, 8), kA), kA);
+  EXPECT_EQ(Broadcast(Min(kA, 512), kA), kA);
   EXPECT_EQ(Min(Min(kA, 5), 9), Min(5, kA));
   EXPECT_EQ((kA + 0).input_axis(), (InputAxis{0, 0}));
   EXPECT_EQ((kA + 1).input_axis(), std::nullopt);

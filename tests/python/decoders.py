@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-import onnx
 from contrib.reference import run_reference
 from onnx import TensorProto, helper, numpy_helper
 
@@ -350,7 +349,3 @@ def converse(decoder: Decoder, session, lengths=(5, 1, 1, 1, 1, 1, 1), batch=2):
         for name, value in values.items():
             decoder.check(state[name], value)
     return state
-
-
-def load(model) -> onnx.ModelProto:
-    return onnx.load_from_string(bytes(model))

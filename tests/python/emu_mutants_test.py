@@ -20,6 +20,7 @@ from support import PROGRAMS
 PLUGIN = "libonnxopt_hip_emu.so"
 # The first has two rounds of the depth, and the third several tiles of keys.
 PRODUCT = "a[20,520] B[520,24]: y = MatMul(a, B)"
+FEW_ROWS = "a[2,520] B[520,24]: y = MatMul(a, B)"
 GATHERED = "a[20,21] b[21,24]: y = MatMul(a, b)"
 ATTENTION = "q[1,1,5,32] k[1,1,150,32] v[1,1,150,32]: y = Attention(q, k, v)"
 SOFTMAX = "x[2,3001]: y = Softmax(x)"
@@ -64,7 +65,11 @@ class MutantsTest(unittest.TestCase):
 
     def test_a_dropped_barrier_before_a_tile_is_overwritten(self):
         self.check(PRODUCT, "if (first > 0 && !kAlternates) __syncthreads();", "", RACE)
-        self.check(ATTENTION, "if (tile > 0) __syncthreads();", "", RACE, "gfx1100")
+        self.check(ATTENTION, "if (tile > first_tile) __syncthreads();", "", RACE, "gfx1100")
+
+    def test_a_dropped_barrier_of_a_wave(self):
+        old = "SyncLanes();\n        Multiply(p, turn, unit, sums);"
+        self.check(FEW_ROWS, old, old.replace("SyncLanes();", ""), RACE)
 
     def test_a_dropped_barrier_before_a_read(self):
         old = "__syncthreads();\n  const int first = int(threadIdx.x) / team"

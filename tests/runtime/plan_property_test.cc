@@ -7,6 +7,7 @@
 #include <map>
 #include <random>
 
+#include "ir/ops/state.h"
 #include "onnxopt/io.h"
 #include "onnxopt/op.h"
 #include "onnxopt/pass.h"
@@ -52,16 +53,19 @@ absl::StatusOr<std::unique_ptr<Session>> Open(const Model& model, std::string de
 }
 
 // Takes and returns host tensors, wherever the plan has its inputs and outputs.
-absl::StatusOr<Results> RunFromHost(Session& session, Inputs inputs) {
+absl::StatusOr<Results> RunFromHost(Session& session, State* state, Inputs inputs) {
   for (const Value* input : session.model().graph().inputs()) {
-    if (input->plan.side != Side::kGpu) continue;
+    if (input->plan.side != Side::kGpu || !inputs.contains(input->name)) continue;
     Tensor& tensor = inputs[input->name].tensor;
     ASSIGN_OR_RETURN(tensor, session.CopyTo(tensor, Space::kGpu));
   }
-  ASSIGN_OR_RETURN(Results results, session.Run(inputs));
+  ASSIGN_OR_RETURN(Results results, state != nullptr ? state->Run(inputs) : session.Run(inputs));
   for (Datum& result : results) {
     if (result.tensor.space() != Space::kGpu) continue;
     ASSIGN_OR_RETURN(result.tensor, session.CopyTo(result.tensor, Space::kHost));
+  }
+  for (const StatePair& pair : session.model().plan.state) {
+    ASSIGN_OR_RETURN(results.emplace_back(), state->Get(pair.input));
   }
   return results;
 }
@@ -85,20 +89,44 @@ absl::Status Compare(const Results& actual, const Results& expected) {
   return absl::OkStatus();
 }
 
-// A case, lowered, with what the unplanned CPU gives for three runs.
+// The second run has new sizes, and the third meets the first one's binding again.
+Dims AFewSizes(const RandomCase& random, uint64_t seed) {
+  return {random.rows, random.dynamic ? static_cast<int64_t>(seed % 23) : random.rows, random.rows};
+}
+
+// From zero to the limit in any order, with a few repeated so that graphs are captured.
+Dims EverySize(const RandomCase& random, uint64_t seed) {
+  std::mt19937_64 dice(seed);
+  Dims sizes;
+  for (int64_t size = 0; size <= random.rows; ++size) {
+    sizes.insert(sizes.begin() + static_cast<int>(dice() % (sizes.size() + 1)), size);
+  }
+  const int at = static_cast<int>(dice() % sizes.size());
+  sizes.insert(sizes.begin() + at, 2, int64_t{sizes[at]});
+  return sizes;
+}
+
+// A case, lowered, with what the unplanned CPU gives when it is handed the state at each run.
 struct Prepared {
   std::unique_ptr<Model> lowered;
   std::vector<Inputs> inputs;
   std::vector<Results> expected;
 
-  static absl::StatusOr<Prepared> From(const RandomCase& random, uint64_t seed) {
-    Prepared prepared = {ModelFromGraph(random.graph)};
+  static absl::StatusOr<Prepared> From(const RandomCase& random, uint64_t seed, const Dims& sizes) {
+    Prepared prepared = {random.state.empty() ? ModelFromGraph(random.graph)
+                                              : ModelFromGraph(random.graph, 24)};
     ASSIGN_OR_RETURN(const auto cpu, Open(*prepared.lowered, "cpu"));
-    // The second run has new sizes, and the third meets the first one's binding again.
-    const int64_t other_rows = random.dynamic ? static_cast<int64_t>(seed % 23) : random.rows;
-    for (int64_t rows : {random.rows, other_rows, random.rows}) {
-      prepared.inputs.push_back(random.MakeInputs(3 * seed + prepared.inputs.size(), rows));
-      ASSIGN_OR_RETURN(prepared.expected.emplace_back(), cpu->Run(prepared.inputs.back()));
+    Inputs state;
+    for (const auto& [name, dims] : random.state) {
+      state[name] = Tensor::Of(DType::kFloat32, dims, std::vector<float>(*ElementCount(dims)));
+    }
+    for (const int64_t rows : sizes) {
+      Inputs all =
+          prepared.inputs.emplace_back(random.MakeInputs(3 * seed + prepared.inputs.size(), rows));
+      all.insert(state.begin(), state.end());
+      ASSIGN_OR_RETURN(prepared.expected.emplace_back(), cpu->Run(all));
+      auto next = prepared.expected.back().end() - std::ssize(state);
+      for (const auto& [name, dims] : random.state) state[name] = *next++;
     }
     PassContext context(random.options);
     context.set_evaluator(MakeCpuEvaluator());
@@ -111,8 +139,10 @@ struct Prepared {
   absl::Status Simulate(const Model& model, uint64_t seed, bool verify) const {
     for (uint64_t order : {uint64_t{0}, uint64_t{1}, seed + 2}) {
       ASSIGN_OR_RETURN(const auto sim, Open(model, "sim", order, verify));
+      const std::unique_ptr<State> state =
+          model.plan.state.empty() ? nullptr : Must(sim->CreateState());
       for (size_t run = 0; run < inputs.size(); ++run) {
-        const absl::StatusOr<Results> results = RunFromHost(*sim, inputs[run]);
+        const absl::StatusOr<Results> results = RunFromHost(*sim, state.get(), inputs[run]);
         RETURN_IF_ERROR(Within(absl::StrCat("sim with seed ", order, ", run ", run),
                                results.ok() ? Compare(*results, expected[run]) : results.status()));
       }
@@ -121,8 +151,9 @@ struct Prepared {
   }
 };
 
-absl::Status CheckCase(const RandomCase& random, uint64_t seed, const std::string& path) {
-  ASSIGN_OR_RETURN(const Prepared prepared, Prepared::From(random, seed));
+absl::Status CheckCase(const RandomCase& random, uint64_t seed, const Dims& sizes,
+                       const std::string& path) {
+  ASSIGN_OR_RETURN(const Prepared prepared, Prepared::From(random, seed, sizes));
   RETURN_IF_ERROR(SaveModel(*prepared.lowered, path));
   ASSIGN_OR_RETURN(const std::unique_ptr<Model> loaded, LoadModel(path));
   if (PrintModel(*loaded) != PrintModel(*prepared.lowered)) {
@@ -133,19 +164,24 @@ absl::Status CheckCase(const RandomCase& random, uint64_t seed, const std::strin
   return status.ok() ? status : Internal(status.message(), "\n", PrintModel(*loaded));
 }
 
-TEST(PlanProperty, SimAgreesWithTheCpuOnRandomGraphs) {
+// Takes one in `thinning` of the cases that are asked for.
+void CheckCases(RandomCase (*make)(uint64_t), Dims (*sizes)(const RandomCase&, uint64_t),
+                int thinning) {
   const TemporaryFolder folder;
   const uint64_t first = Setting("ONNXOPT_PLAN_FIRST_SEED", 0);
-  const uint64_t count = Setting("ONNXOPT_PLAN_CASES", 500);
+  const uint64_t count = Setting("ONNXOPT_PLAN_CASES", 500) / thinning;
   int failures = 0;
   for (uint64_t seed = first; seed < first + count && failures < 10; ++seed) {
-    const RandomCase random = MakeRandomCase(seed);
-    const absl::Status status = CheckCase(random, seed, folder / "model.onnx");
+    const RandomCase random = make(seed);
+    const absl::Status status = CheckCase(random, seed, sizes(random, seed), folder / "model.onnx");
     if (status.ok()) continue;
     ++failures;
     ADD_FAILURE() << status.message() << "\n" << Describe(seed, random);
   }
 }
+
+TEST(PlanProperty, SimAgreesWithTheCpuOnRandomGraphs) { CheckCases(MakeRandomCase, AFewSizes, 1); }
+TEST(PlanProperty, RangesAndStateHoldAtEverySize) { CheckCases(MakeRangedCase, EverySize, 4); }
 
 // Each returns whether the model had a place for it.
 using Mutation = bool (*)(Model&, const Binding&, std::mt19937_64&);
@@ -212,7 +248,7 @@ void TryMutants(Mutation mutate, uint64_t seed, Tally& tally) {
   RandomCase random = MakeRandomCase(seed);
   if (random.dynamic) random.options.dims["n"] = random.rows;
   SCOPED_TRACE(Describe(seed, random));
-  const Prepared prepared = Must(Prepared::From(random, seed));
+  const Prepared prepared = Must(Prepared::From(random, seed, AFewSizes(random, seed)));
   std::mt19937_64 dice(seed);
   for (int attempt = 0; attempt < 4; ++attempt) {
     const std::unique_ptr<Model> model = prepared.lowered->Clone();
@@ -243,12 +279,62 @@ void TryMutants(Mutation mutate, uint64_t seed, Tally& tally) {
   }
 }
 
-void TestMutants(Mutation mutate) {
+// What the verifier lets pass must give right results.
+void Judge(const Model& mutant, const Prepared& prepared, uint64_t seed, const char* error,
+           Tally& tally) {
+  ++tally.mutants;
+  PassContext context(Options{});
+  const absl::Status verdict =
+      Must(context.extensions().passes.Create("verify-plan"))->Run(*mutant.Clone(), context);
+  const absl::Status simulated = prepared.Simulate(mutant, seed, false);
+  if (verdict.ok()) {
+    ASSERT_OK(simulated) << PrintModel(mutant);
+    return;
+  }
+  ++tally.unsafe;
+  if (simulated.message().find("stale read") != std::string_view::npos) ++tally.shown_by_sim;
+  EXPECT_ERROR(verdict, error);
+  EXPECT_FALSE(prepared.Simulate(mutant, seed, true).ok()) << "the runtime must refuse it";
+}
+
+// The offsets are planned for a lower limit than the plan states.
+void TryOutgrownPlaces(uint64_t seed, Tally& tally) {
+  RandomCase random = MakeRangedCase(seed);
+  if (!random.options.max_dims.contains("n") || random.rows < 8) return;
+  SCOPED_TRACE(Describe(seed, random));
+  random.options.max_dims["n"] = 2 + static_cast<int64_t>(seed % 5);
+  const Prepared prepared = Must(Prepared::From(random, seed, EverySize(random, seed)));
+  for (const auto& [input, columns] : random.columns)
+    prepared.lowered->plan.limits[input][0] = random.rows;
+  Judge(*prepared.lowered, prepared, seed, "needs up to", tally);
+}
+
+// A node that reads a cache after a scatter into it is made to ask for what it held before.
+void TryOverwrittenState(uint64_t seed, Tally& tally) {
+  const RandomCase random = MakeRangedCase(seed);
+  if (random.graph.find("TensorScatter") == std::string::npos) return;
+  SCOPED_TRACE(Describe(seed, random));
+  const Prepared prepared = Must(Prepared::From(random, seed, EverySize(random, seed)));
+  for (const Node& node : prepared.lowered->graph().nodes()) {
+    Value* result = node.output();
+    if (!IsPlanOp(node, kWriteRowsOp) || node.input(rows::kStarts) == nullptr ||
+        result->plan.alias_of == nullptr) {
+      continue;
+    }
+    const auto reader =
+        std::ranges::find_if(result->uses(), [](Use use) { return use.node->Is("Transpose"); });
+    if (reader == result->uses().end()) continue;
+    Use(*reader).Set(result->plan.alias_of);
+    return Judge(*prepared.lowered, prepared, seed, "race: ", tally);
+  }
+}
+
+void TestMutants(absl::FunctionRef<void(uint64_t, Tally&)> attempt) {
   const uint64_t first = Setting("ONNXOPT_PLAN_FIRST_SEED", 0);
   const uint64_t count = Setting("ONNXOPT_PLAN_CASES", 500) / 10;
   Tally tally;
   for (uint64_t seed = first; seed < first + count && !::testing::Test::HasFailure(); ++seed) {
-    TryMutants(mutate, seed, tally);
+    attempt(seed, tally);
   }
   std::cout << tally.mutants << " mutants, " << tally.unsafe << " unsafe, " << tally.shown_by_sim
             << " of those shown by sim\n";
@@ -256,9 +342,21 @@ void TestMutants(Mutation mutate) {
   EXPECT_GT(tally.shown_by_sim, 0);
 }
 
-TEST(PlanMutation, DroppedWait) { TestMutants(DropWait); }
-TEST(PlanMutation, ShiftedOffset) { TestMutants(ShiftOffset); }
-TEST(PlanMutation, CopyOnAnotherStream) { TestMutants(MoveCopy); }
+void TestMutation(Mutation mutate) {
+  TestMutants([&](uint64_t seed, Tally& tally) { TryMutants(mutate, seed, tally); });
+}
+
+TEST(PlanMutation, DroppedWait) { TestMutation(DropWait); }
+TEST(PlanMutation, ShiftedOffset) { TestMutation(ShiftOffset); }
+TEST(PlanMutation, CopyOnAnotherStream) { TestMutation(MoveCopy); }
+TEST(PlanMutation, BufferOutgrowsItsPlace) { TestMutants(TryOutgrownPlaces); }
+
+TEST(PlanMutation, StateIsWrittenWhileItIsRead) {
+  TestMutants([](uint64_t seed, Tally& tally) {
+    // Few cases have a place for it.
+    for (int i = 0; i < 8; ++i) TryOverwrittenState(8 * seed + i, tally);
+  });
+}
 
 }  // namespace
 }  // namespace onnxopt

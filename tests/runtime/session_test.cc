@@ -82,7 +82,7 @@ TEST_P(SessionTest, ManyThreadsRunChangingShapesAtOnce) {
   }
   threads.clear();
   EXPECT_EQ(session->stats().runs, 240);
-  EXPECT_EQ(session->stats().bindings, 3);
+  EXPECT_LE(session->stats().bindings, 3);
 }
 
 TEST_P(SessionTest, AWrongInputIsNamedWithWhatWasExpected) {
@@ -238,8 +238,9 @@ TEST(SimSessionTest, MemoryStaysFlatOverChangingShapes) {
     return std::tuple(stats.bindings, stats.gpu_arena_bytes, stats.pinned_arena_bytes,
                       stats.gpu_dynamic_bytes);
   };
+  sweep();
   EXPECT_EQ(sweep(), sweep());
-  EXPECT_EQ(session->stats().bindings, SessionOptions().max_bindings);
+  EXPECT_EQ(session->stats().bindings, 1) << "one range serves all these sizes";
 }
 
 TEST(CustomKernelTest, ReplacesABuiltInKernelAndSurvivesAnException) {

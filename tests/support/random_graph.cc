@@ -27,10 +27,10 @@ constexpr int kInputRows = -1;
 // No statement draws twice in one call's arguments, whose order of evaluation is the compiler's.
 class Generator {
  public:
-  explicit Generator(uint64_t seed) : random_(seed) {}
+  Generator(uint64_t seed, bool has_range) : random_(seed), has_range_(has_range) {}
 
   RandomCase Generate() && {
-    case_.dynamic = OneIn(2);
+    case_.dynamic = OneIn(2) || has_range_;
     case_.rows = Pick({1, 3, 8, 17, 40});
     Names inputs;
     for (int i = 0, count = 1 + Below(3); i < count; ++i) {
@@ -42,15 +42,22 @@ class Generator {
       visible_.push_back(input);
       if (OneIn(6)) case_.options.io.push_back({input.name, Side::kGpu});
     }
+    Names state_outputs;
+    for (int i = 0, count = has_range_ ? Below(4) : 0; i < count; ++i) {
+      const auto [input, output] = AddState(i);
+      inputs.push_back(input);
+      state_outputs.push_back(output);
+    }
     Grow(3 + Below(14));
 
     Names outputs;
     for (int i = 0, count = 1 + Below(3); i < count; ++i) {
       const Matrix output = i == 0 ? visible_.back() : visible_[Below(visible_.size())];
-      if (std::ranges::count(outputs, Declare(output)) > 0 || output.name[0] == 'x') continue;
+      if (std::ranges::count(outputs, Declare(output)) > 0 || output.name[0] != 'v') continue;
       outputs.push_back(Declare(output));
       if (OneIn(6)) case_.options.io.push_back({output.name, Side::kGpu});
     }
+    outputs.insert(outputs.end(), state_outputs.begin(), state_outputs.end());
     case_.graph =
         StrCat("g (", Join(inputs), ") => (", Join(outputs), ")\n",
                weights_.empty() ? "" : StrCat("<", Join(weights_), ">\n"), "{\n", text_, "}");
@@ -83,6 +90,60 @@ class Generator {
     options.reuse = !OneIn(16);
     if (case_.dynamic && !OneIn(3)) options.dims["n"] = case_.rows;
     if (OneIn(4)) options.pins.push_back({Pin::By::kOp, Pick({"Add", "Reshape", "MatMul"}), "cpu"});
+    if (!has_range_) return;
+    options.dims.clear();
+    // Without a limit, the session chooses ranges.
+    if (!OneIn(4)) options.max_dims["n"] = case_.rows;
+    if (!case_.state.empty()) options.state = {{"past*", "present*"}};
+    if (has_cache_ && OneIn(2)) options.max_dims["p"] = (case_.rows + 3) * (case_.rows + 3);
+  }
+
+  // A value that is replaced, scattered into, or grown along either axis. Later nodes may read both
+  // what it was and what it has become. Returns its input and its output, declared.
+  std::pair<std::string, std::string> AddState(int index) {
+    const std::string past = StrCat("past", index);
+    const std::string present = StrCat("present", index);
+    const int columns = Pick({4, 8, 16});
+    const int kind = Below(4);
+    const auto matrix = [&](const std::string& name, int rows) {
+      if (kind == 1) return Matrix{Op("Squeeze", {name, Ints({0})}), 8, columns};
+      return Matrix{Op(kind == 3 ? "Transpose" : "Identity", {name}), kind == 0 ? 1 : rows,
+                    columns};
+    };
+    const bool reads_before = OneIn(2);
+    if (reads_before) visible_.push_back(matrix(past, NewRows()));
+    Grow(Below(4));
+    const Matrix source = Any();
+    std::string fresh = Op("Tanh", {Op("MatMul", {source.name, Floats(source.columns, columns)})});
+    if (kind < 2) {
+      fresh = Op("Sin", {Op("ReduceSum", {fresh, Ints({0})})});
+    } else if (source.rows != kInputRows) {
+      fresh = Op("Slice", {fresh, Ints({0}), Ints({2})});
+    }
+    std::string call;
+    if (kind == 0) {
+      call = StrCat("Sub (", fresh, ", ", past, ")");
+    } else if (kind == 1) {
+      const std::string row = Op("Unsqueeze", {fresh, Ints({0})});
+      call = StrCat("TensorScatter (", past, ", ", row, ", ",
+                    Op("Unsqueeze", {SmallCount(), Ints({0})}), ")");
+    } else {
+      call = StrCat("Concat <axis = ", kind - 2, "> (", past, ", ",
+                    kind == 3 ? Op("Transpose", {fresh}) : fresh, ")");
+      has_cache_ = true;
+    }
+    absl::StrAppend(&text_, "  ", present, " = ", call, "\n");
+    if (!reads_before && OneIn(2)) visible_.push_back(matrix(past, NewRows()));
+    visible_.push_back(matrix(present, NewRows()));
+    const Dims empty[] = {{1, columns}, {1, 8, columns}, {0, columns}, {columns, 0}};
+    case_.state.emplace_back(past, empty[kind]);
+    const auto declare = [&](const std::string& name, std::string_view tokens) {
+      Names sizes;
+      for (const int64_t size : empty[kind])
+        sizes.push_back(size > 0 ? StrCat(size) : std::string(tokens));
+      return StrCat("float[", Join(sizes), "] ", name);
+    };
+    return {declare(past, "p"), declare(present, "?")};
   }
 
   // Adds one node. `call` is its operator with any attributes.
@@ -194,7 +255,16 @@ class Generator {
   }
 
   Matrix OtherShape(const Matrix& a) {
-    switch (Below(9)) {
+    switch (Below(has_range_ ? 11 : 9)) {
+      case 9: {  // It shrinks as the inputs grow.
+        const std::string rows = Op("Shape <end = 1>", {"x0"});
+        return {Op("Slice", {Floats(24, a.columns), rows, Ints({24})}), NewRows(), a.columns};
+      }
+      case 10: {  // It grows faster than they do.
+        if (a.rows != kInputRows) break;
+        const std::string square = Op("MatMul", {a.name, Op("Transpose", {Like(a).name})});
+        return {Op("MatMul", {Op("Softmax", {square}), a.name}), a.rows, a.columns};
+      }
       case 0:
       case 1: {
         const int columns = Pick({4, 8, 16});
@@ -338,6 +408,8 @@ class Generator {
   }
 
   std::mt19937_64 random_;
+  const bool has_range_;
+  bool has_cache_ = false;
   const int pin_odds_ = Pick({3, 5, 10, 1000});
   RandomCase case_;
   std::string text_;  // The nodes of the innermost open graph.
@@ -364,6 +436,7 @@ std::map<std::string, Datum, std::less<>> RandomCase::MakeInputs(uint64_t seed,
   return inputs;
 }
 
-RandomCase MakeRandomCase(uint64_t seed) { return Generator(seed).Generate(); }
+RandomCase MakeRandomCase(uint64_t seed) { return Generator(seed, false).Generate(); }
+RandomCase MakeRangedCase(uint64_t seed) { return Generator(seed, true).Generate(); }
 
 }  // namespace onnxopt

@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <map>
 #include <string>
+#include <utility>
+#include <vector>
 
 #include "onnxopt/options.h"
 #include "onnxopt/tensor.h"
@@ -17,6 +19,8 @@ struct RandomCase {
   int64_t rows = 0;   // The first axis of every input, as the model or `options` may state it.
   bool dynamic = false;
   std::map<std::string, int64_t> columns;  // Of each input.
+  // The other inputs, as they start. The last outputs are their next values, in this order.
+  std::vector<std::pair<std::string, Dims>> state;
 
   // Host tensors of `input_rows` rows, which must be `rows` unless the model is dynamic.
   std::map<std::string, Datum, std::less<>> MakeInputs(uint64_t seed, int64_t input_rows) const;
@@ -24,6 +28,8 @@ struct RandomCase {
 
 // The same seed gives the same case with every compiler.
 RandomCase MakeRandomCase(uint64_t seed);
+// A dynamic one of opset 24 for all sizes up to `rows`, mostly with a limit, and with state.
+RandomCase MakeRangedCase(uint64_t seed);
 
 }  // namespace onnxopt
 

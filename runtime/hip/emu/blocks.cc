@@ -110,7 +110,8 @@ bool RunWave(unsigned first, unsigned end) {
     machine.current = first + (waiting - wave.begin());
     if (std::ranges::count(wave, waiting->stop, &Thread::stop) != card.lanes) {
       machine.fault =
-          "waits in a shuffle, a barrier or a matrix instruction that not all of its wave takes part in";
+          "waits in a shuffle, a barrier or a matrix instruction that not all of its wave takes "
+          "part in";
     } else if (waiting->stop == Stop::kWaveBarrier) {
       machine.shared.PassWaveBarrier();
     } else if (waiting->stop == Stop::kMultiply) {

@@ -67,16 +67,16 @@ const char* SharedWatch::Check(uintptr_t address, size_t bytes, bool writes, uns
   const uint32_t now = now_;
   const uint32_t block_start = block_start_;
   const uint32_t stamp = now | thread;
-  const auto is_of_other_wave = [first = last_barrier_, count = wave_start_ - last_barrier_](uint32_t of) {
-    return of - first < count;
-  };
+  const auto is_of_other_wave = [first = last_barrier_, count = wave_start_ - last_barrier_](
+                                    uint32_t of) { return of - first < count; };
   uint32_t races = 0;
   uint32_t known = 0;
 #pragma omp simd reduction(| : races, known)
   for (size_t i = 0; i < bytes; ++i) {
     const bool others_read = (read[i] >= now) & (read[i] != stamp);
     const bool waves_read = is_of_other_wave(read[i]);
-    races |= ((written[i] >= now) & (written[i] != stamp)) | is_of_other_wave(written[i]) | (writes & (others_read | waves_read));
+    races |= ((written[i] >= now) & (written[i] != stamp)) | is_of_other_wave(written[i]) |
+             (writes & (others_read | waves_read));
     known |= written[i] >= block_start;
     written[i] = writes ? stamp : written[i];
     read[i] = waves_read ? read[i] : others_read ? now | kSeveralThreads : stamp;

@@ -61,14 +61,20 @@ constexpr int kLanes = ONNXOPT_LANES;
   for (Index i = Index(blockIdx.x) * blockDim.x + threadIdx.x; i < (count); \
        i += Index(gridDim.x) * blockDim.x)
 
+ONNXOPT_DEVICE void LetNextKernelStart() {
+#ifdef ONNXOPT_DEPENDENT_LAUNCH
+  asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
 // From Hopper on, a kernel is launched while the one before it still runs, and waits here for that
 // one's results. It then lets the next one be launched. Memory that other kernels write must not be
 // read through __restrict__ or __ldg(), which would let the compiler move the read above the wait.
 ONNXOPT_DEVICE void AwaitEarlierKernels() {
 #ifdef ONNXOPT_DEPENDENT_LAUNCH
   asm volatile("griddepcontrol.wait;" ::: "memory");
-  asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
 #endif
+  LetNextKernelStart();
 }
 
 // The kernel's parameters again. What is read through the result is read no earlier than here.

@@ -31,9 +31,10 @@ absl::Status FillNest(const Dims& dims, const Dims& strides, const Axes& axes, N
   return absl::OkStatus();
 }
 
+constexpr int64_t kPerThread = 4;  // The reads that a thread has in flight.
+
 // Neighbouring threads read neighbouring elements, whether those are kept or reduced.
 void ChooseTeam(ReduceParams& params, int lanes) {
-  constexpr int kPerThread = 4;
   const int wanted = static_cast<int>(std::bit_ceil<uint64_t>(
       std::min<int64_t>(CeilDiv(params.reduced.count, kPerThread), kBlockThreads)));
   params.team_is_adjacent = params.reduced_strides.at[0] == 1 || params.kept.dims[0].value < 8;
@@ -67,11 +68,12 @@ absl::Status Reduce(KernelContext& context, const DeviceFunction& function) {
 
   Grid grid = GridFor(params.kept.count, kBlockThreads / params.team);
   constexpr int64_t kEnoughBlocks = 512;
-  constexpr int64_t kLeastPerThread = 16;
-  const int64_t splits = std::min<int64_t>(
-      {kEnoughBlocks / grid.x, params.reduced.count / (params.team * kLeastPerThread),
-       std::ssize(context.workspace()) / (params.kept.count * kMaxStateBytes)});
-  if (splits >= 4) {
+  constexpr int64_t kLeastSplits = 16;  // Less work does not pay for the second launch.
+  const int64_t most_splits = params.reduced.count / (params.team * kPerThread);
+  const int64_t splits =
+      std::min<int64_t>({kEnoughBlocks / grid.x, most_splits,
+                         std::ssize(context.workspace()) / (params.kept.count * kMaxStateBytes)});
+  if (most_splits >= kLeastSplits && splits >= 4) {
     grid.y = params.splits = static_cast<int>(splits);
     RETURN_IF_ERROR(function.Launch(grid, params, context.stream()));
     grid.y = 1;

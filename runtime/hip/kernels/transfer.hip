@@ -15,7 +15,9 @@ ONNXOPT_DEVICE void Transfer(const TransferParams& p) {
     StoreVec(reinterpret_cast<U32*>(p.to) + i * 4,
              LoadVec<4>(reinterpret_cast<const U32*>(p.from) + i * 4));
   }
-  ONNXOPT_FOR_EACH(i, p.bytes % 16) p.to[p.bytes - 1 - i] = p.from[p.bytes - 1 - i];
+  // The last threads often have nothing else to wait for.
+  const Index back = blockDim.x - threadIdx.x;
+  if (blockIdx.x == 0 && back <= p.bytes % 16) p.to[p.bytes - back] = p.from[p.bytes - back];
 }
 
 #endif

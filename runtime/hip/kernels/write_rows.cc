@@ -71,8 +71,10 @@ KernelOr CreateWriteRows(const KernelRequest& request) {
   const DType dtype = request.output_type();
   ASSIGN_OR_RETURN(const std::string type,
                    IsFloat(dtype) ? DeviceFloatType(dtype) : DeviceBitsType(dtype));
-  const DeviceFunction* function = request.gpu.Require(
-      {.file = "kernels/write_rows.hip", .function = Instance("WriteRows", {type}), .params = "WriteRowsParams", .awaits_itself = true});
+  const DeviceFunction* function = request.gpu.Require({.file = "kernels/write_rows.hip",
+                                                        .function = Instance("WriteRows", {type}),
+                                                        .params = "WriteRowsParams",
+                                                        .awaits_itself = true});
   return MakeKernel([function, device = request.gpu.device()](KernelContext& context) {
     return RunWriteRows(context, *function, *device);
   });

@@ -50,6 +50,7 @@ struct WriteRowsParams {
 
 template <typename T>
 ONNXOPT_DEVICE void WriteRows(const WriteRowsParams& p) {
+  LetNextKernelStart();  // This one takes less time than a launch.
   const RowJob& job = p.jobs[blockIdx.y];
   ONNXOPT_FOR_EACH(i, job.count) {
     Index sample = i;

@@ -56,7 +56,6 @@ absl::Status ReserveSharedMemory(void* function, const GpuProperties& properties
                                  const Grid& grid) {
   // Static and dynamic shared memory together pass 48 KiB only on request. The request is always
   // for the most, so that threads do not undo each other's.
-  if (static const int c = getenv("K_CARVE") ? atoi(getenv("K_CARVE")) : 0; c > 0 && grid.shared_bytes > (32 << 10)) (void)cudaFuncSetAttribute(function, cudaFuncAttributePreferredSharedMemoryCarveout, c);  // KNOB
   if (grid.shared_bytes > (32 << 10)) {
     cudaFuncAttributes attributes;
     RETURN_IF_ERROR(ToStatus(cudaFuncGetAttributes(&attributes, function), "query a kernel"));

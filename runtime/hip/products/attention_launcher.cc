@@ -14,7 +14,7 @@ constexpr int kLargestHead = 128;
 // Of the next tile, in each thread's registers. Twice this is taken where there is no choice.
 constexpr int kMostHeldBytes = 128;
 // Up to so many keys, a launch that merges parts costs more than they save.
-const int kMostUnsplitKeys = getenv("K_UNSPLIT") ? atoi(getenv("K_UNSPLIT")) : 512;  // KNOB
+constexpr int kMostUnsplitKeys = 512;
 constexpr int64_t kMostParts = 32;
 constexpr int kMostPrefetchedKeys = 512;
 
@@ -51,10 +51,13 @@ absl::StatusOr<AttentionLauncher> AttentionLauncher::Create(Gpu& gpu, DType dtyp
   if (instruction == nullptr || !head_size || *head_size > kLargestHead) return launcher;
 
   launcher.padded_size_ = static_cast<int>(std::max<int64_t>(32, SizeClass(*head_size)));
-  for (const int split : {1, kAttentionWaves}) {
+  // A step of a decoder has few blocks, and its time is that of one wave.
+  const bool widens = has_cache && gpu.architecture().features.asynchronous_copies;
+  for (const int split : {1, 2 * kAttentionWaves, kAttentionWaves}) {
+    const int waves = std::max(split, kAttentionWaves);
     const int wave_keys = launcher.WaveKeys(*instruction, split);
-    Variant variant = {kAttentionWaves * kFragment / split, split * wave_keys, nullptr};
-    if (wave_keys == 0 ||
+    Variant variant = {waves * kFragment / split, split * wave_keys, waves, nullptr};
+    if (wave_keys == 0 || (waves > kAttentionWaves && !widens) ||
         launcher.SharedBytes(variant, INT32_MAX) > gpu.properties().max_shared_bytes)
       continue;
     variant.function = gpu.Require(
@@ -62,13 +65,14 @@ absl::StatusOr<AttentionLauncher> AttentionLauncher::Create(Gpu& gpu, DType dtyp
          .function = Instance("MatrixAttention", {Instance(instruction->name, {type}),
                                                   launcher.padded_size_, split, wave_keys}),
          .params = "AttentionParams",
-         .max_threads = kAttentionWaves * gpu.lanes(),
-         .min_blocks = launcher.padded_size_ <= 64 ? 3 : 2,
+         .max_threads = waves * gpu.lanes(),
+         .min_blocks = (launcher.padded_size_ <= 64 ? 3 : 2) * kAttentionWaves / waves,
          .awaits_itself = true});
     launcher.matrix_.push_back(variant);
     if (split == 1 || !has_cache) continue;
     launcher.merge_ =
         gpu.Require({"products/attention.hip", Instance("MergeParts", {type}), "MergeParams"});
+    break;
   }
   return launcher;
 }
@@ -87,8 +91,8 @@ int AttentionLauncher::WaveKeys(const MatrixInstruction& instruction, int split)
 int64_t AttentionLauncher::SharedBytes(const Variant& variant, int keys) const {
   const int64_t tile = int64_t{variant.keys} * (padded_size_ * element_bytes_ + kChunkBytes);
   const bool alternates = keys > variant.keys && gpu_->architecture().features.asynchronous_copies;
-  const bool merges = variant.queries < kAttentionWaves * kFragment;
-  const int64_t results = int64_t{kAttentionWaves} * kFragment * (padded_size_ + kPartialExtra) * 4;
+  const bool merges = variant.queries < variant.waves * kFragment;
+  const int64_t results = int64_t{variant.waves} * kFragment * (padded_size_ + kPartialExtra) * 4;
   return std::max((alternates ? 4 : 2) * tile, merges ? results : 0);
 }
 
@@ -112,7 +116,8 @@ absl::Status AttentionLauncher::LaunchFewQueries(const Variant& variant, Attenti
   const int64_t queries = blocks * params.queries;
   params.partial_pitch = padded_size_ + kPartialExtra;
   int64_t parts =
-      std::min({tiles, kMostParts, 2 * gpu_->properties().multiprocessors / blocks,
+      std::min({tiles, kMostParts,
+                2 * kAttentionWaves / variant.waves * gpu_->properties().multiprocessors / blocks,
                 std::ssize(context.workspace()) / (queries * params.partial_pitch * 4)});
   if (parts < 2 || params.keys <= kMostUnsplitKeys) parts = 1;
   params.part_tiles = static_cast<int>(CeilDiv(tiles, parts));
@@ -123,7 +128,7 @@ absl::Status AttentionLauncher::LaunchFewQueries(const Variant& variant, Attenti
   }
   params.prefetches = params.part_tiles * variant.keys <= kMostPrefetchedKeys;
   const Grid grid = {.x = blocks * parts,
-                     .threads = kAttentionWaves * gpu_->lanes(),
+                     .threads = variant.waves * gpu_->lanes(),
                      .shared_bytes = SharedBytes(variant, params.keys)};
   RETURN_IF_ERROR(variant.function->LaunchInPieces(grid, params, context.stream()));
   if (params.partials == nullptr) return absl::OkStatus();
@@ -156,7 +161,7 @@ absl::Status AttentionLauncher::Launch(AttentionParams params, int64_t batch,
     return LaunchFewQueries(variant, params, blocks_of(kFragment), context);
   }
   const Grid grid = {.x = blocks_of(variant.queries),
-                     .threads = kAttentionWaves * gpu_->lanes(),
+                     .threads = variant.waves * gpu_->lanes(),
                      .shared_bytes = SharedBytes(variant, params.keys)};
   return variant.function->LaunchInPieces(grid, params, stream);
 }

@@ -24,6 +24,7 @@ class AttentionLauncher {
   struct Variant {
     int queries;
     int keys;
+    int waves;
     const DeviceFunction* function;
   };
 

@@ -63,9 +63,10 @@ struct Copy {
   }
   // For a chunk whose neighbours will soon be wanted too.
   ONNXOPT_DEVICE void StartInRun(Chunk* shared, const void* global, bool valid) {
-    asm volatile("cp.async.cg.shared.global.L2::256B [%0], [%1], 16, %2;" ::"r"(SharedAddress(shared)),
-                 "l"(global), "r"(valid ? 16 : 0)
-                 : "memory");
+    asm volatile(
+        "cp.async.cg.shared.global.L2::256B [%0], [%1], 16, %2;" ::"r"(SharedAddress(shared)),
+        "l"(global), "r"(valid ? 16 : 0)
+        : "memory");
   }
   template <bool kTf32>
   ONNXOPT_DEVICE void Deliver(Chunk*) const {}
@@ -92,7 +93,9 @@ struct Copy {
   ONNXOPT_DEVICE void Start(Chunk*, const void* global, bool valid) {
     held = LoadGlobal(valid ? static_cast<const Chunk*>(global) : &zeros);
   }
-  ONNXOPT_DEVICE void StartInRun(Chunk* shared, const void* global, bool valid) { Start(shared, global, valid); }
+  ONNXOPT_DEVICE void StartInRun(Chunk* shared, const void* global, bool valid) {
+    Start(shared, global, valid);
+  }
   template <bool kTf32>
   ONNXOPT_DEVICE void Deliver(Chunk* shared) const {
     *shared = Rounded<kTf32>(held);

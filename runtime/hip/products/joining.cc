@@ -8,12 +8,6 @@
 namespace onnxopt::hip {
 namespace {
 
-bool SharesMemory(const Tensor& a, const Tensor& b) {
-  const auto start = [](const Tensor& t) { return reinterpret_cast<uintptr_t>(t.data()); };
-  return std::max(start(a), start(b)) <
-         std::min(start(a) + a.byte_size(), start(b) + b.byte_size());
-}
-
 struct StreamedJoint final : JointKernel {
   int size() const override {
     return (norm ? 1 : 0) + static_cast<int>(products.size()) + (is_gated ? 1 : 0);
@@ -42,13 +36,12 @@ struct StreamedJoint final : JointKernel {
     // Blocks finish in any order, so none may write what another has yet to read.
     for (const auto& [step, slot] : reads) {
       const Tensor& read = contexts[step]->input(slot);
-      if (std::ranges::any_of(written,
-                              [&](const Tensor* each) { return SharesMemory(*each, read); }))
+      if (std::ranges::any_of(written, [&](const Tensor* each) { return Overlap(*each, read); }))
         return false;
     }
     for (size_t index = 1; index < written.size(); ++index) {
       if (std::any_of(written.begin(), written.begin() + index,
-                      [&](const Tensor* each) { return SharesMemory(*each, *written[index]); }))
+                      [&](const Tensor* each) { return Overlap(*each, *written[index]); }))
         return false;
     }
     return products[0]->streamer()->Launch(params, contexts[0]->stream());
@@ -57,7 +50,8 @@ struct StreamedJoint final : JointKernel {
   bool AddNorm(const KernelContext& context, StreamingParams& params) const {
     const Tensor& x = context.input(norm->input);
     params.x = x.data();
-    params.norm = {true, norm->centers, norm->rounds, norm->epsilon, 1.0F / static_cast<float>(x.dims().back())};
+    params.norm = {true, norm->centers, norm->rounds, norm->epsilon,
+                   1.0F / static_cast<float>(x.dims().back())};
     for (const auto& [slot, data] :
          {std::pair(norm->scale, &params.norm.scale), {norm->bias, &params.norm.bias}}) {
       if (slot < 0) continue;

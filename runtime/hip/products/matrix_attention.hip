@@ -9,7 +9,7 @@
 
 namespace onnxopt::hip {
 
-constexpr int kAttentionWaves = 4;
+constexpr int kAttentionWaves = 4;  // Or kSplit, if that is more.
 
 #ifdef ONNXOPT_DEVICE_CODE
 
@@ -17,8 +17,9 @@ template <typename Matrix, int kDepth, int kSplit, int kWaveKeys>
 class MatrixAttentionBlock {
   using T = typename Matrix::Element;
   using Operand = typename Matrix::Operand;
-  static constexpr int kThreads = kAttentionWaves * kLanes;
-  static constexpr int kQueries = kFragment * kAttentionWaves / kSplit;
+  static constexpr int kWaves = kSplit > kAttentionWaves ? kSplit : kAttentionWaves;
+  static constexpr int kThreads = kWaves * kLanes;
+  static constexpr int kQueries = kFragment * kWaves / kSplit;
   static constexpr int kTileKeys = kSplit * kWaveKeys;
   static constexpr int kWidth = sizeof(Chunk) / sizeof(T);
   static constexpr int kChunks = kDepth / kWidth;

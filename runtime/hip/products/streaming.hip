@@ -1,9 +1,9 @@
 // Products of a few rows, whose time is that of reading their weights once.
 //
-// The blocks share out the columns evenly. A wave has one tile of up to 16 of them, and the waves of
-// a tile divide the depth. Each wave asks for its weights well ahead of their use; for the first even
-// before the kernels ahead of this one have finished. The rows wait in shared memory, and may be
-// normalised there.
+// The blocks share out the columns evenly. A wave has one tile of up to 16 of them, and the waves
+// of a tile divide the depth. Each wave asks for its weights well ahead of their use; for the first
+// even before the kernels ahead of this one have finished. The rows wait in shared memory, and may
+// be normalised there.
 //
 // Every read takes whole cache lines, since a multiprocessor can have only so many on their way,
 // however little of each it wants. That is why the block's scales come all at once.
@@ -20,7 +20,8 @@ constexpr int kMostStreamedRows = 8;
 constexpr int kUnitChunks = 8;      // What a wave takes of each column at a time.
 constexpr int kLevelsInChunk = 32;  // Of 4 bits.
 constexpr int kScalesInChunk = 8;
-constexpr int kSpareChunks = 4;  // After each row in shared memory, to spread the rows over the banks.
+constexpr int kSpareChunks =
+    4;  // After each row in shared memory, to spread the rows over the banks.
 
 // How the weights are stored: as halves, or as levels with one zero point or with their own. Its
 // number is that of the tables.
@@ -61,7 +62,7 @@ struct StreamedNorm {
   bool centers = false;
   bool rounds = false;
   float epsilon = 0;
-  float share = 0;  // Of one element in a mean.
+  float share = 0;              // Of one element in a mean.
   const void* scale = nullptr;  // Both are weights.
   const void* bias = nullptr;
 };
@@ -103,7 +104,8 @@ ONNXOPT_DEVICE Chunk WeightsOfLevels(U32 word, U32 signs, U32 zero, U32 scale) {
       const U32 mask = i % 2 ? 0xf000f0u : 0xf000fu;
       asm("lop3.b32 %0, %1, %2, %3, 0x6a;"  // (%1 & %2) ^ %3
           : "=r"(pair)
-          : "r"(word >> i / 2 * 8), "r"(mask), "r"((i % 2 ? 0x54005400u : 0x64006400u) | (signs & mask)));
+          : "r"(word >> i / 2 * 8), "r"(mask),
+            "r"((i % 2 ? 0x54005400u : 0x64006400u) | (signs & mask)));
       asm("sub.rn.f16x2 %0, %0, %1;" : "+r"(pair) : "r"(offsets[i % 2]));
       asm("mul.rn.f16x2 %0, %0, %1;" : "+r"(pair) : "r"(scale * 0x10001u));
     }
@@ -158,7 +160,8 @@ class StreamingBlock {
     AwaitEarlierKernels();
     int row = threadIdx.x;
     const int member = Peel(row, p.team);
-    const Addends early = AddendsAt(Reread(p).matrices[matrix_], Least(row, p.rows - 1), Least(member, columns_ - 1));
+    const Addends early =
+        AddendsAt(Reread(p).matrices[matrix_], Least(row, p.rows - 1), Least(member, columns_ - 1));
     BringRows(Reread(p), row, row < p.rows ? member : p.x_pitch);
     AwaitCopyGroups<kAhead - 1>();
     __syncthreads();
@@ -170,7 +173,8 @@ class StreamingBlock {
         if (unit * kUnitChunks >= p.chunks) break;
         AwaitCopyGroups<kAhead - 1>();
 #pragma unroll
-        for (int i = 0; i < kCopies; ++i) held[turn][i].template Deliver<false>(PlaceOfCopy(turn, i));
+        for (int i = 0; i < kCopies; ++i)
+          held[turn][i].template Deliver<false>(PlaceOfCopy(turn, i));
         SyncLanes();
         Multiply(p, turn, unit, sums);
         SyncLanes();
@@ -186,9 +190,12 @@ class StreamingBlock {
   // Of a chunk of the tile's unit. Neighbouring columns are read from different banks.
   static ONNXOPT_DEVICE Chunk* PlaceOf(int turn, int column, int chunk) {
     const int unit = (kAsynchronousCopies ? turn * kWaves : 0) + threadIdx.x / kLanes;
-    return DynamicShared<Chunk>() + (unit * kFragment + column) * kUnitChunks + (chunk ^ column % 2 * 4);
+    return DynamicShared<Chunk>() + (unit * kFragment + column) * kUnitChunks +
+           (chunk ^ column % 2 * 4);
   }
-  static ONNXOPT_DEVICE int ColumnOfCopy(int i) { return (i * kLanes + threadIdx.x % kLanes) / kUnitChunks; }
+  static ONNXOPT_DEVICE int ColumnOfCopy(int i) {
+    return (i * kLanes + threadIdx.x % kLanes) / kUnitChunks;
+  }
   static ONNXOPT_DEVICE Chunk* PlaceOfCopy(int turn, int i) {
     return PlaceOf(turn, ColumnOfCopy(i), threadIdx.x % kUnitChunks);
   }
@@ -197,7 +204,9 @@ class StreamingBlock {
     return DynamicShared<U8>() + (byte ^ ((byte >> 3 ^ byte >> 6) & 0x70));
   }
 
-  static ONNXOPT_DEVICE int EntriesInChunk(int table) { return table == 0 ? kScalesInChunk : kLevelsInChunk; }
+  static ONNXOPT_DEVICE int EntriesInChunk(int table) {
+    return table == 0 ? kScalesInChunk : kLevelsInChunk;
+  }
 
   // Returns the wave's first unit, which is past the depth if it has no tile.
   ONNXOPT_DEVICE int Aim(const StreamingParams& p) {
@@ -211,7 +220,8 @@ class StreamingBlock {
 #pragma unroll
     for (int t = 0; t < kTables; ++t) {
       const StreamedTable& table = m.tables[t];
-      const int start = table.place * EntriesInChunk(t) + first_column_ * table.column_step % EntriesInChunk(t);
+      const int start =
+          table.place * EntriesInChunk(t) + first_column_ * table.column_step % EntriesInChunk(t);
       group_steps_[t] = table.group_step;
 #pragma unroll
       for (int h = 0; h < Matrix::kRows; ++h) {
@@ -237,7 +247,8 @@ class StreamingBlock {
         int run = i;
         int chunk = first + Peel(run, table.run);
         chunk += run * table.run_step;
-        Bring(reinterpret_cast<Chunk*>(PlaceInTables((table.place + i) * sizeof(Chunk))), table.data, chunk, chunk < table.chunks);
+        Bring(reinterpret_cast<Chunk*>(PlaceInTables((table.place + i) * sizeof(Chunk))),
+              table.data, chunk, chunk < table.chunks);
       }
     }
   }
@@ -248,7 +259,7 @@ class StreamingBlock {
 #pragma unroll
     for (int i = 0; i < kCopies; ++i) {
       unit[i].StartInRun(PlaceOfCopy(turn, i), weights_ + (ColumnOfCopy(i) * pitch_ + chunk),
-                    (chunk < p.chunks) & (ColumnOfCopy(i) < tile_columns_));
+                         (chunk < p.chunks) & (ColumnOfCopy(i) < tile_columns_));
     }
     CloseCopyGroup();
   }
@@ -299,7 +310,9 @@ class StreamingBlock {
   }
 
   ONNXOPT_DEVICE void Normalise(const StreamingParams& p, Chunk* row, int first) const {
-    const auto elements = [](const Chunk& chunk) { return __builtin_bit_cast(Vec<T, 8>, Chunk(chunk)); };
+    const auto elements = [](const Chunk& chunk) {
+      return __builtin_bit_cast(Vec<T, 8>, Chunk(chunk));
+    };
     const auto reduce = [&](auto total, const auto& term, auto combine) {
 #pragma unroll 1
       for (int i = first; i < p.x_chunks; i += p.team.value) {
@@ -311,13 +324,20 @@ class StreamingBlock {
     };
     const float share = p.norm.share;
     using Seen = Average<float>;
-    const float mean = p.norm.centers ? reduce(Seen::OfNone(), [](float x) { return Seen::Of(x); }, Seen::Merge()).Mean(float(8 * p.x_chunks)) : 0;
+    const float mean = p.norm.centers
+                           ? reduce(
+                                 Seen::OfNone(), [](float x) { return Seen::Of(x); }, Seen::Merge())
+                                 .Mean(float(8 * p.x_chunks))
+                           : 0;
     float inverse;
     if constexpr (kSame<T, Half>) {  // Their squares cannot overflow.
       const float squares = reduce(0.0f, [&](float x) { return (x - mean) * (x - mean); }, Sum());
       inverse = rsqrt(MultiplyAdd(squares, share, p.norm.epsilon));
     } else {
-      inverse = reduce(Squares<float>{}, [&](float x) { return Squares<float>::Of(x - mean); }, Squares<float>::Merge()).InverseRoot(share, p.norm.epsilon);
+      inverse = reduce(
+                    Squares<float>{}, [&](float x) { return Squares<float>::Of(x - mean); },
+                    Squares<float>::Merge())
+                    .InverseRoot(share, p.norm.epsilon);
     }
     AwaitCopyGroups<kAhead>();
     __syncthreads();
@@ -329,7 +349,9 @@ class StreamingBlock {
       const Vec<T, 8> bias = elements(Ordered(x_[(p.rows + 1) * p.x_pitch + i]));
       const auto normal = [&](int j) {
         const float y = (Widen(x.at[j]) - mean) * inverse;
-        return (p.norm.rounds ? RoundTo<T>(y) : y) * (p.norm.scale != nullptr ? Widen(scale.at[j]) : 1) + Widen(bias.at[j]);
+        return (p.norm.rounds ? RoundTo<T>(y) : y) *
+                   (p.norm.scale != nullptr ? Widen(scale.at[j]) : 1) +
+               Widen(bias.at[j]);
       };
       Chunk result;
 #pragma unroll
@@ -338,7 +360,8 @@ class StreamingBlock {
     }
   }
 
-  ONNXOPT_DEVICE void Multiply(const StreamingParams& p, int turn, int unit, typename Matrix::Sums& sums) const {
+  ONNXOPT_DEVICE void Multiply(const StreamingParams& p, int turn, int unit,
+                               typename Matrix::Sums& sums) const {
     constexpr int kEach = Matrix::kWords / 2;  // The chunks of a column that a lane loads at once.
 #pragma unroll
     for (int half = 0; half < kUnitChunks; half += 4) {
@@ -348,7 +371,9 @@ class StreamingBlock {
 #pragma unroll
       for (int i = 0; i < Matrix::kRows * kEach; ++i) {
         const int h = i / kEach;
-        const int chunk = half + (Matrix::kWholeDepth ? i % kEach : i % kEach * Matrix::kGroups + Matrix::Group());
+        const int chunk =
+            half +
+            (Matrix::kWholeDepth ? i % kEach : i % kEach * Matrix::kGroups + Matrix::Group());
         stored[i] = *PlaceOf(turn, Matrix::Row(h), chunk);
         if constexpr (kLevels) {
           int group = Least(unit * kUnitChunks + chunk, p.chunks - 1);
@@ -403,12 +428,13 @@ class StreamingBlock {
     return {load(m.epilogue.bias), load(m.epilogue.residual)};
   }
 
-  ONNXOPT_DEVICE float ResultAt(const StreamingParams& p, const Epilogue& epilogue, const Addends& addends, int tile,
-                                int row, int column) const {
+  ONNXOPT_DEVICE float ResultAt(const StreamingParams& p, const Epilogue& epilogue,
+                                const Addends& addends, int tile, int row, int column) const {
     float sum[1] = {};
 #pragma unroll
     for (int wave = 0; wave < kWaves; ++wave) {
-      if (wave < p.tile_waves.value) sum[0] += SumAt(tile * p.tile_waves.value + wave, row, column % kFragment);
+      if (wave < p.tile_waves.value)
+        sum[0] += SumAt(tile * p.tile_waves.value + wave, row, column % kFragment);
     }
     ApplyEpilogue(epilogue, addends.bias, addends.residual, sum);
     return RoundTo<T>(sum[0]);
@@ -423,7 +449,8 @@ class StreamingBlock {
       float result = ResultAt(p, m.epilogue, addends, tile, row, column);
       if (p.is_gated) {
         const StreamedMatrix& second = p.matrices[1];
-        result *= ResultAt(p, second.epilogue, AddendsAt(second, row, column), tile + 1, row, column);
+        result *=
+            ResultAt(p, second.epilogue, AddendsAt(second, row, column), tile + 1, row, column);
       }
       static_cast<T*>(m.out.data)[row * m.out.row + first_column_ + column] = Narrow<T>(result);
       column += p.team.value;

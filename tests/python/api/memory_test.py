@@ -4,9 +4,12 @@ import ctypes
 import gc
 import os
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from api.common import CHAIN, Case, X, custom, python, text
+from decoders import STATE, Decoder
 
 import onnxopt
 
@@ -49,6 +52,31 @@ class FlatTest(Case):
         self.assertLess(grown, 16 * count + 16_000)
         self.assertLess(objects, count // 4)
         self.assertLess(handles, 10)
+
+    def test_over_10000_requests_of_changing_sizes_from_four_threads(self):
+        decoder = Decoder("recurrent", layers=1)
+        for device in ("cpu", "sim"):
+            session = onnxopt.Session(CHAIN, device=device, placement="gpu-first", threads=1)
+            talker = onnxopt.Session(decoder.model, device=device, state=STATE, threads=1)
+            barrier = threading.Barrier(4)
+
+            def serve(seed, session=session, talker=talker, barrier=barrier):
+                barrier.wait()
+                state = talker.create_state()
+                for feed in decoder.conversation([1 + seed % 7, 1], seed=seed):
+                    state.run(None, feed)
+                for size in np.random.default_rng(seed).integers(0, 400, 48):
+                    session.run(None, {"x": np.ones((size, 4), np.float32)})
+
+            with ThreadPoolExecutor(4) as threads:
+                readings = []
+                for first in range(0, 220, 20):
+                    list(threads.map(serve, range(first, first + 20)))
+                    readings.append(held())
+            # A leak shows in every 1,000. What each run in flight keeps is made as chance has it.
+            grown, objects, _ = np.diff(readings, axis=0).min(axis=0)
+            self.assertLess(grown, 16_000)
+            self.assertLess(objects, 100)
 
     def test_over_10000_runs(self):
         source = custom("g (float[n,4] x) => (float[n,4] y) { a = my.Same(x) y = my.Double(a) }")
