@@ -4,7 +4,6 @@
 #include <cstring>
 
 #include "ir/ops/state.h"
-#include "ir/support/guarded.h"
 #include "ir/support/interrupt.h"
 #include "ir/support/text.h"
 #include "onnxopt/op.h"
@@ -14,128 +13,22 @@
 namespace onnxopt {
 namespace {
 
-AuditedRange RangeOf(const Slot& slot, int64_t offset, int64_t bytes) {
-  return {slot.value, slot.version, slot.datum.tensor.data<std::byte>() + offset, bytes};
-}
-
-const Datum& Omitted() {
-  static const Datum* const kNothing = new Datum;
-  return *kNothing;
-}
-
 absl::Status AtStep(const Step& step, const absl::Status& status) {
   if (status.ok()) return status;
   const std::string where = step.node->Describe();
   return status.message().starts_with(where) ? status : Within(where, status);
 }
 
-absl::Status NoShape(const Value& value) {
-  return absl::FailedPreconditionError(
-      absl::StrCat("inference gives '", Printable(value.name), "' no type and shape"));
-}
-
 }  // namespace
 
-class Executor::Context final : public KernelContext {
- public:
-  Context(Executor& executor, const Step& step, const Arguments& arguments, std::vector<Fact> facts)
-      : executor_(executor),
-        lane_(executor.lane_),
-        step_(step),
-        arguments_(arguments),
-        facts_(std::move(facts)) {}
-
-  const Node& node() const override { return *step_.node; }
-  const Datum& datum(int slot) const override {
-    const bool given = slot < std::ssize(arguments_.data) && arguments_.data[slot] != nullptr;
-    return given ? *arguments_.data[slot] : Omitted();
-  }
-
-  absl::StatusOr<Tensor*> Output(int slot) override {
-    if (!has_output(slot)) return Invalid("output ", slot, " is omitted");
-    if (facts_.empty()) {
-      const Place place = *executor_.PlaceOf(*node().output(slot));
-      return Output(slot, place.dtype, place.dims);
-    }
-    const std::optional<Dims> dims = facts_[slot].dims();
-    if (!dims || facts_[slot].dtype == DType::kUndefined) return NoShape(*node().output(slot));
-    return Output(slot, facts_[slot].dtype, *dims);
-  }
-
-  absl::StatusOr<Tensor*> Output(int slot, DType dtype, absl::Span<const int64_t> dims) override {
-    if (!has_output(slot)) {
-      ASSIGN_OR_RETURN(Slot unread, lane_.Allocate(dtype, dims, OwnSpace(), step_.stream));
-      return &omitted_.emplace_back(std::move(unread.datum.tensor));
-    }
-    const Value& value = *node().output(slot);
-    Datum& present = lane_.slot(value).datum;
-    if (present.is_tensor() && present.tensor.dtype() == dtype && present.tensor.dims() == dims) {
-      return &present.tensor;
-    }
-    ASSIGN_OR_RETURN(Slot * made, executor_.Materialize(value, dtype, dims, step_.stream,
-                                                        step_.lifetime != Lifetime::kRun));
-    if (executor_.auditor_ != nullptr) RETURN_IF_ERROR(executor_.AuditOverlap(node(), value));
-    return &made->datum.tensor;
-  }
-
-  absl::Status SetOutput(int slot, Datum result) override {
-    if (!has_output(slot)) return absl::OkStatus();
-    const Value& value = *node().output(slot);
-    const std::optional<Place> place = executor_.PlaceOf(value);
-    const Tensor& tensor = result.tensor;
-    if (result.is_tensor() && tensor.dtype() != DType::kString &&
-        (executor_.program_.planned() || tensor.owner() == nullptr)) {
-      ASSIGN_OR_RETURN(Tensor * output, Output(slot, tensor.dtype(), tensor.dims()));
-      if (tensor.size() > 0)
-        std::memmove(output->mutable_data(), tensor.data(), tensor.byte_size());
-      return absl::OkStatus();
-    }
-    if (place && place->is_known() && place->dims != tensor.dims()) {
-      return Internal("the kernel and inference disagree on '", Printable(value.name), "'");
-    }
-    RETURN_IF_ERROR(Own(result));
-    lane_.Set(value, {std::move(result)});
-    return absl::OkStatus();
-  }
-
-  std::unique_ptr<KernelState>& state() override {
-    return executor_.instance_.steps[step_.index].kernel;
-  }
-  void* stream() const override { return lane_.handle(step_.stream); }
-  int32_t* fault_flag() const override { return lane_.fault_flag(); }
-
-  absl::Span<std::byte> workspace() const override {
-    const std::vector<int64_t>& sizes = node().graph().model().plan.workspace_bytes;
-    if (step_.stream == kHostStream || step_.stream >= std::ssize(sizes)) return {};
-    return {
-        lane_.arena(Space::kGpu) + executor_.schedule_->binding->workspace_offsets[step_.stream],
-        static_cast<size_t>(sizes[step_.stream])};
-  }
-
- private:
-  Space OwnSpace() const { return step_.stream == kHostStream ? Space::kHost : Space::kGpu; }
-
-  Executor& executor_;
-  Lane& lane_;
-  const Step& step_;
-  const Arguments& arguments_;
-  std::vector<Fact> facts_;  // Empty when the schedule has the outputs' shapes.
-  std::list<Tensor> omitted_;
-};
-
-absl::Status Executor::Own(Datum& datum) {
-  if (datum.tensor.size() > 0) {
-    ASSIGN_OR_RETURN(datum.tensor, datum.tensor.owner() == nullptr ? datum.tensor.Clone()
-                                                                   : Aligned(datum.tensor));
-  }
-  for (Datum& item : datum.items) RETURN_IF_ERROR(Own(item));
-  return absl::OkStatus();
+const Datum& Executor::Omitted() {
+  static const Datum* const kNothing = new Datum;
+  return *kNothing;
 }
 
-absl::Status Executor::SetResult(const Step& step, int slot, Datum result) {
-  if (const Value* output = step.node->output(slot)) lane_.slot(*output) = {};
-  const Arguments none;
-  return Context(*this, step, none, {}).SetOutput(slot, std::move(result));
+absl::Status Executor::NoShape(const Value& value) {
+  return absl::FailedPreconditionError(
+      absl::StrCat("inference gives '", Printable(value.name), "' no type and shape"));
 }
 
 Executor::Executor(const Program& program, Lane& lane, Instance& instance)
@@ -153,21 +46,6 @@ void Executor::SetState(const Value& input, Tensor tensor, int64_t room) {
   Slot slot = {.datum = std::move(tensor), .room = room};
   if (auditor_ != nullptr) Version(input, slot);
   lane_.Set(input, std::move(slot));
-}
-
-void Executor::Wipe() {
-  if (auditor_ == nullptr) return;
-  Audit wipe;
-  for (const Space space : {Space::kHost, Space::kPinned, Space::kGpu}) {
-    wipe.writes.push_back({.data = lane_.arena(space), .bytes = lane_.arena_bytes(space)});
-  }
-  for (const Value* input : program_.model().graph().inputs()) {
-    const Slot& slot = lane_.slot(*input);
-    if (slot.room == 0) continue;
-    wipe.writes.push_back({.data = slot.datum.tensor.data(), .bytes = slot.room});
-    wipe.writes.push_back(RangeOf(slot, 0, slot.datum.tensor.byte_size()));
-  }
-  auditor_->Check(std::move(wipe), nullptr).IgnoreError();
 }
 
 absl::Status Executor::StageInput(const Value& input, const Tensor& tensor) {
@@ -290,18 +168,6 @@ absl::StatusOr<Slot*> Executor::Materialize(const Value& value, DType dtype,
   return &lane_.slot(value);
 }
 
-// A view, and a cache that has been appended to, hold what their source does.
-void Executor::Version(const Value& value, Slot& slot) {
-  const bool overwrites =
-      rows::CacheOf(value) != nullptr && value.producer()->input(rows::kStarts) != nullptr;
-  const Value* source = program_.BytesOf(value);
-  if (source != nullptr && !overwrites && (rows::CacheOf(value) == nullptr || slot.room > 0))
-    return;
-  slot.value = &value;
-  slot.version = static_cast<uint64_t>(value.id()) << 32 |
-                 (value.graph().parent() != nullptr ? ++writes_[&value] : 1);
-}
-
 absl::StatusOr<Slot> Executor::Detach(const Slot& slot, const Step& step) {
   const Tensor& tensor = slot.datum.tensor;
   if (!slot.datum.is_tensor() || !lane_.InArena(tensor)) return slot;
@@ -342,16 +208,6 @@ absl::Status Executor::CopyBytes(const Slot& from, int64_t from_offset, Slot& to
   return auditor_->Check(
       {&node, std::nullopt, {RangeOf(from, from_offset, bytes)}, {RangeOf(to, to_offset, bytes)}},
       lane_.handle(stream));
-}
-
-absl::StatusOr<std::vector<Fact>> Executor::Infer(const Step& step,
-                                                  const Arguments& arguments) const {
-  if (schedule_ != nullptr && schedule_->settled[step.index]) return std::vector<Fact>();
-  const Node& node = *step.node;
-  ASSIGN_OR_RETURN(std::vector<Fact> facts,
-                   InferOutputs(node, absl::MakeSpan(arguments.data).first(node.num_inputs())));
-  facts.resize(std::max(node.num_outputs(), 1));
-  return facts;
 }
 
 absl::Status Executor::RunSteps(absl::Span<const Step> steps) {
@@ -409,29 +265,6 @@ absl::Status Executor::LaunchJoined(const Step& step) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<bool> Executor::TryJoint(const Step& step) {
-  const auto is_planned = [&](const Step& each) {
-    return schedule_->settled[each.index] &&
-           std::ranges::all_of(each.node->outputs(), [&](const Value* output) {
-             return output == nullptr || PlaceOf(*output)->offset;
-           });
-  };
-  if (!std::ranges::all_of(step.Joined(), is_planned)) return false;
-  std::list<Arguments> arguments;
-  std::list<Context> contexts;
-  absl::InlinedVector<KernelContext*, 4> pointers;
-  for (const Step& each : step.Joined()) {
-    ASSIGN_OR_RETURN(std::vector<Fact> facts,
-                     BeginKernel(each, arguments.emplace_back(ArgumentsOf(each))));
-    Context& context = contexts.emplace_back(*this, each, arguments.back(), std::move(facts));
-    for (int slot = 0; slot < each.node->num_outputs(); ++slot) {
-      if (context.has_output(slot)) RETURN_IF_ERROR(context.Output(slot).status());
-    }
-    pointers.push_back(&context);
-  }
-  return step.joint->TryRun(pointers);
-}
-
 absl::Status Executor::Launch(const Step& step) {
   switch (step.kind) {
     case Step::Kind::kKernel:
@@ -456,119 +289,6 @@ absl::Status Executor::Launch(const Step& step) {
       break;
   }
   return absl::OkStatus();
-}
-
-void Executor::MarkSizes(const Step& step, Marks& marks) const {
-  for (const Value* value : step.sized) {
-    const Dims& dims = schedule_->sizes->Of(*value).dims;
-    marks.push_back(std::ssize(dims));
-    marks.insert(marks.end(), dims.begin(), dims.end());
-  }
-  const Node& node = *step.node;
-  for (int slot = 0; slot < node.num_inputs(); ++slot) {
-    const Value* input = node.input(slot);
-    if (input == nullptr || input->is_weight()) continue;
-    const bool at_issue = step.stream != kHostStream && step.kind != Step::Kind::kCopy &&
-                          node.plan.reads[slot] == Access::kHost;
-    if (!at_issue && !IsHostSlot(node, slot)) continue;
-    const Sized& sized = schedule_->sizes->Of(*input);
-    const bool is_numbered =
-        sized.fact.elements || sized.fact.constant || sized.fact.source == Source::kWeights;
-    marks.push_back(is_numbered ? static_cast<int64_t>(sized.number)
-                                : -static_cast<int64_t>(schedule_->number));
-  }
-}
-
-absl::StatusOr<std::vector<Fact>> Executor::BeginKernel(const Step& step,
-                                                        const Arguments& arguments) {
-  const Node& node = *step.node;
-  ASSIGN_OR_RETURN(std::vector<Fact> facts, Infer(step, arguments));
-  StepState& state = instance_.steps[step.index];
-  const uint64_t schedule = facts.empty() ? schedule_->number : 0;
-  if (schedule == 0 || state.schedule != schedule) {
-    marks_.assign(1, schedule == 0 ? 0 : 1);
-    bool changed = false;
-    if (schedule != 0) MarkSizes(step, marks_);
-    for (int slot = 0; schedule == 0 && slot < node.num_inputs(); ++slot) {
-      const Value* input = node.input(slot);
-      const Tensor& tensor = Operand(node, slot).tensor;
-      marks_.insert(marks_.end(), {static_cast<int64_t>(tensor.dtype()), tensor.rank()});
-      marks_.insert(marks_.end(), tensor.dims().begin(), tensor.dims().end());
-      changed |= input != nullptr && IsHostSlot(node, slot) && input->constant() == nullptr;
-    }
-    if (changed || marks_ != state.marks) {
-      state.marks = marks_;
-      state.kernel = nullptr;
-    }
-    state.schedule = schedule;
-  }
-  for (const Value* output : node.outputs()) {
-    if (output != nullptr) lane_.slot(*output) = {};
-  }
-  for (int slot = 0; step.stream != kHostStream && slot < node.num_inputs(); ++slot) {
-    if (node.input(slot) == nullptr || node.plan.reads[slot] != Access::kGpu) continue;
-    lane_.UseOn(lane_.slot(*node.input(slot)), step.stream);
-  }
-  return facts;
-}
-
-absl::Status Executor::RunKernel(const Step& step) {
-  const Node& node = *step.node;
-  const Arguments arguments = ArgumentsOf(step);
-  ASSIGN_OR_RETURN(std::vector<Fact> facts, BeginKernel(step, arguments));
-  Context context(*this, step, arguments, std::move(facts));
-  RETURN_IF_ERROR(Guarded([&] { return step.kernel->Run(context); }));
-  if (!state_.empty() && !is_rehearsing_)
-    NoteJournal(node.output(std::max(node.num_outputs() - 1, 0)));
-  for (const Value* output : node.outputs()) {
-    if (output != nullptr && lane_.slot(*output).datum.kind == TypeKind::kUnknown) {
-      return Internal("the kernel did not write '", Printable(output->name), "'");
-    }
-  }
-  return auditor_ != nullptr ? AuditKernel(step) : absl::OkStatus();
-}
-
-void Executor::NoteJournal(const Value* value) {
-  if (value != nullptr && rows::IsJournal(*value)) journals_.push_back(lane_.slot(*value));
-}
-
-// The audit of a kernel takes all its reads to come before its writes, which would hide this.
-absl::Status Executor::AuditOverlap(const Node& node, const Value& output) const {
-  const Tensor& written = lane_.slot(output).datum.tensor;
-  for (int slot = 0; slot < node.num_inputs(); ++slot) {
-    const Datum& read = Operand(node, slot);
-    if (node.plan.reads[slot] == Access::kShape || !read.is_tensor()) continue;
-    const bool in_place = output.plan.alias_of != nullptr && read.tensor.data() == written.data();
-    if (in_place || !Overlap(read.tensor, written)) continue;
-    return absl::DataLossError(absl::StrCat("stale read: it writes '", Printable(output.name),
-                                            "' over its input '", Printable(node.input(slot)->name),
-                                            "'"));
-  }
-  return absl::OkStatus();
-}
-
-absl::Status Executor::AuditKernel(const Step& step) {
-  const Node& node = *step.node;
-  const bool on_host = step.stream == kHostStream;
-  Audit at_issue{&node, Side::kHost};
-  Audit queued{&node, Side::kGpu};
-  const auto add = [](std::vector<AuditedRange>& ranges, const Slot& slot) {
-    const Tensor& tensor = slot.datum.tensor;
-    if (slot.datum.is_tensor() && tensor.has_data()) {
-      ranges.push_back(RangeOf(slot, 0, tensor.byte_size()));
-    }
-  };
-  for (int slot = 0; slot < node.num_inputs(); ++slot) {
-    const Access access = node.plan.reads[slot];
-    if (access == Access::kShape || (step.kind == Step::Kind::kView && slot == 0)) continue;
-    add(on_host || access == Access::kHost ? at_issue.reads : queued.reads, Read(node, slot));
-  }
-  for (const Value* output : node.outputs()) {
-    if (output == nullptr || step.kind == Step::Kind::kView) continue;
-    add(on_host ? at_issue.writes : queued.writes, lane_.slot(*output));
-  }
-  RETURN_IF_ERROR(auditor_->Check(std::move(at_issue), nullptr));
-  return on_host ? absl::OkStatus() : auditor_->Check(std::move(queued), lane_.handle(step.stream));
 }
 
 absl::Status Executor::RunView(const Step& step) {

@@ -63,6 +63,8 @@ class Executor {
     std::forward_list<Datum> sequences;  // With their items.
   };
 
+  static const Datum& Omitted();
+  static absl::Status NoShape(const Value& value);
   // A sequence comes without its items.
   const Datum& Contents(const Value& value, Access access) const;
   const Datum& Operand(const Node& node, int slot) const;
@@ -80,11 +82,6 @@ class Executor {
                                     int stream, bool lasting = false);
   // A copy that the plan's reuse of the arena cannot touch.
   absl::StatusOr<Slot> Detach(const Slot& slot, const Step& step);
-  absl::StatusOr<std::vector<Fact>> Infer(const Step& step, const Arguments& arguments) const;
-  // Copies the tensors that nothing keeps alive, such as those in an arena, or that are misaligned.
-  static absl::Status Own(Datum& datum);
-  // As KernelContext::SetOutput.
-  absl::Status SetResult(const Step& step, int slot, Datum result);
 
   absl::Status RunSteps(absl::Span<const Step> steps);
   absl::Status RunStep(const Step& step);
@@ -93,6 +90,16 @@ class Executor {
   absl::Status Launch(const Step& step);
   // With the steps that are joined to it.
   absl::Status LaunchJoined(const Step& step);
+  absl::Status RunView(const Step& step);
+  absl::Status RunShape(const Step& step);
+  absl::Status RunCopy(const Step& step);
+
+  // run_kernel.cc
+  absl::StatusOr<std::vector<Fact>> Infer(const Step& step, const Arguments& arguments) const;
+  // Copies the tensors that nothing keeps alive, such as those in an arena, or that are misaligned.
+  static absl::Status Own(Datum& datum);
+  // As KernelContext::SetOutput.
+  absl::Status SetResult(const Step& step, int slot, Datum result);
   absl::StatusOr<bool> TryJoint(const Step& step);
   // Appends what a kernel may derive from a settled step's operands.
   void MarkSizes(const Step& step, Marks& marks) const;
@@ -100,10 +107,10 @@ class Executor {
   absl::StatusOr<std::vector<Fact>> BeginKernel(const Step& step, const Arguments& arguments);
   absl::Status RunKernel(const Step& step);
   void NoteJournal(const Value* value);
+
+  // audit.cc
+  static AuditedRange RangeOf(const Slot& slot, int64_t offset, int64_t bytes);
   void Version(const Value& value, Slot& slot);
-  absl::Status RunView(const Step& step);
-  absl::Status RunShape(const Step& step);
-  absl::Status RunCopy(const Step& step);
   absl::Status AuditKernel(const Step& step);
   absl::Status AuditOverlap(const Node& node, const Value& output) const;
 

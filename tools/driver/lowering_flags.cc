@@ -74,9 +74,10 @@ void AddLoweringFlags(Flags& flags, Options& options) {
   flags.Add("--target", "A[,B]",
             "Targets in priority order: names, ONNX Runtime's providers or .json files",
             with_options(SetTargets));
-  flags.Add("--placement", "min-cost|gpu-first",
-            "By default min-cost for hip-*, and gpu-first for ONNX Runtime's providers",
-            with_options(SetPlacement));
+  flags.Add(
+      "--placement", "min-cost|gpu-first",
+      "By default min-cost for hip-*, and gpu-first with --state and for ONNX Runtime's providers",
+      with_options(SetPlacement));
   flags.Add("--pin", "RULE",
             "op:TYPE=DEV or name:GLOB=DEV, where DEV is cpu, gpu or a target; the last match wins",
             Append(options.pins));

@@ -177,7 +177,7 @@ class GpuTest(OnGpu, Case):
     def test_a_long_cache_is_split_over_the_card(self):
         for head in (64, 128):
             decoder = Decoder("grouped", dtype=np.float16, head=head, layers=1)
-            converse(decoder, self.open(decoder), (254, 1, 1, 1, 1, 252, *[1] * 6))
+            converse(decoder, self.open(decoder), (254, 1, 1, 1, 1, 252, *[1] * 6), batch=1)
 
 
 class FileTest(Case):
