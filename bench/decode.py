@@ -28,7 +28,7 @@ CHECKED = 32  # Steps at which the two must mostly agree, given the same tokens.
 
 def own_conversation(session: onnxopt.Session) -> Step:
     state = session.create_state()
-    ones = np.ones(8 * models.POSITIONS, np.int64)
+    ones: np.ndarray = np.ones(8 * models.POSITIONS, np.int64)
     length = 0
 
     def step(tokens: np.ndarray) -> Any:
@@ -45,10 +45,10 @@ class PeerConversations:
 
     def __init__(self, session: Any, batch: int, room: int, graph: int) -> None:
         self.session, self.graph = session, graph
-        self.mask = np.zeros((batch, room), np.int64)
+        self.mask: np.ndarray = np.zeros((batch, room), np.int64)
         self.token, self.next = (self.on_gpu(np.zeros((batch, 1), np.int64)) for _ in range(2))
         self.mask_on_gpu = self.on_gpu(self.mask)
-        cache = np.zeros((batch, models.GROUPS, room, models.HEAD), np.float16)
+        cache: np.ndarray = np.zeros((batch, models.GROUPS, room, models.HEAD), np.float16)
         self.caches = {name: self.on_gpu(cache) for name in models.CACHES}
         self.binding = self.bind(self.token, self.mask_on_gpu)
 

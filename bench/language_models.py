@@ -64,7 +64,9 @@ class LlamaWriter:
         if self.bits == 16:
             return self.node("MatMul", x, self.noise(depth, columns, spread=0.02))
         pairs = self.random.integers(1, 16, (2, 1_000_003), np.uint8)
-        levels = np.resize(pairs[0] << 4 | pairs[1], (columns, depth // BLOCK, BLOCK // 2))
+        levels: np.ndarray = np.resize(
+            pairs[0] << 4 | pairs[1], (columns, depth // BLOCK, BLOCK // 2)
+        )
         scales = self.noise(columns, depth // BLOCK, spread=0.005)
         sizes = {"K": depth, "N": columns, "bits": 4, "block_size": BLOCK}
         return self.node("MatMulNBits", x, self.weight(levels), scales, outputs=None, **sizes)

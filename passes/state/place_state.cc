@@ -7,6 +7,7 @@
 #include <set>
 
 #include "onnxopt/axes.h"
+#include "onnxopt/elements.h"
 #include "onnxopt/extensions.h"
 #include "onnxopt/status.h"
 #include "passes/legalize/opset.h"
