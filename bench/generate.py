@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 import onnxruntime
 from huggingface_hub import hf_hub_download, snapshot_download
-from quantized import QUESTIONS, build_smol
+from quantized import QUESTIONS, build_smol, open_peer
 from tokenizers import Tokenizer
 
 import onnxopt
@@ -29,13 +29,6 @@ SPOKEN = (
     "ænd ðˈɛn ɪt ɹˈʌnz bˈæk hˈoʊm tə slˈiːp ɪn ðə wˈɔːɹm sˈʌn."  # noqa: RUF001
 )
 Step = Callable[[dict[str, np.ndarray]], np.ndarray]  # From the other inputs to the logits.
-
-
-def open_peer(path: Path | str, threads: int) -> Any:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    options.log_severity_level = 3
-    return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
 
 
 def own_steps(session: onnxopt.Session) -> Step:

@@ -20,9 +20,8 @@ def bytes_of_a_step(bits: int, batch: int, tokens: float) -> float:
     """What a step must read: each product's weights, and the cache."""
     layer = WIDTH * (2 * WIDTH + 2 * GROUPS * HEAD + 3 * HIDDEN)
     each = 2 if bits == 16 else 1 / 2 + 2 / BLOCK
-    return (LAYERS * layer + WIDTH * WORDS) * each + len(
-        CACHES
-    ) * batch * GROUPS * HEAD * 2 * tokens
+    cache = len(CACHES) * batch * GROUPS * HEAD * 2 * tokens
+    return (LAYERS * layer + WIDTH * WORDS) * each + cache
 
 
 class LlamaWriter:

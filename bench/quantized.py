@@ -59,11 +59,15 @@ def minilm_variants(folder: Path) -> dict[str, Path]:
     } | paths
 
 
-def open_both(path: Path, threads: int, device: str) -> list[Any]:
+def open_peer(path: Path | str, threads: int) -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 3
-    peer = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+
+
+def open_both(path: Path, threads: int, device: str) -> list[Any]:
+    peer = open_peer(path, threads)
     return [onnxopt.Session(path, device=device, threads=threads), peer]
 
 

@@ -1,6 +1,6 @@
 """Chats with SmolLM2, on a GPU if there is one. Each line of the standard input is a turn.
 
-    pip install onnx-opt tokenizers onnxruntime-genai onnx_ir torch transformers
+    pip install tokenizers onnxruntime-genai onnx_ir torch transformers
     python -m onnxruntime_genai.models.builder -m HuggingFaceTB/SmolLM2-135M-Instruct \\
         -o smol -p fp32 -e cpu
     python chat.py smol

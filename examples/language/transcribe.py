@@ -1,6 +1,6 @@
 """Transcribes English speech with Whisper, on a GPU if there is one, thirty seconds at a time.
 
-    pip install onnx-opt transformers soundfile soxr
+    pip install transformers soundfile soxr
     hf download Xenova/whisper-tiny --local-dir whisper --include '*.json' \\
         --include onnx/encoder_model.onnx --include onnx/decoder_model_merged.onnx
     python transcribe.py whisper speech.wav

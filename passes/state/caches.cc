@@ -62,7 +62,7 @@ Value* Caches::Read(Value& input, int axis, Graph& graph) {
 
 Value* Caches::Logical(Value* stored, int rank, int axis) {
   Value* logical = r.Add("Transpose", {stored}, {{"perm", LogicalOrder(rank, axis)}});
-  axes_[logical->producer()->id()] = axis;
+  transposes_.insert(logical->producer()->id());
   return logical;
 }
 
@@ -71,7 +71,7 @@ Value* Caches::StoredOf(const Value* value) const {
     value = value->producer()->input(0);
   }
   const Node* writer = value != nullptr ? value->producer() : nullptr;
-  return writer != nullptr && axes_.contains(writer->id()) ? writer->input(0) : nullptr;
+  return writer != nullptr && transposes_.contains(writer->id()) ? writer->input(0) : nullptr;
 }
 
 Value* Caches::StoredHeadsOf(const Value* value) const {

@@ -3,6 +3,7 @@
 #define ONNXOPT_PASSES_STATE_CACHES_H_
 
 #include <map>
+#include <set>
 #include <utility>
 #include <vector>
 
@@ -50,7 +51,7 @@ class Caches {
 
  private:
   std::map<std::pair<int, const Graph*>, Value*> reads_;
-  std::map<int, int> axes_;  // By the id of a Transpose that Logical() has added.
+  std::set<int> transposes_;  // The ids of those that Logical() has added.
 };
 
 inline constexpr int kTokensAxis = 2;  // Of keys and values.

@@ -90,7 +90,6 @@ class StatePlacer {
   }
 
   absl::Status Store() {
-    const Repeats repeats = FindRepeats(r_.model());
     ChooseStored();
     std::vector<Node*> attentions;
     for (Carried& state : carried_) {
@@ -103,6 +102,7 @@ class StatePlacer {
       std::erase_if(state.growers, [](const Node* node) { return PastSlotOf(*node) >= 0; });
     }
     if (std::ranges::none_of(r_.model().plan.state, &StatePair::stored)) return r_.status();
+    const Repeats repeats = FindRepeats(r_.model());
     // In the order of the nodes, so that what the first layer computes can serve the others.
     std::vector<Node*> ordered;
     ForEachNode(graph_, [&](Node& node) {

@@ -1,6 +1,5 @@
 // Issues a program's steps for one run. It decides nothing: order, streams, waits and addresses are
-// the plan's. Control flow is in control_flow.cc, sequences in sequences.cc, replay in replay.cc,
-// and the making of what is replayed in rehearse.cc.
+// the plan's. The private methods are grouped by the file that holds them.
 #ifndef ONNXOPT_RUNTIME_EXECUTE_EXECUTOR_H_
 #define ONNXOPT_RUNTIME_EXECUTE_EXECUTOR_H_
 

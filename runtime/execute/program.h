@@ -83,12 +83,10 @@ class Program {
   int last_event() const { return num_events_ - 1; }  // No step has it: it marks the end of a run.
   int num_streams() const { return num_streams_; }
 
-  absl::Span<const Value* const> values() const {
-    return values_;
-  }  // At any depth, but for weights.
-  absl::Span<const Step* const> binding_steps() const {
-    return binding_steps_;
-  }  // Of that lifetime.
+  // At any depth, but for weights.
+  absl::Span<const Value* const> values() const { return values_; }
+  // The steps of Lifetime::kBinding.
+  absl::Span<const Step* const> binding_steps() const { return binding_steps_; }
   // The value whose bytes this one has, as a view or as a cache that has changed in place; or null.
   const Value* BytesOf(const Value& value) const { return sources_[value.id()]; }
 

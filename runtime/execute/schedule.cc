@@ -5,6 +5,7 @@
 #include <bit>
 
 #include "absl/hash/hash.h"
+#include "ir/support/parts.h"
 #include "onnxopt/op.h"
 #include "passes/fusion/fused.h"
 
@@ -138,7 +139,7 @@ int64_t BucketOf(int64_t size) {
   if (size <= 8 || size > INT64_MAX / 2) return size;
   const auto power = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(size)));
   const int64_t step = std::min(power, std::max<int64_t>(power / 8, 32));
-  return (size + step - 1) / step * step;
+  return PartsOf(size, step) * step;
 }
 
 Place Schedule::PlaceOf(const Value& value) const {

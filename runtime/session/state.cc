@@ -4,6 +4,7 @@
 #include <cstring>
 #include <mutex>
 
+#include "ir/ops/state.h"
 #include "ir/support/text.h"
 #include "onnxopt/axes.h"
 #include "onnxopt/status.h"
@@ -19,12 +20,9 @@ using Kind = StatePair::Kind;
 // The steps along the model's axes, of a cell's bytes.
 Dims StridesOf(const Cell& cell, const Dims& dims) {
   if (!cell.of->pair.stored) return RowMajorStrides(dims);
-  const int axis = cell.of->pair.axis;
-  Dims stored = dims;
-  std::rotate(stored.begin(), stored.begin() + axis, stored.begin() + axis + 1);
-  Dims strides = RowMajorStrides(stored);
-  std::rotate(strides.begin(), strides.begin() + 1, strides.begin() + axis + 1);
-  return strides;
+  const int rank = static_cast<int>(dims.size());
+  const Dims stored = cpu::Permuted(dims, StoredOrder(rank, cell.of->pair.axis));
+  return cpu::Permuted(RowMajorStrides(stored), LogicalOrder(rank, cell.of->pair.axis));
 }
 
 // A host tensor of `dims`, with the elements of `from`.

@@ -93,14 +93,14 @@ void AddLoweringFlags(Flags& flags, Options& options) {
   flags.Group("Sizes and memory");
   flags.Add("--dim", "NAME=N", "The size of a dynamic axis, for costs and offsets",
             with_options(AddDim<&Options::dims>));
-  flags.Add("--max-dim", "NAME=N", "The most that a dynamic axis can be; larger inputs are refused",
-            with_options(AddDim<&Options::max_dims>));
-  flags.Add("--state", "IN=OUT", "Globs: each such output is that input of the next run",
-            Append(options.state));
   flags.Add("--shape", "INPUT=1x3x224x224", "The shape of an input, likewise",
             with_options(AddShape));
   flags.AddSwitch("--freeze-dims", "Make those sizes permanent",
                   [&options] { options.freeze_dims = true; });
+  flags.Add("--max-dim", "NAME=N", "The most that a dynamic axis can be; larger inputs are refused",
+            with_options(AddDim<&Options::max_dims>));
+  flags.Add("--state", "IN=OUT", "Globs: each such output is that input of the next run",
+            Append(options.state));
   flags.Add("--streams", "N", "GPU streams to use at most (default 1)",
             StoreInteger(options.streams, 1, kMostStreams));
   flags.Add("--gpu-memory", "BYTES", "Move work to the CPU until weights and arena fit",

@@ -43,8 +43,8 @@ struct AttentionParams {
   int visible_keys = 0;
   int lookahead = 0;
   const Index* lengths = nullptr;
-  bool causal_to_lengths =
-      false;               // In place of `lookahead`, the queries are the last of those keys.
+  // In place of `lookahead`, the queries are the last of those keys.
+  bool causal_to_lengths = false;
   float fill = 0;          // The score where `condition` differs from `keeps`.
   bool adds_fill = false;  // To the score, rather than replacing it.
   bool keeps = true;

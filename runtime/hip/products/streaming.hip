@@ -322,23 +322,15 @@ class StreamingBlock {
       }
       return TeamReduce(total, p.team.value, combine);
     };
-    const float share = p.norm.share;
     using Seen = Average<float>;
     const float mean = p.norm.centers
                            ? reduce(
                                  Seen::OfNone(), [](float x) { return Seen::Of(x); }, Seen::Merge())
                                  .Mean(float(8 * p.x_chunks))
                            : 0;
-    float inverse;
-    if constexpr (kSame<T, Half>) {  // Their squares cannot overflow.
-      const float squares = reduce(0.0f, [&](float x) { return (x - mean) * (x - mean); }, Sum());
-      inverse = rsqrt(MultiplyAdd(squares, share, p.norm.epsilon));
-    } else {
-      inverse = reduce(
-                    Squares<float>{}, [&](float x) { return Squares<float>::Of(x - mean); },
-                    Squares<float>::Merge())
-                    .InverseRoot(share, p.norm.epsilon);
-    }
+    // Only norms of float16 are joined, and their squares cannot overflow.
+    const float squares = reduce(0.0f, [&](float x) { return (x - mean) * (x - mean); }, Sum());
+    const float inverse = rsqrt(MultiplyAdd(squares, p.norm.share, p.norm.epsilon));
     AwaitCopyGroups<kAhead>();
     __syncthreads();
 #pragma unroll 1
