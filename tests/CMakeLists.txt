@@ -11,6 +11,7 @@ set(needs_gpu GpuKernelsTest.*:*/gpu_*)
 set(needs_emulator Emu*:*/emu_*)
 set(needs_toolkit *GpuCompileTest*)
 set(sessions *SessionTest.*:CachingAllocatorTest.*)
+set(plans PlanProperty.*:PlanMutation.*)
 
 function(add_part name program filter)
   add_test(NAME ${name} COMMAND ${program} --gtest_filter=${filter} --gtest_brief=1
@@ -24,7 +25,8 @@ foreach(part ir passes driver runtime)
     onnxopt_target(${part}_tests PCH_FROM test_support)
     target_link_libraries(${part}_tests PRIVATE
       test_support onnxopt::${part} nlohmann_json::nlohmann_json GTest::gmock_main)
-    add_part(${part} ${part}_tests -${needs_gpu}:${needs_emulator}:${needs_toolkit}:${sessions})
+    add_part(${part} ${part}_tests
+      -${needs_gpu}:${needs_emulator}:${needs_toolkit}:${sessions}:${plans})
   endif()
 endforeach()
 
@@ -32,6 +34,9 @@ if(TARGET runtime_tests)
   find_package(miniz CONFIG REQUIRED)
   target_link_libraries(runtime_tests PRIVATE onnx-run-code onnxopt::driver miniz::miniz)
   add_part(sessions runtime_tests ${sessions}-${needs_gpu}:${needs_emulator})
+  # The longest under sanitizers, so it starts first and the others run beside it.
+  add_part(plans runtime_tests ${plans})
+  set_tests_properties(plans PROPERTIES COST 60)
   add_part(gpu runtime_tests ${needs_gpu})
   set(may_skip gpu)
   foreach(architecture gfx90a gfx942 gfx1100 gfx1201 sm_90)
