@@ -44,11 +44,12 @@ SizeRange RecordedRange(const ModelPlan& plan) {
   return range;
 }
 
-InputShapes LargestShapes(InputShapes given, const InputShapes& limits) {
+InputShapes FillWithLimits(InputShapes given, const InputShapes& limits) {
   for (const auto& [name, most] : limits) {
     Dims& dims = given.try_emplace(name, most).first->second;
-    for (size_t axis = 0; axis < std::min(dims.size(), most.size()); ++axis)
-      dims[axis] = std::max(dims[axis], most[axis]);
+    for (size_t axis = 0; axis < std::min(dims.size(), most.size()); ++axis) {
+      if (dims[axis] < 0) dims[axis] = most[axis];
+    }
   }
   return given;
 }

@@ -18,8 +18,8 @@ struct SizeRange {
 // What the offsets in a plan are for.
 SizeRange RecordedRange(const ModelPlan& plan);
 
-// Each axis at its limit, or else at its given size.
-InputShapes LargestShapes(InputShapes given, const InputShapes& limits);
+// Each axis at its given size, or else at its limit.
+InputShapes FillWithLimits(InputShapes given, const InputShapes& limits);
 
 // Facts that hold wherever no input axis is zero or above its limit, and axes of one name and limit
 // are equal. Without those two assumptions, the bounds of a Reshape are too wide to plan memory by.

@@ -92,13 +92,7 @@ absl::StatusOr<std::shared_ptr<const Shapes>> ShapesOfPlan(const Model& model,
 std::shared_ptr<const Shapes> ShapesAtLimits(const Model& model, InputShapes given,
                                              const InputShapes& limits, Analyses& analyses) {
   if (limits.empty()) return nullptr;
-  for (const auto& [name, most] : limits) {
-    Dims& dims = given.try_emplace(name, most).first->second;
-    for (size_t axis = 0; axis < std::min(dims.size(), most.size()); ++axis) {
-      if (dims[axis] < 0) dims[axis] = most[axis];
-    }
-  }
-  return analyses.At(model, given).value_or(nullptr);
+  return analyses.At(model, FillWithLimits(std::move(given), limits)).value_or(nullptr);
 }
 
 absl::StatusOr<InputShapes> BoundInputShapes(const Model& model, const Options& options) {

@@ -57,11 +57,12 @@ Placer::Placer(Model& model, const TargetSet& targets, std::shared_ptr<const Sha
 absl::StatusOr<std::unique_ptr<Placer>> Placer::Create(Model& model, PassContext& context,
                                                        const TargetSet& targets) {
   ASSIGN_OR_RETURN(auto symbolic, context.analyses().Symbolic(model));
-  ASSIGN_OR_RETURN(auto bound, context.analyses().Bound(model));
   ASSIGN_OR_RETURN(const InputShapes given, BoundInputShapes(model, context.options()));
   ASSIGN_OR_RETURN(const InputShapes limits, InputLimits(model, context.options()));
-  if (auto largest = ShapesAtLimits(model, given, limits, context.analyses()))
-    bound = std::move(largest);
+  auto bound = ShapesAtLimits(model, given, limits, context.analyses());
+  if (bound == nullptr) {
+    ASSIGN_OR_RETURN(bound, context.analyses().At(model, given));
+  }
   std::unique_ptr<Placer> placer(new Placer(model, targets, symbolic, bound));
   RETURN_IF_ERROR(placer->Choose(model.graph(), nullptr));
   const bool gpu_first = targets.placement() == Placement::kGpuFirst;

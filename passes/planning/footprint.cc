@@ -70,8 +70,8 @@ class FootprintMeter {
   absl::StatusOr<int64_t> Bound(const Value& value) {
     if (const std::optional<int64_t> bytes = binding_[value].bytes) return *bytes;
     if (bounds_.empty()) {
-      const InputShapes largest = LargestShapes(model_.plan.input_shapes, model_.plan.limits);
-      ASSIGN_OR_RETURN(bounds_, BoundSizes(model_, largest));
+      const SizeRange range = RecordedRange(model_.plan);
+      ASSIGN_OR_RETURN(bounds_, BoundSizes(model_, FillWithLimits(range.fixed, range.limits)));
     }
     const std::optional<int64_t> bytes = bounds_[value.id()];
     if (!bytes) return Unbounded(value);
