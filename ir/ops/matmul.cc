@@ -88,13 +88,14 @@ absl::StatusOr<MatrixProduct> ReadMatrixProduct(const Node& node, absl::Span<con
     product.alpha = node.GetFloat("alpha", 1);
     product.beta = node.GetFloat("beta", 1);
   }
+  if (node.Is("com.microsoft", "FusedMatMul")) product.transpose_b = node.GetInt("transB", 0) != 0;
   if (a.empty() || b.empty()) return mismatch();
   Dims left(a.begin(), a.end());
   Dims right(b.begin(), b.end());
   if (left.size() == 1) left.insert(left.begin(), 1);
   if (right.size() == 1) right.push_back(1);
   if (product.transpose_a) std::swap(left[0], left[1]);
-  if (product.transpose_b) std::swap(right[0], right[1]);
+  if (product.transpose_b) std::swap(right[right.size() - 2], right.back());
   product.m = left[left.size() - 2];
   product.k = left.back();
   product.n = right.back();

@@ -25,7 +25,7 @@ struct MatrixProduct {
   float alpha = 1;
   float beta = 1;
 };
-// Gemm, or else any operator with MatMul's shapes.
+// Gemm, or else any operator with MatMul's shapes. Of FusedMatMul's attributes it reads transB.
 absl::StatusOr<MatrixProduct> ReadMatrixProduct(const Node& node, absl::Span<const int64_t> a,
                                                 absl::Span<const int64_t> b);
 

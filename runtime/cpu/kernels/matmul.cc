@@ -16,8 +16,9 @@ bool ComputesInFloat(const Call& call) {
 
 absl::Status RunMatMul(Call& call) {
   ASSIGN_OR_RETURN(const MatrixProduct product, ReadProduct(call));
-  if (ComputesInFloat(call) && SharesWeights(product) &&
-      TryPackedProduct(call, {Product(product.batch) * product.m, product.n, product.k}, nullptr)) {
+  const GemmShape shape{Product(product.batch) * product.m, product.n, product.k, false,
+                        product.transpose_b};
+  if (ComputesInFloat(call) && SharesWeights(product) && TryPackedProduct(call, shape, nullptr)) {
     return absl::OkStatus();
   }
   WithNumber(call.input(0).dtype(), [&]<typename T>(T) {
@@ -59,20 +60,8 @@ Prepared PrepareByTranspose(const Node& node, const Shapes& shapes) {
   return Unsupported("the CPU kernel transposes just the right operand");
 }
 
-absl::Status RunByTranspose(Call& call) {
-  Dims right = call.input(1).dims();
-  std::swap(right[right.size() - 2], right.back());
-  ASSIGN_OR_RETURN(MatrixProduct product,
-                   ReadMatrixProduct(call.node(), call.input(0).dims(), right));
-  product.transpose_b = true;
-  WithFloat(call.input(0).dtype(), [&]<typename T>(T) {
-    MultiplyBatch(product, call.Read<T>(0), call.Read<T>(1), call.Write<T>());
-  });
-  return absl::OkStatus();
-}
-
 constexpr Operator kMatmulOperators[] = {
-    {"com.microsoft::FusedMatMul", RunByTranspose, kFloats, 2, PrepareByTranspose},
+    {"com.microsoft::FusedMatMul", RunMatMul, kFloats, 2, PrepareByTranspose},
     {"Gemm", RunGemm, kNumbers, 2, PrepareWeights},
     {"MatMul", RunMatMul, kNumbers, 2, PrepareWeights},
 };

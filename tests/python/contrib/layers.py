@@ -118,6 +118,9 @@ def activations():
 
 def products():
     yield Case("FusedMatMul", [real(2, 3, 4), *weights(real(5, 4))], {"transB": 1, "alpha": 0.5})
+    waves = np.sin(np.arange(144, dtype=np.float32)).reshape(2, 3, 6, 4)
+    for right in (waves[1, 2, :5], waves[0, :, 1:]):
+        yield Case("FusedMatMul", [waves, right.copy()], {"transB": 1})
     yield Case("FusedMatMul", [real(2, 4, 3), real(2, 5, 4)], {"transA": 1, "transB": 1})
     both = {"transBatchA": 1, "transBatchB": 1}
     yield Case("FusedMatMul", [real(3, 2, 6, 4), real(5, 2, 6, 4)], both | {"transB": 1})
