@@ -82,6 +82,8 @@ TEST_P(SessionTest, ManyThreadsRunChangingShapesAtOnce) {
   }
   threads.clear();
   EXPECT_EQ(session->stats().runs, 240);
+  // Only a device that runs plans lets shapes share a range.
+  EXPECT_GE(session->stats().bindings, Options().device == "cpu" ? 3 : 1);
   EXPECT_LE(session->stats().bindings, 3);
 }
 
