@@ -23,13 +23,12 @@ class Cost(NamedTuple):
 
 
 def export(name: str, dtype: str, folder: Path) -> None:
-    import gpu_torch
-    import torch
+    import gpu_models
+    import gpu_peers
 
     folder.mkdir(parents=True, exist_ok=True)
-    precision = getattr(torch, dtype)
-    model = gpu_torch.make_model(name).to(precision)
-    gpu_torch.export(model, gpu_torch.make_inputs(name, 1, precision), "cpu", folder)
+    spec = gpu_models.MODELS[name]._replace(precision=dtype, batches=())
+    gpu_peers.export(spec, "cpu", folder)
 
 
 def measure(program: Path, model: Path, architecture: str) -> Cost:

@@ -1,263 +1,250 @@
-"""Exports eight models, checks onnx-run against PyTorch, and times both on one GPU.
+"""Exports the models of gpu_models.py, checks onnx-run on them, and times it beside its peers.
 
-Needs torch, torchvision, transformers, onnx and nvidia-ml-py. PyTorch's processes prepare in
-parallel; every timing then has the card to itself. docs/performance.md gives the method.
+Needs torch, torchvision, timm, transformers, diffusers, onnx, onnxscript and onnxruntime-gpu. The
+peers prepare in parallel; every timing then has the card to itself. docs/performance.md gives the
+method.
 """
 
 import argparse
-import contextlib
 import json
+import multiprocessing
+import os
 import re
 import shutil
 import subprocess
 import sys
 import tempfile
 import time
+import warnings
+from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import gpu_floor
+import gpu_peers
 import numpy as np
+import torch
+from gpu_models import HELD_OUT, MODELS
 
 HERE = Path(__file__).resolve().parent
-MOST_ERROR = 1e-2  # ||output - expected|| / ||expected||, where expected is in full float.
-Result = dict[str, Any]
-FAILED = {"failed": True, "us": np.nan, "mib": np.nan, "error": np.nan}
+PEERS = ("compiled", "onnxruntime")
+# Of ||output - expected|| / ||expected||, where expected is in full float. Quantising costs more
+# than that, and there we may err by a quarter more than ONNX Runtime does on the same file.
+MOST_ERROR = 1e-2
+MOST_QUANTISED_EXCESS = 1.25
 
 
 class Row(NamedTuple):
     model: str
-    dtype: str
     batch: int
 
     def __str__(self) -> str:
-        return f"{self.model}-{self.dtype}-{self.batch}"
+        return f"{self.model}-{self.batch}"
 
 
-ROWS = [
-    Row("resnet50", "float32", 1),
-    Row("resnet50", "float16", 1),
-    Row("mobilenet_v2", "float32", 1),
-    Row("bert", "float32", 1),
-    Row("bert", "float16", 1),
-    Row("vit", "float16", 1),
-    Row("resnet50", "float16", 32),
-    Row("bert", "float16", 32),
-]
+class Job(NamedTuple):
+    peer: str  # The job for ONNX Runtime also exports the model.
+    rows: list[Row]
 
 
-class Card:
-    """The first GPU as its driver sees it, so memory includes contexts and libraries."""
-
-    def __init__(self, device: str) -> None:
-        self.name = "no GPU"
-        self.handle = None
-        if device == "gpu":
-            import pynvml
-
-            pynvml.nvmlInit()
-            self.nvml = pynvml
-            self.handle = pynvml.nvmlDeviceGetHandleByIndex(0)
-            self.name = pynvml.nvmlDeviceGetName(self.handle)
-
-    def used_mib(self) -> int:
-        return self.nvml.nvmlDeviceGetMemoryInfo(self.handle).used >> 20 if self.handle else 0
+Results = dict[Row, dict[str, Any]]
 
 
-class Torch:
-    """A process of gpu_torch.py."""
-
-    def __init__(self, role: str, row: Row, folder: Path, device: str) -> None:
-        self.log = folder / f"{role}.log"
-        command = [sys.executable, HERE / "gpu_torch.py", role, *row, folder]
-        command.append("cuda" if device == "gpu" else "cpu")
-        with self.log.open("w") as log:
-            self.process = subprocess.Popen(
-                list(map(str, command)),
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=log,
-                text=True,
-            )
-
-    def ask(self, line: str = "") -> Result:
-        assert self.process.stdin and self.process.stdout
-        if line:
-            print(line, file=self.process.stdin, flush=True)
-        for answer in self.process.stdout:
-            if answer.startswith("reply "):
-                return json.loads(answer.removeprefix("reply "))
-        print(f"PyTorch failed; {self.log} ends:\n{self.log.read_text()[-1500:]}", file=sys.stderr)
-        return dict(FAILED)
-
-    def finish(self) -> None:
-        self.process.communicate()
+def error_of(output: Any, row: Row, work: Path) -> float:
+    expected = np.load(work / row.model / f"expected_{row.batch}.npy").astype(np.float64)
+    if output.shape != expected.shape:
+        return np.inf
+    return float(np.linalg.norm(output - expected) / np.linalg.norm(expected))
 
 
-def error_of(folder: Path, prefix: str) -> float:
-    errors = []
-    for path in sorted(folder.glob("expected_*.npy")):
-        expected = np.load(path).astype(np.float64)
-        actual = np.load(folder / path.name.replace("expected", prefix))
-        errors.append(np.linalg.norm(actual - expected) / np.linalg.norm(expected))
-    return float(np.max(errors))
+def serve(job: Job, args: argparse.Namespace, pipe: Connection) -> None:
+    """Prepares a job, says so, and times it when asked."""
+    name = job.rows[0].model
+    folder = args.work / name
+    with (folder / f"{job.peer}-{job.rows[0].batch}.log").open("w") as log:
+        os.dup2(log.fileno(), 1)
+        os.dup2(log.fileno(), 2)
+    warnings.simplefilter("ignore")
+    torch.set_grad_enabled(False)
+    torch.set_num_threads(1)
+    device = "cuda" if args.device == "gpu" else "cpu"
+    if job.peer == "onnxruntime":
+        gpu_peers.export(MODELS[name], device, folder)
+    runs = {}
+    for row in job.rows if job.peer in args.peers else []:
+        if job.peer == "compiled":
+            runs[row] = gpu_peers.run_compiled(MODELS[name], row.batch, device)
+        else:
+            runs[row] = gpu_peers.run_onnx_runtime(folder, row.batch, device)
+        for _ in range(3):
+            runs[row]()
+    torch.cuda.empty_cache()
+    pipe.send(None)
+    pipe.recv()
+    pipe.send(
+        {
+            row: {
+                "us": gpu_peers.median_us(run, args.repeats),
+                "error": error_of(run().numpy(), row, args.work),
+            }
+            for row, run in runs.items()
+        }
+    )
 
 
-def onnx_run(args: argparse.Namespace, card: Card, folder: Path, *flags: str) -> Result:
-    """Runs the program once. Returns its seconds to the written result, and what it measured."""
-    command = [str(args.program), str(folder / "model.onnx"), f"--device={args.device}", "--tf32"]
-    for path in sorted(folder.glob("input_*.npy")):
-        command += ["--input", f"{path.stem}={path}"]
-    command += [f"--output-dir={folder}", f"--cache-dir={folder / 'cache'}", *flags]
-    peak = before = card.used_mib()
+def measure_peers(args: argparse.Namespace, results: Results) -> None:
+    """A peer that fails on a row, or is not ready in time, has no figure there."""
+    names = dict.fromkeys(row.model for row in results)
+    jobs = [Job("onnxruntime", [row for row in results if row.model == name]) for name in names]
+    jobs += [Job("compiled", [row]) for row in results if "compiled" in args.peers]
+    context = multiprocessing.get_context("fork")
+    workers: dict[Any, tuple[Job, Any]] = {}
+    for job in jobs:
+        pipe, other_end = context.Pipe()
+        workers[pipe] = job, context.Process(target=serve, args=(job, args, other_end))
+        workers[pipe][1].start()
+        other_end.close()
+
+    def receive(pipe: Any) -> Any:
+        try:
+            return pipe.recv()
+        except EOFError:
+            job = workers.pop(pipe)[0]
+            log = args.work / job.rows[0].model / f"{job.peer}-{job.rows[0].batch}.log"
+            print(f"{log} ends:\n{log.read_text()[-1000:]}", file=sys.stderr)
+            return {}
+
     start = time.time()
-    with tempfile.TemporaryFile("w+") as log:
-        process = subprocess.Popen(command, stdout=log, stderr=log)
-        while process.poll() is None:
-            # Asking the driver could disturb a timing.
-            peak = peak if "--benchmark" in flags else max(peak, card.used_mib())
-            time.sleep(0.02)
-        log.seek(0)
-        printed = log.read()
-    if process.returncode != 0:
-        raise RuntimeError(f"{' '.join(command)} failed:\n{printed}")
-    median = re.search(r"median ([\d.]+) us", printed)
+    busy = set(workers)
+    while busy and (ready := wait(busy, max(start + args.patience - time.time(), 0))):
+        for pipe in ready:
+            job = workers[pipe][0]
+            print(f"{time.time() - start:.0f} s: {job.peer} {job.rows[0]}", file=sys.stderr)
+            busy.remove(pipe)
+            receive(pipe)
+    for pipe in busy:
+        workers.pop(pipe)[1].kill()
+    processes = [process for _, process in workers.values()]
+    for pipe, (job, _) in list(workers.items()):
+        pipe.send(None)
+        for row, result in receive(pipe).items():
+            results[row][job.peer] = result
+            print(row, job.peer, result, file=sys.stderr, flush=True)
+        # Its end would disturb the next timing.
+        if pipe in workers:
+            workers[pipe][1].join()
+    for process in processes:
+        process.join()
+
+
+def onnx_run(args: argparse.Namespace, row: Row, *flags: str) -> dict[str, Any]:
+    """Runs the program once. Returns its seconds to the written result, and what it measured."""
+    folder = args.work / row.model
+    command = [str(args.program), str(folder / "model.onnx"), f"--device={args.device}", "--tf32"]
+    command += ["--input", str(folder / f"inputs_{row.batch}.npz"), f"--output-dir={folder}"]
+    command += [f"--cache-dir={folder / 'cache'}", *flags]
+    start = time.time()
+    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    if done.returncode != 0:
+        print(f"{' '.join(command)} failed:\n{done.stdout}", file=sys.stderr)
+        return {"seconds": np.nan, "us": np.nan, "estimate": np.nan, "error": np.inf}
+
+    def figure(word: str) -> float:
+        found = re.search(rf"{word} ([\d.]+) us", done.stdout)
+        return float(found[1]) if found else np.nan
+
     return {
         "seconds": (folder / "output_0.npy").stat().st_mtime - start,
-        "mib": peak - before,
-        "error": error_of(folder, "output"),
-        "us": float(median[1]) if median else None,
-        "replayed": "by graph replay" in printed,
+        "error": error_of(np.load(folder / "output_0.npy"), row, args.work),
+        "us": figure("median"),
+        "estimate": figure("estimated"),
+        "printed": done.stdout,
     }
 
 
-def measure_ours(args: argparse.Namespace, card: Card, folder: Path) -> Result:
-    shutil.rmtree(folder / "cache", ignore_errors=True)
+def measure_ours(args: argparse.Namespace, row: Row) -> dict[str, Any]:
+    shutil.rmtree(args.work / row.model / "cache", ignore_errors=True)
     timing = ["--benchmark", f"--repeat={args.repeats}"]
-    return {
-        "cold": onnx_run(args, card, folder),
-        "warm": onnx_run(args, card, folder),
-        "ours": onnx_run(args, card, folder, *timing, f"--trace={folder / 'trace.json'}"),
-        "profile": gpu_floor.profile(folder),
-        "own kernels": onnx_run(args, card, folder, *timing, "--no-vendor-libs"),
-        "portable": onnx_run(args, card, folder, *timing, "--portable-kernels"),
-    }
+    result = {"cold": onnx_run(args, row), "ours": onnx_run(args, row, *timing, f"--profile={args.profile}")}
+    return result | {flag: onnx_run(args, row, *timing, flag) for flag in args.also}
 
 
-def measure_torch(worker: Torch, card: Card, repeats: int) -> Result:
-    result = worker.ask(str(repeats))
-    before = card.used_mib()
-    worker.finish()
-    return result | {"mib": before - card.used_mib()}
+def is_right(row: Row, result: dict[str, Any]) -> bool:
+    most = MOST_ERROR
+    if MODELS[row.model].precision == "int8" and "onnxruntime" in result:
+        most = max(most, MOST_QUANTISED_EXCESS * result["onnxruntime"]["error"])
+    return all(run["error"] <= most for name, run in result.items() if name not in PEERS)
 
 
-def measure(args: argparse.Namespace, card: Card, work: Path) -> dict[Row, Result]:
-    results: dict[Row, Result] = {row: {} for row in ROWS if re.search(args.rows, str(row))}
-    with contextlib.ExitStack() as cleanup:
-        workers = {}
-        for row in results:
-            (work / str(row)).mkdir(parents=True, exist_ok=True)
-            for role in ["export", *args.peers]:
-                workers[row, role] = Torch(role, row, work / str(row), args.device)
-                cleanup.callback(workers[row, role].process.kill)
-        for (row, role), worker in workers.items():
-            results[row][role] = worker.ask()
-        for row, result in results.items():
-            if "failed" in result["export"]:
-                raise RuntimeError(f"{row} could not be exported")
-            workers.pop((row, "export")).finish()
-        for (row, role), worker in workers.items():
-            if "failed" in results[row][role]:
-                continue
-            results[row][role] = measure_torch(worker, card, args.repeats)
-            results[row][role]["error"] = error_of(work / str(row), role)
-            print(row, role, results[row][role], file=sys.stderr, flush=True)
+def report(results: Results, also: list[str]) -> None:
+    def us(result: dict[str, Any], side: str) -> float:
+        return result.get(side, {}).get("us", np.nan)
+
+    def speedup(result: dict[str, Any]) -> float:
+        times = [us(result, peer) for peer in PEERS if peer in result]
+        return min(times, default=np.nan) / us(result, "ours")
+
+    sides = [*PEERS, "ours", *also]
+    header = ["row", *(f"{side}, ms" for side in sides), "speed-up", "error", "cold, s", "estimate"]
+    lines = [header, ["---"] * len(header)]
     for row, result in results.items():
-        result |= measure_ours(args, card, work / str(row))
-        print(row, result["ours"], file=sys.stderr, flush=True)
-    return results
-
-
-def print_table(header: list[str], lines: list[list[Any]]) -> None:
-    for cells in [header, ["---"] * len(header), *lines]:
-        print("|", " | ".join(map(str, cells)), "|")
-    print()
-
-
-def report(results: dict[Row, Result], peers: list[str]) -> None:
-    def speedup(result: Result) -> float:
-        return np.min([result[peer]["us"] for peer in peers] or np.nan) / result["ours"]["us"]
-
-    sides = [*peers, "ours", "own kernels", "portable"]
-    print_table(
-        ["row", *(f"{side}, ms" for side in sides), "speed-up", "GFLOP", "weights, MB"],
-        [
-            [row, *(f"{result[side]['us'] / 1000:.3f}" for side in sides), f"{speedup(result):.2f}"]
-            + [f"{result['export']['operations'] / 1e9:.1f}"]
-            + [f"{result['export']['weight_bytes'] / 1e6:.0f}"]
-            for row, result in results.items()
-        ],
-    )
-    print_table(
-        ["row", "cold, s", "warm, s", "ours, MiB", *(f"{peer}, MiB" for peer in peers)]
-        + [f"error, {side}" for side in sides],
-        [
-            [row, *(f"{result[start]['seconds']:.2f}" for start in ("cold", "warm"))]
-            + [max(result["cold"]["mib"], result["warm"]["mib"])]
-            + [result[peer]["mib"] for peer in peers]
-            + [f"{result[side]['error']:.1e}" for side in sides]
-            for row, result in results.items()
-        ],
-    )
-    print_table(
-        ["row", *gpu_floor.HEADER],
-        [[row, *gpu_floor.cells(row.dtype, result)] for row, result in results.items()],
-    )
-    for batch in sorted({row.batch for row in results}) if peers else []:
-        ratios = [speedup(result) for row, result in results.items() if row.batch == batch]
-        print(f"batch {batch}: geometric mean speed-up {np.exp(np.log(ratios).mean()):.2f}")
-    ratios = [result["portable"]["us"] / result["ours"]["us"] for result in results.values()]
-    print(f"portable: geometric mean {np.exp(np.log(ratios).mean()):.2f} of our time")
-    if all(result["ours"]["replayed"] for result in results.values()):
-        print("every row ran by graph replay")
+        lines.append(
+            [str(row), *(f"{us(result, side) / 1000:.3f}" for side in sides)]
+            + [f"{speedup(result):.2f}", f"{result['ours']['error']:.0e}"]
+            + [f"{result['cold']['seconds']:.1f}"]
+            + [f"{result['ours']['estimate'] / us(result, 'ours'):.2f}"]
+        )
+    print("\n".join(f"| {' | '.join(cells)} |" for cells in lines), end="\n\n")
+    for title, rows in {
+        "batch 1": [row for row in results if row.batch == 1 and row.model not in HELD_OUT],
+        "large batch": [row for row in results if row.batch > 1 and row.model not in HELD_OUT],
+        "held out": [row for row in results if row.model in HELD_OUT],
+        "all": list(results),
+    }.items():
+        if ratios := [speedup(results[row]) for row in rows]:
+            mean = np.exp(np.log(ratios).mean())
+            print(f"{title}: geometric mean speed-up {mean:.2f}, worst {np.min(ratios):.2f}")
+    errors = [abs(each["ours"]["estimate"] / each["ours"]["us"] - 1) for each in results.values()]
+    print(f"the estimate is off by {np.median(errors):.0%} at the median")
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--program", type=Path, default=HERE.parent / "build/bin/onnx-run")
     parser.add_argument("--rows", default="", help="a regular expression, such as 'bert.*-1$'")
-    parser.add_argument(
-        "--peers", nargs="*", choices=["eager", "compiled"], default=["eager", "compiled"]
-    )
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS)
+    parser.add_argument("--also", action="append", default=[], help="=FLAG: time that too")
     parser.add_argument("--repeats", type=int, default=100)
+    parser.add_argument("--profile", type=int, default=8, help="nodes of each row, for --json")
+    parser.add_argument("--patience", type=float, default=3600, help="seconds for the peers")
     parser.add_argument("--work", type=Path, help="keep the models in this folder")
-    parser.add_argument("--json", type=Path, help="write every figure to this file")
+    parser.add_argument("--json", type=Path, help="write every figure and profile to this file")
     parser.add_argument("--device", choices=["gpu", "cpu"], default="gpu", help="cpu: a dry run")
     args = parser.parse_args()
+    rows = [Row(name, batch) for name, spec in MODELS.items() for batch in spec.batches]
+    results: Results = {row: {} for row in rows if re.search(args.rows, str(row))}
     if not args.program.exists():
         parser.error(f"{args.program} does not exist; run ./dev build")
-    if not any(re.search(args.rows, str(row)) for row in ROWS):
-        parser.error(f"--rows matches none of {', '.join(map(str, ROWS))}")
+    if not results:
+        parser.error(f"--rows matches none of {', '.join(map(str, rows))}")
 
-    card = Card(args.device)
     with tempfile.TemporaryDirectory() as temporary:
-        results = measure(args, card, args.work or Path(temporary))
-    if args.json:
-        args.json.write_text(json.dumps({str(row): result for row, result in results.items()}))
-    print(f"{card.name}, PyTorch {next(iter(results.values()))['export']['torch']}\n")
-    report(results, args.peers)
-    wrong = [
-        f"{row} ({run})"
-        for row, result in results.items()
-        for run in ("cold", "warm", "ours", "own kernels", "portable", *args.peers)
-        if not result[run]["error"] <= MOST_ERROR
-    ]
-    print("wrong: " + ", ".join(wrong) if wrong else "all outputs agree with PyTorch")
+        args.work = args.work or Path(temporary)
+        for row in results:
+            (args.work / row.model).mkdir(parents=True, exist_ok=True)
+        gpu_peers.import_libraries({MODELS[row.model].library for row in results})
+        measure_peers(args, results)
+        for row, result in results.items():
+            result |= measure_ours(args, row)
+            print(row, result["ours"]["us"], result["cold"]["seconds"], file=sys.stderr, flush=True)
+            if args.json:
+                args.json.write_text(json.dumps({str(row): each for row, each in results.items()}))
+    card = torch.cuda.get_device_name() if args.device == "gpu" else "no GPU"
+    print(f"{card}, PyTorch {torch.__version__}\n")
+    report(results, args.also)
+    wrong = [str(row) for row, result in results.items() if not is_right(row, result)]
+    print("wrong: " + ", ".join(wrong) if wrong else "all outputs agree with full precision")
     return 1 if wrong else 0
 
 
 if __name__ == "__main__":
-    try:
-        sys.exit(main())
-    except RuntimeError as failure:
-        sys.exit(f"gpu.py: {failure}")
+    sys.exit(main())

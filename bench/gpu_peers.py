@@ -1,5 +1,7 @@
 """What gpu.py runs in processes of their own: exporting a model, and running it in the peers."""
 
+import importlib
+import os
 import statistics
 import time
 from collections.abc import Callable
@@ -13,6 +15,13 @@ from gpu_models import Model, make_inputs, make_model
 WARM_UP_RUNS = 10
 MOST_SECONDS = 0.5  # Of timed runs, beyond the first ten.
 Run = Callable[[], Any]  # From pinned inputs to pinned outputs. Returns the first.
+
+
+def import_libraries(libraries: set[str]) -> None:
+    """Once, before the processes are forked. Nothing here may open the GPU."""
+    os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
+    for name in [*libraries, "torch._inductor.compile_fx", "torch.onnx", "onnxscript"]:
+        importlib.import_module(name)
 
 
 def quantize(path: Path, feeds: dict[str, Any]) -> None:

@@ -124,7 +124,7 @@ enum class LayoutRule : uint8_t {
   kRowMajorOnly,
   kAny,       // Each operand and the result have any layout.
   kSame,      // The one result has the layout of the first operand.
-  kReadsAny,  // The first operand has any layout, and the result has the same bytes in both.
+  kReadsAny,  // The first operand has any layout, and the result is row-major.
 };
 
 // Where ONNX's text leaves a result open, or runtimes differ from it. The user's runtime has the

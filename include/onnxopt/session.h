@@ -59,6 +59,7 @@ struct TraceEvent {
   int stream = kHostStream;
   double start_us = 0;
   double duration_us = 0;
+  std::string kernel = {};  // How a GPU ran it, and why if that is a slow way.
 };
 
 // Both observers run the plan node by node, without replay.

@@ -72,6 +72,10 @@ absl::StatusOr<Shapes> InferShapes(const Model& model, const InputShapes& inputs
 // The same, but a size on which runtimes disagree is unknown, with all that follows from it.
 absl::StatusOr<Shapes> InferAgreedShapes(const Model& model);
 
+// Facts that hold wherever no axis of an input is zero. They see through a Reshape, to which a size
+// of zero means something else.
+absl::StatusOr<Shapes> InferNonEmptyShapes(const Model& model);
+
 // The outputs' facts for one execution of a node that holds no graph. `inputs` has one entry a
 // slot, null where omitted. The elements of those in host memory may be read.
 absl::StatusOr<std::vector<Fact>> InferOutputs(const Node& node,

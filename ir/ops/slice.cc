@@ -175,6 +175,33 @@ absl::StatusOr<Shape> SliceOutputShape(const Operands& in) {
   return std::move(slice.output);
 }
 
+absl::Status ReadSlicing(const Operands& in, Movement& movement) {
+  for (int slot = 1; slot < in.size(); ++slot) {
+    const IntList list = in.Ints(slot);
+    if (list.given && !(slot < 3 ? list.values.has_value() : list.constants().has_value()))
+      return Unsupported("its bounds, axes or steps are not known");
+  }
+  ASSIGN_OR_RETURN(const SymbolicSlice slice, ResolveSlice(in));
+  for (size_t axis = 0; axis < movement.size(); ++axis) {
+    movement[axis].start = slice.starts[axis];
+    movement[axis].step = slice.steps[axis];
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ReadPadding(const Operands& in, Movement& movement) {
+  ASSIGN_OR_RETURN(const SymbolicPads pads, ResolvePads(in));
+  if (pads.mode != PadMode::kConstant || (in.has(2) && !in[2].constant) ||
+      !in.Ints(1, "pads").values || (in.has(3) && !in.Ints(3).constants())) {
+    return Unsupported("it does not pad by known amounts with a constant");
+  }
+  for (size_t axis = 0; axis < movement.size(); ++axis) {
+    movement[axis].start = pads.begin[axis] * -1;
+    movement[axis].is_partial = !AtMost(pads.begin[axis], 0) || !AtMost(pads.end[axis], 0);
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<SplitSizes> ReadSplit(const Operands& in) {
   RETURN_IF_ERROR(NeedsRank(in));
   SplitSizes split;

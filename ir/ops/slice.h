@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "absl/status/statusor.h"
+#include "onnxopt/movement.h"
 #include "onnxopt/operands.h"
 
 namespace onnxopt {
@@ -42,6 +43,10 @@ struct Padding {
 };
 absl::StatusOr<Padding> ReadPad(const Operands& in);
 absl::StatusOr<Shape> PadOutputShape(const Operands& in);
+
+// For ReadMovement: these change a `movement` that leaves every axis as it is.
+absl::Status ReadSlicing(const Operands& in, Movement& movement);
+absl::Status ReadPadding(const Operands& in, Movement& movement);
 
 // The axes that a Shape node returns, as a half-open range.
 std::pair<int, int> ReadShapeRange(const Node& node, int rank);

@@ -70,6 +70,10 @@ absl::StatusOr<Shapes> InferNonEmpty(const Model& model, bool ties) {
   return RangeWalker(limits, ties).InferModel(model, {}, OnError::kStop);
 }
 
+absl::StatusOr<Shapes> InferNonEmptyShapes(const Model& model) {
+  return InferNonEmpty(model, /*ties=*/false);
+}
+
 std::optional<int64_t> MostBytes(const Fact& fact) {
   if (!fact.is_tensor() || !fact.shape || fact.size_depends_on_data() ||
       BitWidth(fact.dtype) == 0) {

@@ -1,13 +1,13 @@
 // fuse and fuse-for-cpu. Their rules claim groups of nodes on the unchanged model, the kinds that
 // save most first, and the groups are then outlined in the order of the nodes.
 //
-// A group has one result, written by its last node, so its call can stand where that node stood.
-// Products that share a launch have several results, but read only one value that is no constant,
-// so their call stands where the first of them stood.
+// A call stands where the last node of its group stood. Products that share a launch read only one
+// value that is no constant, so theirs stands where the first of them stood.
 #include <deque>
 #include <numeric>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
 #include "onnxopt/axes.h"
 #include "onnxopt/extensions.h"
 #include "onnxopt/rewrite.h"
@@ -17,10 +17,11 @@
 namespace onnxopt {
 namespace {
 
-// These keep a generated kernel's arguments and registers within bounds.
-constexpr size_t kMaxChainNodes = 24;
-constexpr size_t kMaxChainOperands = 8;  // Not counting constant scalars.
-constexpr size_t kMaxChainSlots = 60;
+bool Holds(const Model& model, absl::FunctionRef<bool(const Node&)> test) {
+  bool found = false;
+  ForEachNode(model.graph(), [&](const Node& node) { found = found || test(node); });
+  return found;
+}
 
 class Groups {
  public:
@@ -31,37 +32,55 @@ class Groups {
   };
 
   // No group will hold a node that `is_free` refuses.
-  Groups(Rewriter& r, absl::FunctionRef<bool(const Node&)> is_free)
-      : r_(r), positions_(r.model().node_id_limit()) {
+  Groups(Rewriter& r, absl::FunctionRef<bool(const Node&)> is_free, const Shapes& shapes)
+      : r_(r),
+        claims_{shapes, std::vector<int>(r.model().node_id_limit()),
+                std::vector<bool>(r.model().node_id_limit())} {
     int position = 0;
     ForEachGraph(r.model().graph(), [&](const Graph& graph) {
       for (const Node& node : graph.nodes()) {
-        positions_[node.id()] = position++;
+        claims_.positions[node.id()] = position++;
+        claims_.has_convolutions |= node.Is("Conv");
         if (node.output() == nullptr || r.opset() < 7 || !is_free(node)) r.Exclude(node);
       }
     });
   }
 
+  const Claims& claims() const { return claims_; }
   Group& Add(FusedKind kind) { return groups_.emplace_back(Group{kind}); }
 
-  bool Claim(Group& group, const Match& m, Value* result) {
-    for (Node* node : m.nodes()) r_.Exclude(*group.nodes.emplace_back(node));
-    group.results.push_back(result);
+  bool Claim(Group& group, const Match& m, absl::Span<Value* const> results) {
+    std::vector<Node*> nodes(m.nodes().begin(), m.nodes().end());
+    std::ranges::sort(nodes, [&](Node* a, Node* b) { return claims_.IsBefore(*b, *a); });
+    absl::flat_hash_set<const Node*> owned;
+    const auto is_settled = [&](const Value* output) {
+      return output == nullptr || std::ranges::count(results, output) > 0 ||
+             std::ranges::all_of(output->uses(), [&](Use use) { return owned.contains(use.node); });
+    };
+    for (Node* node : nodes) {
+      if (std::ranges::all_of(node->outputs(), is_settled)) {
+        r_.Exclude(**owned.insert(node).first);
+      } else {
+        claims_.copied[node->id()] = true;
+      }
+    }
+    group.nodes.insert(group.nodes.end(), nodes.begin(), nodes.end());
+    group.results.insert(group.results.end(), results.begin(), results.end());
     return group.nodes.size() > 1 || r_.Decline("nothing beside it can join it");
   }
 
-  template <typename Found>
-  Rule RuleFor(const char* name, FusedKind kind, const Pattern& core,
-               absl::StatusOr<Found> (*grow)(Match&)) {
+  template <typename Grow>
+  Rule RuleFor(const char* name, FusedKind kind, const Pattern& core, Grow grow) {
     const auto claim = [this, kind, grow](Match& m, Rewriter& r) {
-      const absl::StatusOr<Found> found = grow(m);
-      return found.ok() ? Claim(Add(kind), m, found->result) : r.Decline(found.status().message());
+      const auto found = grow(m);
+      return found.ok() ? Claim(Add(kind), m, ResultsOf(*found))
+                        : r.Decline(found.status().message());
     };
     return {.name = name, .match = core, .apply = claim, .statistic = Rule::kUncounted};
   }
 
   void Outline(bool lone_convolutions) {
-    const auto position = [&](const Node* node) { return positions_[node->id()]; };
+    const auto position = [&](const Node* node) { return claims_.positions[node->id()]; };
     std::erase_if(groups_, [&](const Group& group) {
       return group.nodes.size() < 2 && !(lone_convolutions && group.kind == FusedKind::kConv);
     });
@@ -76,19 +95,22 @@ class Groups {
       } while (r_.model().FindFunction(kPlanDomain, op) != nullptr);
       // The name of the node that does most of the work, which is the one that a user looks for.
       const auto main = std::ranges::find_if(nodes, [](const Node* node) {
-        return !IsFusableElementwise(*node) && !node->Is("Transpose") &&
+        return !IsFusableElementwise(*node) && !HasTrait(*node, kOnlyMoves) &&
                node->op != "DequantizeLinear";
       });
       std::string name = (main != nodes.end() ? *main : nodes.back())->name;
-      r_.InsertBefore(*(results.size() > 1 ? nodes.front() : nodes.back()));
+      r_.InsertBefore(*(kind == FusedKind::kMatMul && results.size() > 1 ? nodes.front() : nodes.back()));
       r_.Outline(nodes, results, absl::StrCat(kPlanDomain, ":", op)).name = std::move(name);
       r_.context().Count(FusedKindName(kind));
     }
   }
 
  private:
+  static std::vector<Value*> ResultsOf(std::vector<Value*> results) { return results; }
+  static std::vector<Value*> ResultsOf(const auto& match) { return {match.result}; }
+
   Rewriter& r_;
-  std::vector<int> positions_;  // By Node::id().
+  Claims claims_;
   std::deque<Group> groups_;
 };
 
@@ -96,7 +118,7 @@ Rule ProductRule(Groups& groups) {
   // By graph and left operand, the group with room.
   absl::flat_hash_map<std::pair<const Graph*, const Value*>, Groups::Group*> sharing;
   auto claim = [&groups, sharing](Match& m, Rewriter& r) mutable {
-    const absl::StatusOr<ProductMatch> match = GrowProduct(m);
+    const absl::StatusOr<ProductMatch> match = GrowGpuProduct(m, &groups.claims());
     if (!match.ok()) return r.Decline(match.status().message());
     const Node& node = m.root();
     Groups::Group* alone = nullptr;
@@ -105,7 +127,7 @@ Rule ProductRule(Groups& groups) {
     if (group == nullptr || group->results.size() == kMaxSharedProducts) {
       group = &groups.Add(node.Is("Conv") ? FusedKind::kConv : FusedKind::kMatMul);
     }
-    return groups.Claim(*group, m, match->result);
+    return groups.Claim(*group, m, {match->result});
   };
   return {.name = "fuse-product",
           .match = ProductCore(),
@@ -113,46 +135,57 @@ Rule ProductRule(Groups& groups) {
           .statistic = Rule::kUncounted};
 }
 
-bool IsChainable(const Node& node) {
-  if (!IsFusableElementwise(node)) return false;
-  for (int slot = 0; slot < node.num_inputs(); ++slot) {
-    if (node.input(slot) != nullptr && node.plan.reads[slot] != Access::kGpu) return false;
-  }
-  return true;
+using Results = absl::StatusOr<std::vector<Value*>>;
+
+Rule RowsRule(Groups& groups) {
+  const Claims& claims = groups.claims();
+  return groups.RuleFor("fuse-norm", FusedKind::kNorm, RowsCore(), [&claims](Match& m) -> Results {
+    ASSIGN_OR_RETURN(const RowsMatch rows, GrowRows(m, &claims));
+    const size_t core = m.nodes().size();
+    std::vector<Value*> results = GrowForwards(m, *rows.result, claims);
+    std::vector<Value*> operands;  // Of what is done to the rows afterwards.
+    if (rows.affine != nullptr) operands = {m.root().input(1), m.root().input(2)};
+    for (const Node* node : m.nodes().subspan(core))
+      operands.insert(operands.end(), node->inputs().begin(), node->inputs().end());
+    GrowBackwards(m, *rows.x, operands, results, claims);
+    return results;
+  });
 }
 
-struct Chain {
-  Value* result;
-};
+Rule ChainRule(Groups& groups) {
+  const Claims& claims = groups.claims();
+  const Pattern end = AnyOp().If("elementwise or a movement, on the GPU",
+                                 [&](const Value& v, const Match& m) { return EndsChain(v, m, claims); });
+  return groups.RuleFor("fuse-elementwise", FusedKind::kElementwise, end, [&claims](Match& m) {
+    std::vector<Value*> results = {m.root().output()};
+    GrowBackwards(m, *m.root().output(), {}, results, claims);
+    return Results(results);
+  });
+}
 
-// Takes in, from the root backwards, each writer whose readers are all in the chain.
-absl::StatusOr<Chain> GrowChain(Match& m) {
-  const auto count_operands = [&](const Node& node) -> size_t {
-    return std::ranges::count_if(node.inputs(),
-                                 [&](const Value* v) { return v && !FloatScalar(v, m); });
+// Attention wants each key contiguous. Of two Transposes that cancel, it takes one as a view, and
+// the other runs.
+Rule TurnKeysRule(const Claims& claims, std::vector<Node*>& products) {
+  const auto note = [&](Match& m, Rewriter& r) {
+    Node* scores = ScoresOfTurnedKeys(m, claims);
+    if (scores != nullptr) products.push_back(scores);
+    return scores != nullptr || r.Decline("its keys are contiguous");
   };
-  absl::flat_hash_map<const Value*, size_t> uses_inside;
-  size_t operands = count_operands(m.root());
-  size_t slots = m.root().num_inputs();
-  for (size_t next = 0; next < m.nodes().size(); ++next) {
-    if (m.nodes()[next]->Is("Transpose")) continue;  // It must read an input of the call.
-    for (const Value* input : m.nodes()[next]->inputs()) {
-      if (input == nullptr || ++uses_inside[input] < input->uses().size()) continue;
-      Node* writer = input->producer();
-      if (writer == nullptr || !m.MayAdd(*writer) ||
-          !(IsChainable(*writer) || writer->Is("Transpose")))
-        continue;
-      const size_t with_writer = operands + count_operands(*writer) - uses_inside[input];
-      if (m.nodes().size() == kMaxChainNodes || with_writer > kMaxChainOperands ||
-          slots + writer->num_inputs() - 1 > kMaxChainSlots) {
-        continue;
-      }
-      operands = with_writer;
-      slots += writer->num_inputs() - 1;
-      m.Add(*writer);
-    }
+  return {.name = "turn-keys", .match = GpuAttentionCore(), .apply = note};
+}
+
+void TurnKeys(Rewriter& r, Node& scores) {
+  std::vector<int64_t> order(r.fact(*scores.input(1)).rank());
+  std::iota(order.begin(), order.end(), 0);
+  std::swap(order.back(), order[order.size() - 2]);
+  r.InsertBefore(scores);
+  for (int turn = 0; turn < 2; ++turn) {
+    Value* turned = r.Add("Transpose", {scores.input(1)}, {{"perm", order}});
+    turned->producer()->plan = scores.plan;
+    turned->producer()->plan.reads = {Access::kGpu};
+    turned->plan.side = Side::kGpu;
+    scores.SetInput(1, turned);
   }
-  return Chain{m.root().output()};
 }
 
 struct Fuse : Pass {
@@ -163,29 +196,30 @@ struct Fuse : Pass {
 
   absl::Status Run(Model& model, PassContext& context) const override {
     ASSIGN_OR_RETURN(const TargetSet targets, TargetSet::Resolve(context));
-    bool applies = false;
-    ForEachNode(model.graph(),
-                [&](const Node& node) { applies |= targets.RunsOnOwnKernels(node); });
-    if (!applies) return absl::OkStatus();
-
     const auto is_row_major = [](const Value* v) {
       return !v || v->plan.layout == Layout::kRowMajor;
     };
-    Rewriter r(model, context);
-    Groups groups(r, [&](const Node& node) {
-      return targets.RunsOnOwnKernels(node) && is_row_major(node.output()) &&
+    const auto is_free = [&](const Node& node) {
+      return targets.RunsOnOwnKernels(node) && std::ranges::all_of(node.outputs(), is_row_major) &&
              std::ranges::all_of(node.inputs(), is_row_major);
-    });
-    const Pattern link =
-        AnyOp().If("elementwise on the GPU",
-                   [](const Value& v, const Match& /*m*/) { return IsChainable(*v.producer()); });
+    };
+    if (!Holds(model, is_free)) return absl::OkStatus();
+
+    Rewriter r(model, context);
+    // A model that runs only on empty inputs has none of these facts.
+    Shapes shapes = InferNonEmptyShapes(model).value_or(Shapes());
+    std::vector<Node*> turned;
+    RETURN_IF_ERROR(r.Sweep({TurnKeysRule(Groups(r, is_free, shapes).claims(), turned)}));
+    for (Node* scores : turned) TurnKeys(r, *scores);
+    if (!turned.empty()) shapes = InferNonEmptyShapes(model).value_or(Shapes());
+
+    Groups groups(r, is_free, shapes);
+    const auto attention = [&](Match& m) { return GrowGpuAttention(m, &groups.claims()); };
     RETURN_IF_ERROR(r.Sweep(
-        {groups.RuleFor("fuse-attention", FusedKind::kAttention, AttentionCore(), GrowAttention)}));
+        {groups.RuleFor("fuse-attention", FusedKind::kAttention, GpuAttentionCore(), attention)}));
     RETURN_IF_ERROR(r.Sweep({ProductRule(groups)}));
-    RETURN_IF_ERROR(r.Sweep({groups.RuleFor("fuse-norm", FusedKind::kNorm, NormCore(), GrowNorm)}));
-    RETURN_IF_ERROR(
-        r.Sweep({groups.RuleFor("fuse-elementwise", FusedKind::kElementwise, link, GrowChain)},
-                Rewriter::Order::kBackwards));
+    RETURN_IF_ERROR(r.Sweep({RowsRule(groups)}));
+    RETURN_IF_ERROR(r.Sweep({ChainRule(groups)}, Rewriter::Order::kBackwards));
     groups.Outline(/*lone_convolutions=*/false);
     return r.status();
   }
@@ -231,13 +265,11 @@ struct FuseForCpu : Pass {
   }
 
   absl::Status Run(Model& model, PassContext& context) const override {
-    bool applies = false;
-    bool has_calls = false;
-    ForEachNode(model.graph(), [&](const Node& node) {
-      applies |= HostProductCore().MayStartAt(node) || NormCore().MayStartAt(node);
-      has_calls |= FusedKindOf(node).has_value();
-    });
-    if (!applies || has_calls) return absl::OkStatus();
+    const auto may_start = [](const Node& node) {
+      return HostProductCore().MayStartAt(node) || NormCore().MayStartAt(node);
+    };
+    const auto is_fused = [](const Node& node) { return FusedKindOf(node).has_value(); };
+    if (!Holds(model, may_start) || Holds(model, is_fused)) return absl::OkStatus();
     RETURN_IF_ERROR(FuseCalls(model, context));
     return Rewriter(model, context).Apply({TransposedOperandRule()});
   }
@@ -245,9 +277,10 @@ struct FuseForCpu : Pass {
   static absl::Status FuseCalls(Model& model, PassContext& context) {
     const auto is_call = [](const Node& node) { return FusedKindOf(node) == FusedKind::kConv; };
     Rewriter r(model, context);
-    Groups groups(r, [&](const Node& node) {
+    const auto is_free = [&](const Node& node) {
       return !FindCustomKernel(context.extensions().kernels, node, Side::kHost);
-    });
+    };
+    Groups groups(r, is_free, r.shapes());
     const Pattern large =
         ProductCore().If("a large convolution with constant weights", IsLargeConvolution);
     constexpr char kName[] = "fuse-for-cpu";

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "onnxopt/status.h"
+
 namespace onnxopt {
 namespace {
 
@@ -47,13 +49,33 @@ Shapes FusedCall::OperandFacts(const Shapes& outer) const {
   return facts;
 }
 
+Shapes FusedCall::Facts(const Shapes& outer) const {
+  Shapes facts = OperandFacts(outer);
+  for (const Node& node : body_->nodes()) InferNode(node, facts).IgnoreError();
+  return facts;
+}
+
+absl::Status InferNode(const Node& node, Shapes& facts) {
+  absl::InlinedVector<const Fact*, 8> inputs;
+  for (const Value* input : node.inputs()) inputs.push_back(input ? &facts[*input] : nullptr);
+  ASSIGN_OR_RETURN(std::vector<Fact> results, InferOutputs(node, inputs));
+  for (int slot = 0; slot < node.num_outputs(); ++slot) {
+    if (node.output(slot) != nullptr) facts.Mutable(*node.output(slot)) = std::move(results[slot]);
+  }
+  return absl::OkStatus();
+}
+
 LayoutRule LayoutRuleOf(const Node& node) {
   const std::optional<FusedKind> kind = FusedKindOf(node);
-  if (kind == FusedKind::kElementwise || kind == FusedKind::kConv || IsFusableElementwise(node)) {
+  if (kind == FusedKind::kElementwise || kind == FusedKind::kConv || kind == FusedKind::kNorm ||
+      IsFusableElementwise(node)) {
     return LayoutRule::kAny;
   }
   const OpDef* def = FindOp(node);
-  return def != nullptr && node.output(1) == nullptr ? def->layout : LayoutRule::kRowMajorOnly;
+  // Further outputs of what computes are statistics or indices.
+  const bool has_more = node.output(1) != nullptr || node.output(2) != nullptr;
+  return def != nullptr && (!has_more || HasTrait(node, kOnlyMoves)) ? def->layout
+                                                                     : LayoutRule::kRowMajorOnly;
 }
 
 }  // namespace onnxopt

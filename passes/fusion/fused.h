@@ -16,10 +16,8 @@
 namespace onnxopt {
 
 enum class FusedKind : uint8_t {
-  // Nodes for which IsFusableElementwise holds, with one result, and Transpose nodes that read an
-  // input of the call directly. Operands broadcast as the nodes say.
-  kElementwise,
-  kNorm,       // See ReadNormCall in patterns.h.
+  kElementwise,  // See chains.h. Its results have one shape.
+  kNorm,         // See ReadRowsCall in patterns.h, and ReadNormCall for the CPU's.
   kMatMul,     // See ReadProductCall.
   kConv,       // Likewise.
   kAttention,  // See ReadAttentionCall.
@@ -44,13 +42,18 @@ class FusedCall {
   int OutputSlot(const Value* inner) const;
   // The call's operand that `inner` stands for; null for a value that the body computes.
   const Value* Operand(const Value& inner) const;
-  // Facts for the body, of its inputs alone. So a kernel must check concrete shapes.
+  // Facts for the body, of its inputs alone.
   Shapes OperandFacts(const Shapes& outer) const;
+  // With those that follow from them. `fuse` may have known more, so a kernel checks its sizes.
+  Shapes Facts(const Shapes& outer) const;
 
  private:
   const Node* call_;
   Graph* body_;
 };
+
+// Sets the facts of the node's outputs from those of its inputs.
+absl::Status InferNode(const Node& node, Shapes& facts);
 
 // OpDef::layout, for fused calls too.
 LayoutRule LayoutRuleOf(const Node& node);

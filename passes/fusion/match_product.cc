@@ -51,7 +51,9 @@ struct ProductPatterns {
   const Pattern dequantized =
       OneUse(Op("DequantizeLinear com.microsoft:DequantizeLinear")).As(unpacked);
   const Pattern weights = AnyOf({dequantized, OneUse(Op("Transpose", dequantized))});
+  const Pattern reshaping = Op("Reshape Flatten Squeeze Unsqueeze", so_far, Rest());
   const Pattern bias = Op("Add", so_far, addend.If("a bias", FitsAsBias));
+  const Pattern sum = Op("Add", so_far, addend);
   const Pattern residual =
       Op("Add", so_far, addend.If("a residual", [this](const Value& v, const Match& m) {
         return FitsAsResidual(v, *m[so_far], m);
@@ -81,7 +83,8 @@ void TakePackedWeights(ProductMatch& match, Match& m) {
 }
 
 // `has_bias` says that the operator has a place of its own for that.
-void TakeEpilogue(ProductMatch& match, DType dtype, bool has_bias, Match& m) {
+void TakeEpilogue(ProductMatch& match, DType dtype, bool has_bias, const Pattern& residual,
+                  Match& m) {
   const ProductPatterns& p = Products();
   const auto take_addend = [&](const Pattern& add) -> Value* {
     Value* sum = m.TakeReader(add, p.so_far, *match.result);
@@ -90,34 +93,99 @@ void TakeEpilogue(ProductMatch& match, DType dtype, bool has_bias, Match& m) {
     return m[p.addend];
   };
   if (!has_bias) match.bias = take_addend(p.bias);
-  match.residual = take_addend(p.residual);
+  match.residual = take_addend(residual);
   if (const std::optional<Activation> activation = TakeActivation(match.result, dtype, m)) {
     match.activation = *activation;
     if (match.residual == nullptr) {
-      match.residual = take_addend(p.residual);
+      match.residual = take_addend(residual);
       match.residual_last = match.residual != nullptr;
     }
   }
 }
 
-bool ReadsOperands(const FusedCall& call, const ProductMatch& match) {
-  const absl::Span<Value* const> inputs = match.product->inputs();
-  return AreOperands(call, match.dequantize ? match.dequantize->inputs() : inputs.subspan(1, 1)) &&
-         AreOperands(call, inputs.subspan(2)) &&
-         AreOperands(call, {inputs[0], match.scale, match.bias, match.residual});
+void TakeEpilogueAfterView(ProductMatch& match, Match& m, const Claims* claims) {
+  const ProductPatterns& p = Products();
+  Match longer = m;
+  ProductMatch viewed = match;
+  Value* view = viewed.result = longer.TakeReader(p.reshaping, p.so_far, *match.result);
+  if (view == nullptr || (claims != nullptr && !claims->Moves(*view, m))) return;
+  const Pattern residual = p.sum.If("a residual", [&](const Value& /*sum*/, const Match& sum) {
+    const Value& addend = *sum[p.addend];
+    return claims == nullptr || (claims->shapes[addend].shape == claims->shapes[*view].shape &&
+                                 !FloatScalar(&addend, sum));
+  });
+  TakeEpilogue(viewed, m.fact(*view).dtype, /*has_bias=*/true, residual, longer);
+  if (viewed.result == view) return;
+  m = longer;
+  match = viewed;
+  match.reshapes = true;
 }
 
-// A body's own values have no facts, but those of packed weights follow from the call's operands.
-Shapes ProductFacts(const FusedCall& call, const Shapes& shapes) {
-  Shapes facts = call.OperandFacts(shapes);
-  for (const Node& node : call.body().nodes()) {
-    if (node.op != "DequantizeLinear" && !node.Is("Transpose")) continue;
-    std::vector<const Fact*> inputs;
-    for (const Value* input : node.inputs()) inputs.push_back(input ? &facts[*input] : nullptr);
-    const absl::StatusOr<std::vector<Fact>> results = InferOutputs(node, inputs);
-    if (results.ok() && node.output() != nullptr) facts.Mutable(*node.output()) = results->front();
+// Constant folding leaves such a Transpose where the matrix has other readers.
+void TakeTransposedWeights(ProductMatch& match, Match& m) {
+  Node* transpose = match.right->producer();
+  if (transpose == nullptr || !transpose->Is("Transpose") || !m.MayAdd(*transpose)) return;
+  const Fact& matrix = m.fact(*transpose->input(0));
+  if (!matrix.constant || matrix.rank() != 2 ||
+      ReadPermutation(*transpose, 2).value_or(Axes()) != Axes{1, 0}) {
+    return;
   }
-  return facts;
+  m.Add(*transpose);
+  match.right = transpose->input(0);
+  match.transposed = true;
+}
+
+// The kernel computes these as it packs them.
+void TakeDequantizedFilter(Match& m) {
+  const auto may_take = [&](const Value* operand) {
+    const Node* node = operand != nullptr ? operand->producer() : nullptr;
+    return node != nullptr && node->Is("DequantizeLinear") && m.MayAdd(*node) &&
+           operand->uses().size() == 1 && IsInteger(m.fact(*node->input(0)).dtype) &&
+           EstimateElements(m.fact(*operand)) < kMaxPackedWeights &&
+           std::ranges::all_of(node->inputs(), [&](const Value* input) {
+             return input == nullptr || (m.fact(*input).constant && m.fact(*input).constant->size() > 0);
+           });
+  };
+  for (const int slot : {1, 2}) {
+    if (may_take(m.root().input(slot))) m.Add(*m.root().input(slot)->producer());
+  }
+}
+
+// Takes slices, which keep whichever layout their source gets, and whatever shows that a row-major
+// value is a channels-last image.
+void TakeImage(ProductMatch& match, Match& m, const Claims* claims) {
+  constexpr int kMostSteps = 8;
+  Value& image = *match.left;
+  bool only_slices = true;
+  Value* at = &image;
+  for (int step = 0; step < kMostSteps && at->producer() != nullptr; ++step) {
+    const Node& node = *at->producer();
+    if (claims ? !claims->Moves(*at, m) : !IsView(node) && !HasTrait(node, kOnlyMoves)) break;
+    at = node.input(0);
+    only_slices &= KeepsLayout(node);
+    const auto as_image = [&](Layout layout) {
+      return AsImage(ViewOf(image, *at, layout, claims->shapes), *claims->shapes[image].shape);
+    };
+    if (claims != nullptr) {
+      if (IsView(node) || !claims->shapes[image].shape) continue;
+      const std::optional<View> view = as_image(Layout::kRowMajor);
+      if (!view || (only_slices ? !as_image(Layout::kChannelsLast) : view->step(1) != 1)) continue;
+    }
+    match.left = at;
+  }
+  TakeUpTo(image, *match.left, m);
+}
+
+bool ReadsOperands(const FusedCall& call, const ProductMatch& match) {
+  const Node& product = *match.product;
+  const auto is_given = [&](const Value* input) {
+    const Node* writer = input != nullptr ? input->producer() : nullptr;
+    return writer == nullptr || (product.Is("Conv") && writer->Is("DequantizeLinear") &&
+                                 AreOperands(call, writer->inputs()));
+  };
+  return (match.dequantize ? AreOperands(call, match.dequantize->inputs()) : is_given(match.right)) &&
+         std::ranges::all_of(product.inputs().subspan(2), is_given) &&
+         AreOperands(call, {match.left, match.scale, match.bias, match.residual});
 }
 
 }  // namespace
@@ -128,14 +196,38 @@ absl::StatusOr<ProductMatch> GrowProduct(Match& m) {
   const ProductPatterns& p = Products();
   const DType dtype = m.fact(p.left).dtype;
   if (!IsFusableFloat(dtype)) return Unsupported("it is not of float, float16 or bfloat16");
-  ProductMatch match = {.product = &m.root(), .result = m.root().output()};
+  ProductMatch match = {
+      .product = &m.root(), .result = m.root().output(), .left = m[p.left], .right = m[p.right]};
   const bool is_quantized = IsQuantizedProduct(m.root());
   TakePackedWeights(match, m);
   if (RankOf(*m[p.left], m) < 2 || (!is_quantized && RankOf(*m[p.right], m) < 2)) return match;
 
   TakeEpilogue(match, dtype, is_quantized ? m.root().input(5) != nullptr : !m.root().Is("MatMul"),
-               m);
+               p.residual, m);
   return match;
+}
+
+absl::StatusOr<ProductMatch> GrowGpuProduct(Match& m, const Claims* claims) {
+  ASSIGN_OR_RETURN(ProductMatch match, GrowProduct(m));
+  if (m.root().Is("Conv")) {
+    TakeDequantizedFilter(m);
+    TakeImage(match, m, claims);
+    return match;
+  }
+  if (RankOf(*match.left, m) < 2 || (RankOf(*match.right, m) < 2 && !IsQuantizedProduct(m.root())))
+    return match;
+  if (m.root().Is("MatMul") && match.dequantize == nullptr) TakeTransposedWeights(match, m);
+  if (match.residual == nullptr && match.activation.kind == Activation::Kind::kNone)
+    TakeEpilogueAfterView(match, m, claims);
+  return match;
+}
+
+std::optional<View> AsImage(const std::optional<View>& view, const Shape& shape) {
+  if (!view || shape.size() < 3) return std::nullopt;
+  std::optional<View> image =
+      view->Reshaped({shape[0], shape[1], Product(absl::MakeSpan(shape).subspan(2))});
+  const auto is_run = [](const View::Runs& runs) { return runs.size() <= 1; };
+  return image && std::ranges::all_of(image->axes, is_run) ? image : std::nullopt;
 }
 
 const Pattern& HostProductCore() { return Products().host_core; }
@@ -145,7 +237,7 @@ absl::StatusOr<ProductMatch> GrowHostProduct(Match& m) {
   const Node& root = m.root();
   const bool has_matrix = m.fact(p.right).source == Source::kWeights && m.fact(p.right).rank() == 2;
   if (root.Is("MatMulInteger")) {
-    ProductMatch match = {.product = &m.root()};
+    ProductMatch match = {.product = &m.root(), .left = m[p.left], .right = m[p.right]};
     Value* real = has_matrix && RankOf(*m[p.left], m) >= 2
                       ? m.TakeReader(p.to_float, p.so_far, *root.output())
                       : nullptr;
@@ -153,7 +245,7 @@ absl::StatusOr<ProductMatch> GrowHostProduct(Match& m) {
     if (match.result == nullptr)
       return Unsupported("it has no constant matrix, or its sums are not scaled");
     match.scale = m[p.addend];
-    TakeEpilogue(match, DType::kFloat32, /*has_bias=*/false, m);
+    TakeEpilogue(match, DType::kFloat32, /*has_bias=*/false, p.residual, m);
     return match;
   }
   RETURN_IF_ERROR(CheckVariant(root));
@@ -167,15 +259,16 @@ absl::StatusOr<ProductMatch> GrowHostProduct(Match& m) {
 
 absl::StatusOr<ProductMatch> ReadHostProductCall(const FusedCall& call, const Shapes& shapes) {
   ASSIGN_OR_RETURN(const auto matches,
-                   MatchBody(call, ProductFacts(call, shapes), HostProductCore(), GrowHostProduct));
+                   MatchBody(call, call.Facts(shapes), HostProductCore(), GrowHostProduct));
   if (matches.size() > 1 || !ReadsOperands(call, matches[0])) return UnknownBody(call);
   return matches[0];
 }
 
 absl::StatusOr<std::vector<ProductMatch>> ReadProductCall(const FusedCall& call,
                                                           const Shapes& shapes) {
-  const Shapes facts = ProductFacts(call, shapes);
-  ASSIGN_OR_RETURN(auto matches, MatchBody(call, facts, ProductCore(), GrowProduct));
+  const Shapes facts = call.Facts(shapes);
+  ASSIGN_OR_RETURN(auto matches, MatchBody(call, facts, ProductCore(),
+ [](Match& m) { return GrowGpuProduct(m, nullptr); }));
   for (const ProductMatch& match : matches) {
     const Node& product = *match.product;
     const bool shares =

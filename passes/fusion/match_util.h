@@ -8,6 +8,7 @@
 
 #include "onnxopt/status.h"
 #include "passes/fusion/patterns.h"
+#include "passes/fusion/views.h"
 
 namespace onnxopt {
 
@@ -20,7 +21,7 @@ inline std::optional<double> FloatScalar(const Value* value, const Match& m) {
                                                                   : std::nullopt;
 }
 
-// In a fused call's body only the operands have facts, and `fuse` has proved the rest.
+// In a fused call's body, `fuse` has proved what the facts may not show.
 inline bool InBody(const Match& m) { return m.root().graph().function() != nullptr; }
 
 inline bool SameShape(const Value& a, const Value& b, const Match& m) {
@@ -28,17 +29,25 @@ inline bool SameShape(const Value& a, const Value& b, const Match& m) {
 }
 
 // -1 when unknown.
-inline int RankOf(const Value& value, const Match& m) {
-  int rank = m.fact(value).rank();
-  if (!InBody(m) || value.producer() == nullptr) return rank;
-  // No node that a match holds gives a rank above that of the largest operand.
-  for (const Value* input : value.graph().inputs()) rank = std::max(rank, m.fact(*input).rank());
-  return rank;
-}
+inline int RankOf(const Value& value, const Match& m) { return m.fact(value).rank(); }
 
 // The activation that is applied to `result`, however it is spelled, if nothing else reads that.
 // Adds its nodes to the match, and moves `result` on to theirs.
 std::optional<Activation> TakeActivation(Value*& result, DType dtype, Match& m);
+
+// The factor, if the node multiplies or divides by a constant number.
+inline std::optional<double> ScalingOf(const Node& node, const Match& m) {
+  if (!node.Is("Mul") && !node.Is("Div")) return std::nullopt;
+  const bool first = node.Is("Mul") && ScalarOf(m.fact(*node.input(0)));
+  const std::optional<double> number = ScalarOf(m.fact(*node.input(first ? 0 : 1)));
+  return number && node.Is("Div") ? 1 / *number : number;
+}
+
+// Adds the nodes between `value` and `source`, which is upstream of it.
+inline void TakeUpTo(const Value& value, const Value& source, Match& m) {
+  for (const Value* at = &value; at != &source; at = Upstream(*at, m.shapes()))
+    m.Add(*at->producer());
+}
 
 inline absl::Status UnknownBody(const FusedCall& call) {
   return Unsupported("the function ", call.call().op,
@@ -46,10 +55,9 @@ inline absl::Status UnknownBody(const FusedCall& call) {
 }
 
 // The matches in a call's body, one for each of its outputs, if they cover it.
-template <typename Found>
+template <typename Grow, typename Found = std::invoke_result_t<Grow, Match&>::value_type>
 absl::StatusOr<std::vector<Found>> MatchBody(const FusedCall& call, const Shapes& facts,
-                                             const Pattern& core,
-                                             absl::StatusOr<Found> (*grow)(Match&)) {
+                                             const Pattern& core, const Grow& grow) {
   for (const Node& node : call.body().nodes()) {
     if (node.output() == nullptr || (node.domain.empty() && node.opset() < 7))
       return UnknownBody(call);

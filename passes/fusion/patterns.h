@@ -1,9 +1,8 @@
 // Recognises products with their epilogues, normalisations and attention, in any exporter's form.
 //
-// Each has a pattern for its core, and a function that grows such a match as far as it goes. Only
-// the result is then read outside the match. They change nothing and know nothing of placement.
-// They serve twice: on a model's graph, to find what may be fused, and on the body of a fused call,
-// to tell its kernel what to compute.
+// Each has a pattern for its core, and a function that grows such a match as far as it goes. They
+// change nothing. They serve twice: on a model's graph, to find what may be fused, and on the body
+// of a fused call, to tell its kernel what to compute. There they are given no Claims.
 #ifndef ONNXOPT_PASSES_FUSION_PATTERNS_H_
 #define ONNXOPT_PASSES_FUSION_PATTERNS_H_
 
@@ -13,7 +12,9 @@
 #include "absl/status/statusor.h"
 #include "onnxopt/pattern.h"
 #include "onnxopt/quantized.h"
+#include "passes/fusion/chains.h"
 #include "passes/fusion/fused.h"
+#include "passes/fusion/views.h"
 
 namespace onnxopt {
 
@@ -42,18 +43,27 @@ struct ProductMatch {
   // A MatMul, Gemm or Conv, or a product with packed weights, with its own bias if it has one.
   Node* product = nullptr;
   Node* dequantize = nullptr;  // Of the right operand, which the kernel then keeps packed.
-  bool transposed = false;     // That node's result is [columns, depth].
+  bool transposed = false;     // That node's result, or else `right`, is [columns, depth].
   Value* scale = nullptr;      // Of the sums of a MatMulInteger: one, or one a column.
   Value* bias = nullptr;       // Of a MatMul: a vector along the last axis.
   Value* residual = nullptr;   // Has the result's shape for a Conv; may broadcast otherwise.
   bool residual_last = false;
   Activation activation;
   Value* result = nullptr;
+
+  // On a GPU, the product's operands may follow from these: by movement, by a Transpose of a
+  // constant matrix, or for a Conv by dequantising constants.
+  Value* left = nullptr;
+  Value* right = nullptr;
+  bool reshapes = false;  // The sums, before the residual and the activation.
 };
 
 // A floating-point product or convolution, and its longest epilogue, which may be empty.
 const Pattern& ProductCore();
 absl::StatusOr<ProductMatch> GrowProduct(Match& m);
+absl::StatusOr<ProductMatch> GrowGpuProduct(Match& m, const Claims* claims);
+// A view of an image as [images, channels, pixels], if each of those is one run.
+std::optional<View> AsImage(const std::optional<View>& view, const Shape& shape);
 
 // The right operand of a product, if it is packed. Its slots are those of `node`, which is the
 // product itself or the call that holds it.
@@ -76,8 +86,31 @@ inline constexpr int kMaxSharedProducts = 3;
 inline constexpr int64_t kMaxPackedWeights = int64_t{1} << 29;
 inline constexpr int64_t kMaxPackedAxis = int64_t{1} << 25;
 
+// What a GPU kernel does to whole rows of `x`, between two chains.
+struct RowsMatch {
+  enum class Kind : uint8_t { kNormalize, kCenterAndNormalize, kSoftmax, kLogSoftmax };
+
+  Kind kind = Kind::kNormalize;
+  Value* x = nullptr;
+  // Where the rows end up. If `affine` is set, that node still scales and shifts them.
+  Value* result = nullptr;
+  const Node* affine = nullptr;
+  int64_t axis = -1;
+  bool to_last = false;  // A row has the axes after `axis` too.
+  // In place of those, a row is a group of an image's channels. Zero makes each channel a group.
+  std::optional<int64_t> groups;
+  float epsilon = 0;
+};
+
+// A Softmax or a normalisation that is one node.
+bool IsRowsOperator(const Node& node);
+RowsMatch ReadRowsOperator(const Node& node);
+// Those, the division of a spelled-out normalisation, and PyTorch's form of GroupNormalization.
+const Pattern& RowsCore();
+absl::StatusOr<RowsMatch> GrowRows(Match& m, const Claims* claims);
+
 // result = normalise(x + addends) * scale + bias, over the axes from `axis` on, computed in float.
-// Every operand and result has one element type.
+// Every operand and result has one element type. It is what the CPU fuses.
 struct NormMatch {
   Value* x = nullptr;
   // At most two, in the order of their nodes. Each has the shape of `x`, or is a vector along the
@@ -100,7 +133,8 @@ absl::StatusOr<NormMatch> GrowNorm(Match& m);
 struct AttentionMatch {
   struct Operand {
     Value* value = nullptr;
-    std::vector<int> axes;  // Axis i of the product's operand is axis axes[i] of `value`.
+    std::vector<int> axes;  // On the CPU, axis i of `seen` is axis axes[i] of `value`.
+    Value* seen = nullptr;  // What the product or the mask reads, which is a view of `value`.
   };
 
   Operand q;          // [..., queries, depth]
@@ -108,9 +142,11 @@ struct AttentionMatch {
   Operand v;          // [..., keys, width]
   int64_t group = 1;  // The heads of `q` that share one of `k` and `v`.
   float scale = 1;
-  Value* bias = nullptr;  // Added to the scores.
-  Value* condition =
-      nullptr;  // Scores are `fill` where it differs from `keeps`; then comes `bias`.
+  Operand condition;  // Scores are `fill` where it differs from `keeps`.
+  Operand bias;       // Then this is added,
+  // and on a GPU this too. With `windows`, the scores' batch was split in two for it.
+  Operand second_bias;
+  bool windows = false;
   bool keeps = true;
   float fill = 0;
   bool zeroes_nan = false;       // A row with every key masked gives zeros.
@@ -118,12 +154,14 @@ struct AttentionMatch {
   Value* result = nullptr;
 };
 
-// How often a Gather that writes `value` repeats each entry of its axis, in order; else zero.
-int64_t HeadRepeats(const Value& value, const Shapes& shapes);
-
 // The Softmax, with all that leads to it.
 const Pattern& AttentionCore();
 absl::StatusOr<AttentionMatch> GrowAttention(Match& m);
+// Likewise, where operands may be any views whose rows are contiguous.
+const Pattern& GpuAttentionCore();
+absl::StatusOr<AttentionMatch> GrowGpuAttention(Match& m, const Claims* claims);
+// The product of queries and keys, if no such view of its keys is to be had.
+Node* ScoresOfTurnedKeys(const Match& m, const Claims& claims);
 
 // What a fused call computes, in values of its body: see FusedCall::InputSlot. These fail when the
 // body is not one that `fuse` writes. A FusedMatMul may hold several products of one left operand,
@@ -131,6 +169,8 @@ absl::StatusOr<AttentionMatch> GrowAttention(Match& m);
 absl::StatusOr<std::vector<ProductMatch>> ReadProductCall(const FusedCall& call,
                                                           const Shapes& shapes);
 absl::StatusOr<ProductMatch> ReadHostProductCall(const FusedCall& call, const Shapes& shapes);
+absl::StatusOr<RowsMatch> ReadRowsCall(const FusedCall& call, const Shapes& shapes);
+absl::StatusOr<AttentionMatch> ReadGpuAttentionCall(const FusedCall& call, const Shapes& shapes);
 absl::StatusOr<NormMatch> ReadNormCall(const FusedCall& call, const Shapes& shapes);
 absl::StatusOr<AttentionMatch> ReadAttentionCall(const FusedCall& call, const Shapes& shapes);
 

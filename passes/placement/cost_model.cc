@@ -8,6 +8,7 @@
 #include "ir/support/text.h"
 #include "onnxopt/cost.h"
 #include "onnxopt/op.h"
+#include "passes/fusion/chains.h"
 
 namespace onnxopt {
 namespace {
@@ -20,25 +21,46 @@ constexpr double kSparseEfficiency = 0.25;
 // A view on the host is bookkeeping. That it is not free keeps views among GPU nodes on the GPU.
 constexpr double kHostViewShare = 0.1;
 
-double Time(const Work& work, const DeviceCosts& device) {
-  const double gflops = device.gflops * (work.dense ? 1 : kSparseEfficiency);
-  return device.launch_us * work.steps +
-         std::max(work.flops / gflops, work.bytes / device.gb_per_s) / 1e3;
+double Busy(const Node& node, const Work& work, const DeviceCosts& device, const Shapes& shapes) {
+  const bool in_halves = node.output() != nullptr && BitWidth(shapes[*node.output()].dtype) == 16;
+  const double efficiency = !work.dense ? kSparseEfficiency : in_halves ? device.half_speedup : 1;
+  return std::max(work.flops / (device.gflops * efficiency), work.bytes / device.gb_per_s) / 1e3;
+}
+
+double Time(const Node& node, const DeviceCosts& device, const Shapes& shapes) {
+  const Work work = EstimateWork(node, shapes);
+  return device.launch_us * work.steps + (work.dense ? device.product_us : 0) +
+         Busy(node, work, device, shapes);
+}
+
+// Whether the node will probably be part of the kernel that computes one of its operands.
+bool MayJoinKernel(const Node& node, const Shapes& shapes) {
+  if (!IsPointwise(node, shapes) && !HasTrait(node, kOnlyMoves) && !node.Is("Softmax")) return false;
+  if (node.output() == nullptr || shapes[*node.output()].size_depends_on_data()) return false;
+  return std::ranges::any_of(node.inputs(), [&](const Value* input) {
+    return input && input->producer() && shapes[*input].source == Source::kData;
+  });
 }
 
 }  // namespace
 
+double CostModel::Floor(const Node& node) const {
+  if (IsCopy(node)) return EstimateBytes(shapes_[*node.input(0)]) / costs_.copy_gb_per_s / 1e3;
+  const DeviceCosts& device = node.plan.side == Side::kGpu ? costs_.gpu : costs_.host;
+  return Busy(node, EstimateWork(node, shapes_), device, shapes_);
+}
+
 double CostModel::OnHost(const Node& node) const {
   if (IsControlFlow(node)) return 0;
   if (IsView(node)) return costs_.host.launch_us * kHostViewShare;
-  return Time(EstimateWork(node, shapes_), costs_.host);
+  return Time(node, costs_.host, shapes_);
 }
 
 double CostModel::OnGpu(const Node& node, const DeviceCosts& gpu) const {
   if (IsControlFlow(node) || IsView(node)) return 0;
   // Only the host knows a shape, so it has to send it.
   const double sending = IsShapeOnlySlot(node, 0) ? costs_.host.launch_us + costs_.copy_us : 0;
-  return Time(EstimateWork(node, shapes_), gpu) + sending;
+  return Time(node, gpu, shapes_) * (MayJoinKernel(node, shapes_) ? gpu.fused_share : 1) + sending;
 }
 
 double CostModel::Copy(const Value& value) const {

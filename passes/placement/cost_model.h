@@ -20,6 +20,8 @@ class CostModel {
 
   double OnHost(const Node& node) const;
   double OnGpu(const Node& node, const DeviceCosts& gpu) const;
+  // What the bytes or the arithmetic of a placed node take, with no launch.
+  double Floor(const Node& node) const;
   double Copy(const Value& value) const;
 
   // How often each graph of `node` runs when the node runs once.

@@ -5,7 +5,6 @@
 // Those of inputs that are not empty do, and an empty tensor has no elements to misplace.
 #include <algorithm>
 
-#include "ir/shapes/ranges.h"
 #include "onnxopt/extensions.h"
 #include "onnxopt/rewrite.h"
 #include "onnxopt/status.h"
@@ -30,7 +29,7 @@ struct NameTransposes : Pass {
       applies = applies || (pattern.MayStartAt(node) && Match(none).Start(pattern, node));
     });
     const absl::StatusOr<Shapes> facts =
-        applies ? InferNonEmpty(model, /*ties=*/false) : Unsupported();
+        applies ? InferNonEmptyShapes(model) : Unsupported();
     if (!facts.ok()) return absl::OkStatus();
 
     const auto apply = [&](Match& m, Rewriter& r) {

@@ -1,6 +1,8 @@
-// A node that scales and shifts each channel of a convolution's result becomes part of its weights.
+// A node that scales and shifts each channel of a convolution's result becomes part of its weights,
+// and zeros around its input become its own padding.
 #include <cmath>
 
+#include "ir/ops/slice.h"
 #include "onnxopt/elements.h"
 #include "onnxopt/weights.h"
 #include "passes/simplify/rewrites.h"
@@ -167,6 +169,36 @@ bool Fold(Rewriter& r, WeightBudget& budget, Node& node, Node* conv, const Value
   return r.Replace(node, conv->output());
 }
 
+bool FoldPad(Match& m, Rewriter& r) {
+  Node& conv = m.root();
+  const Node& pad = *conv.input(0)->producer();
+  const absl::StatusOr<Padding> padding = ReadPad({pad, r.shapes()});
+  const std::string_view rule = conv.GetString("auto_pad", "NOTSET");
+  if (!padding.ok() || padding->mode != PadMode::kConstant || padding->begin.size() < 3 ||
+      (rule != "NOTSET" && rule != "VALID")) {
+    return false;
+  }
+  const std::optional<PerChannel> fill = padding->value_slot
+                                             ? ReadChannels(pad.input(*padding->value_slot), 1)
+                                             : PerChannel{padding->value};
+  const size_t axes = padding->begin.size() - 2;
+  std::vector<int64_t> pads(conv.GetInts("pads").begin(), conv.GetInts("pads").end());
+  if (pads.empty() || rule == "VALID") pads.assign(2 * axes, 0);
+  if (fill != PerChannel{0} || pads.size() != 2 * axes) return false;
+  for (size_t axis = 0; axis < axes + 2; ++axis) {
+    const auto [least, most] = std::minmax(padding->begin[axis], padding->end[axis]);
+    if (least < 0 || most > (axis < 2 ? 0 : INT16_MAX)) return false;
+    if (axis < 2) continue;
+    if (std::max(pads[axis - 2], pads[axes + axis - 2]) > INT16_MAX) return false;
+    pads[axis - 2] += padding->begin[axis];
+    pads[axes + axis - 2] += padding->end[axis];
+  }
+  conv.RemoveAttribute("auto_pad");
+  conv.SetAttribute({"pads", std::move(pads)});
+  conv.SetInput(0, pad.input(0));
+  return true;
+}
+
 }  // namespace
 
 absl::Status FoldIntoConv(Rewriter& r, WeightBudget& budget) {
@@ -177,7 +209,7 @@ absl::Status FoldIntoConv(Rewriter& r, WeightBudget& budget) {
   const auto fold = [&](Match& m, Rewriter& r) {
     return Fold(r, budget, m.root(), m[product]->producer(), m[operand]);
   };
-  return SweepAs(r, "folded into convolutions", {{"fold-into-conv", affine.As(y), fold}});
+  return SweepAs(r, "folded into convolutions", {{"fold-into-conv", affine.As(y), fold}, {"fold-pad", Op("Conv", Op("Pad"), Rest()), FoldPad}});
 }
 
 }  // namespace onnxopt

@@ -132,7 +132,10 @@ absl::Status Read(const Json& json, DeviceCosts& costs) {
     if (key == "launch_us") return ReadTime(value, costs.launch_us);
     if (key == "gflops") return ReadRate(value, costs.gflops);
     if (key == "gb_per_s") return ReadRate(value, costs.gb_per_s);
-    return UnknownKey(key, "launch_us gflops gb_per_s");
+    if (key == "product_us") return ReadTime(value, costs.product_us);
+    if (key == "half_speedup") return ReadRate(value, costs.half_speedup);
+    if (key == "fused_share") return ReadRate(value, costs.fused_share);
+    return UnknownKey(key, "launch_us gflops gb_per_s product_us half_speedup fused_share");
   });
 }
 

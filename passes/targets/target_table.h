@@ -84,6 +84,9 @@ struct DeviceCosts {
   double launch_us = 0;
   double gflops = 1;
   double gb_per_s = 1;
+  double product_us = 0;    // A product's latency beyond a launch.
+  double half_speedup = 1;  // Of products in 16 bits, over `gflops`.
+  double fused_share = 1;   // What is left of the cost of a node that joins another's kernel.
 };
 
 // docs/targets.md says where the defaults come from.

@@ -109,6 +109,8 @@ class Device {
   }
   // Called once all kernels exist, so that their code can be compiled together.
   virtual absl::Status FinishLoading() { return absl::OkStatus(); }
+  // Until it is called with null, this thread's kernels say in `into` how they run, and why.
+  virtual void Explain(std::string* /*into*/) {}
   // GPU memory that kernels hold for the inputs that they packed.
   virtual int64_t held_bytes() const { return 0; }
 

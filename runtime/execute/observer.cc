@@ -25,6 +25,7 @@ absl::StatusOr<Tensor> ToRowMajor(const Tensor& channels_last) {
 }  // namespace
 
 Observer::~Observer() {
+  if (explaining_) lane_.streams().device().Explain(nullptr);
   for (EventHandle event : events_) lane_.streams().device().DestroyEvent(event);
 }
 
@@ -52,11 +53,14 @@ absl::Status Observer::Before(const Step& step) {
   ASSIGN_OR_RETURN(const Mark start, MarkOn(step.stream));
   open_.push_back(spans_.size());
   spans_.push_back({&step, start, start});
+  explaining_ = step.stream != kHostStream && step.kind == Step::Kind::kKernel;
+  if (explaining_) lane_.streams().device().Explain(&spans_.back().kernel);
   return absl::OkStatus();
 }
 
 absl::Status Observer::After(const Step& step) {
   if (options_.trace != nullptr) {
+    if (std::exchange(explaining_, false)) lane_.streams().device().Explain(nullptr);
     ASSIGN_OR_RETURN(spans_[open_.back()].end, MarkOn(step.stream));
     open_.pop_back();
   }
@@ -100,7 +104,7 @@ absl::Status Observer::Finish() {
   for (const Span& span : spans_) {
     ASSIGN_OR_RETURN(const double start, Microseconds(span.start));
     ASSIGN_OR_RETURN(const double end, Microseconds(span.end));
-    options_.trace->push_back({span.step->node, span.step->stream, start, end - start});
+    options_.trace->push_back({span.step->node, span.step->stream, start, end - start, span.kernel});
   }
   return absl::OkStatus();
 }

@@ -31,6 +31,7 @@ class Observer {
     const Step* step;
     Mark start;
     Mark end;
+    std::string kernel = {};
   };
 
   absl::StatusOr<Mark> MarkOn(int stream);
@@ -44,6 +45,7 @@ class Observer {
   std::vector<EventHandle> events_;
   std::vector<Span> spans_;
   std::vector<size_t> open_;  // Control flow nests.
+  bool explaining_ = false;
 };
 
 }  // namespace onnxopt

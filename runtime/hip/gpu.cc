@@ -3,6 +3,7 @@
 #include <set>
 #include <thread>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
@@ -80,7 +81,16 @@ GpuProperties Restricted(GpuProperties properties, const SessionOptions& options
   return properties;
 }
 
+thread_local std::string* remarks = nullptr;
+
 }  // namespace
+
+void CollectRemarks(std::string* into) { remarks = into; }
+
+void Remark(std::string_view text) {
+  if (remarks == nullptr || absl::StrContains(*remarks, text)) return;
+  absl::StrAppend(remarks, remarks->empty() ? "" : "; ", text);
+}
 
 absl::Status DeviceFunction::LaunchUntyped(const Grid& grid, const void* params,
                                            void* stream) const {
@@ -90,6 +100,7 @@ absl::Status DeviceFunction::LaunchUntyped(const Grid& grid, const void* params,
     return Internal("the kernel ", source_.function, " asks for a grid of ", grid.x, "x", grid.y,
                     "x", grid.z, " blocks, more than a GPU launches");
   }
+  Remark(std::string_view(source_.function).substr(0, source_.function.find('<')));
   const absl::Status status = LaunchFunction(handle_, *properties_, grid, params, stream);
   return status.ok() ? status : Within(source_.function, status);
 }

@@ -44,7 +44,9 @@ struct KernelSource {
   // Code that `function` may name. It stands in a namespace of its own.
   std::string generated = {};
   int max_threads = kBlockThreads;
-  int min_blocks = 0;  // On one multiprocessor: caps the registers on NVIDIA. Zero leaves it open.
+  // On one multiprocessor: caps the registers on NVIDIA. Given zero, that compiler saves registers
+  // by waiting for each load before it starts the next.
+  int min_blocks = 1;
   // The function calls AwaitEarlierKernels() itself, in every thread, and reads only weights
   // before.
   bool awaits_itself = false;
@@ -61,10 +63,22 @@ struct Grid {
 
 inline int64_t CeilDiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
+// A kernel that starts while the one before it ends has its blocks heaped on the multiprocessors
+// that were free first. This asks for so much shared memory that none takes more than its share.
+inline void Spread(const GpuProperties& gpu, Grid& grid) {
+  if (!gpu.architecture.features.dependent_launch) return;
+  const int64_t share = CeilDiv(grid.x * grid.y * grid.z, gpu.multiprocessors);
+  grid.shared_bytes = std::max(grid.shared_bytes, gpu.max_shared_bytes / (share + 1));
+}
+
 // A grid for a function that loops with ONNXOPT_FOR_EACH, `per_block` items at a time.
 inline Grid GridFor(int64_t items, int per_block = kBlockThreads) {
   return {.x = std::min<int64_t>(CeilDiv(items, per_block), kMostBlocks)};
 }
+
+// Adds to what a trace says of the node that this thread is running, if one is being taken.
+void Remark(std::string_view text);
+void CollectRemarks(std::string* into);  // Until it is called with null.
 
 // A compiled entry point. It can be launched once Gpu::CompileRequired() has returned.
 class DeviceFunction {

@@ -15,6 +15,7 @@
 #include "tools/onnx_run/calibrate.h"
 #include "tools/onnx_run/data.h"
 #include "tools/onnx_run/measure.h"
+#include "tools/onnx_run/profile.h"
 #include "tools/onnx_run/self_test.h"
 
 namespace onnxopt {
@@ -108,6 +109,10 @@ absl::Status RunModel(const Request& request, const Flags& flags, std::unique_pt
   if (request.benchmark) {
     ASSIGN_OR_RETURN(const std::string line, Benchmark(**session, inputs, request.repeats));
     std::cout << line << '\n';
+  }
+  if (request.profile > 0) {
+    ASSIGN_OR_RETURN(const std::string table, Profile(**session, options, inputs, request.profile));
+    std::cout << table;
   }
   if (!request.output_folder.empty()) {
     std::error_code error;

@@ -64,6 +64,8 @@ void Request::AddFlags(Flags& flags) {
   flags.Add("--repeat", "N", "How many runs to time (default 100)",
             StoreInteger(repeats, 1, 10'000'000));
   flags.Add("--trace", "FILE.json", "Write a trace that Perfetto opens", StoreText(trace));
+  flags.Add("--profile", "N", "List the N nodes that are furthest above their floor, and why",
+            StoreInteger(profile, 1, 1'000'000));
   flags.AddSwitch("--stats", "Print the memory that the session holds",
                   [this] { statistics = true; });
   flags.Add("--calibrate", "FILE.json", "Write a target with this machine's costs; needs no model",

@@ -29,6 +29,7 @@ struct Request {
   bool benchmark = false;
   int repeats = 100;
   std::string trace;
+  int profile = 0;
   bool statistics = false;
   std::string calibrate;
 

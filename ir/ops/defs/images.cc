@@ -195,11 +195,11 @@ void AddImageOps(OpRegistry& ops) {
   // clang-format off
   const Cost resize = {.flops = 8, .demand = ResizeDemand};
   ops.Add({.name = "Resize", .since = 10, .inputs = {.integers = k3, .host = k1 | k2 | k3},
-           .infer = InferResize, .traits = kTypeBound, .cost = resize, .dispute = DisputeResize,
-           .adapt = AdaptResize});
+           .infer = InferResize, .traits = kTypeBound, .cost = resize, .layout = LayoutRule::kAny,
+           .dispute = DisputeResize, .adapt = AdaptResize});
   ops.Add({.name = "Upsample", .inputs = {.host = k1}, .infer = InferResize, .traits = kTypeBound,
-           .cost = resize, .dispute = DisputeResize, .moved = {{"scales", 9, 1}},
-           .adapt = AdaptResize});
+           .cost = resize, .layout = LayoutRule::kAny, .dispute = DisputeResize,
+           .moved = {{"scales", 9, 1}}, .adapt = AdaptResize});
   ops.Add({.name = "GridSample", .since = 16, .inputs = {2}, .infer = GridSample,
            .cost = {.flops = 32, .demand = GridSampleDemand}, .adapt = AdaptGridSample});
   ops.Add({.name = "AffineGrid", .since = 20, .inputs = WithSizes(2, k1), .infer = AffineGrid});

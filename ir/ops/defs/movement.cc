@@ -246,25 +246,27 @@ void AddMovementOps(OpRegistry& ops) {
   ops.Add({.name = "CenterCropPad", .since = 18, .inputs = WithSizes(2, k1), .infer = CenterCropPad,
            .traits = kOnlyMoves, .expand = ExpandByOnnx, .expands = Expands::kAll});
   ops.Add({.name = "Concat", .inputs = {-1, kEverySlot}, .infer = Concat, .traits = kMoves,
-           .cost = {0}, .follow = tracking::Concat});
+           .cost = {0}, .layout = LayoutRule::kAny, .follow = tracking::Concat});
   AddEach(ops, "DepthToSpace SpaceToDepth",
           {.infer = MoveBlocks, .traits = kMoves, .cost = {0}, .expand = ExpandMoveBlocks,
-           .expands = Expands::kNumbers});
+           .expands = Expands::kNumbers, .layout = LayoutRule::kAny});
   ops.Add({.name = "Expand", .since = 8, .inputs = WithSizes(2, k1), .infer = InferExpand,
-           .traits = kMoves, .cost = {0}, .follow = tracking::Expand});
+           .traits = kMoves, .cost = {0}, .layout = LayoutRule::kAny, .follow = tracking::Expand});
   ops.Add({.name = "Pad", .inputs = WithSizes(1, k1 | k3, k0 | k2),
-           .infer = ByReader<PadOutputShape>, .traits = kMoves, .cost = {0}, .dispute = DisputePad,
+           .infer = ByReader<PadOutputShape>, .traits = kMoves, .cost = {0},
+           .layout = LayoutRule::kSame, .dispute = DisputePad,
            .moved = {{"pads", 11, 1}, {"value", 11, 2}}, .adapt = AdaptPad});
   ops.Add({.name = "Slice", .inputs = WithSizes(1, k1 | k2 | k3 | k4),
            .infer = ByReader<SliceOutputShape>, .traits = kMoves | kGathers, .cost = {0},
-           .follow = tracking::Slice, .dispute = DisputeSlice,
+           .layout = LayoutRule::kAny, .follow = tracking::Slice, .dispute = DisputeSlice,
            .moved = {{"starts", 10, 1}, {"ends", 10, 2}, {"axes", 10, 3}}});
   ops.Add({.name = "Split", .inputs = WithSizes(1, k1), .infer = Split, .traits = kMoves,
-           .cost = {0}, .follow = tracking::Split, .moved = {{"split", 13, 1}}, .adapt = AdaptSplit});
+           .cost = {0}, .layout = LayoutRule::kAny, .follow = tracking::Split,
+           .moved = {{"split", 13, 1}}, .adapt = AdaptSplit});
   ops.Add({.name = "Tile", .inputs = WithSizes(2, k1), .infer = Tile, .traits = kMoves, .cost = {0},
            .follow = tracking::Tile});
   ops.Add({.name = "Transpose", .infer = Transpose, .traits = kMoves, .cost = {0},
-           .follow = tracking::Transpose});
+           .layout = LayoutRule::kAny, .follow = tracking::Transpose});
   ops.Add({.name = "Trilu", .since = 14, .inputs = WithSizes(1, k1), .infer = Trilu,
            .traits = kMoves, .expand = ExpandTrilu, .expands = Expands::kNumbers});
   // clang-format on

@@ -183,18 +183,19 @@ void AddNormalizationOps(OpRegistry& ops) {
   // Its kernel reads all but the first input along axis 1, so it is not elementwise.
   ops.Add({.name = "BatchNormalization", .inputs = {5, k3 | k4}, .attributes = {{"epsilon", 1e-5F}},
            .infer = PerChannelNormalization, .expand = ExpandBatchNorm, .expands = kWide,
-           .expression = "($0 - $3) * ($1 * rsqrt($T($4) + $epsilon)) + $2", .adapt = AdaptBatchNorm});
+           .expression = "($0 - $3) * ($1 * rsqrt($T($4) + $epsilon)) + $2",
+           .layout = LayoutRule::kAny, .adapt = AdaptBatchNorm});
   ops.Add({.name = "GroupNormalization", .since = 18, .inputs = {3, kEverySlot},
            .infer = PerChannelNormalization, .cost = {8}, .expand = ExpandGroupNorm,
-           .expands = kWide, .adapt = AdaptGroupNorm});
+           .expands = kWide, .layout = LayoutRule::kAny, .adapt = AdaptGroupNorm});
   ops.Add({.name = "InstanceNormalization", .inputs = {3, kEverySlot},
            .infer = PerChannelNormalization, .cost = {8}, .expand = ExpandInstanceNorm,
-           .expands = kWide});
+           .expands = kWide, .layout = LayoutRule::kAny});
   ops.Add({.name = "LayerNormalization", .since = 17, .inputs = {2, kEverySlot},
            .infer = LayerNormalization, .traits = kPredatesOnnx, .cost = {8},
-           .expand = ExpandLayerNorm, .expands = kWide});
+           .expand = ExpandLayerNorm, .expands = kWide, .layout = LayoutRule::kAny});
   ops.Add({.name = "RMSNormalization", .since = 23, .inputs = {2}, .infer = LayerNormalization,
-           .cost = {8}, .expand = ExpandLayerNorm, .expands = kWide});
+           .cost = {8}, .expand = ExpandLayerNorm, .expands = kWide, .layout = LayoutRule::kAny});
   ops.Add({.name = "LpNormalization", .infer = LpNormalization});
   ops.Add({.name = "LRN", .infer = Lrn, .cost = {.flops = 32, .demand = LrnDemand}});
   ops.Add({.name = "MeanVarianceNormalization", .since = 9, .infer = SameAs(0),

@@ -132,6 +132,7 @@ void AddReductionOps(OpRegistry& ops) {
   const auto reduction = [&](OpDef def, int axes_are_input_from = 18) {
     def.inputs = WithSizes(1, k1);
     def.infer = Reduce;
+    def.layout = LayoutRule::kReadsAny;
     def.dispute = DisputeReduction;
     def.moved = {{"axes", axes_are_input_from, 1}};
     ops.Add(std::move(def));
@@ -148,10 +149,12 @@ void AddReductionOps(OpRegistry& ops) {
   reduction({.name = "ReduceSum", .follow = Reducing(tracking::kAdd)}, 13);
   reduction({.name = "ReduceSumSquare", .expand = ExpandByOnnx});
   AddEach(ops, "ArgMax ArgMin", {.infer = Reduce, .traits = kSelects, .expand = ExpandLastExtreme,
-                                 .expands = Expands::kNumbers, .dispute = DisputeReduction});
+                                 .expands = Expands::kNumbers, .layout = LayoutRule::kReadsAny,
+                                 .dispute = DisputeReduction});
 
   AddEach(ops, "Softmax LogSoftmax", {.infer = Softmax, .cost = {8}, .expand = ExpandByOnnx,
-                                      .expands = Expands::kWideFloats, .adapt = AdaptSoftmax});
+                                      .expands = Expands::kWideFloats, .layout = LayoutRule::kAny,
+                                      .adapt = AdaptSoftmax});
   ops.Add({.name = "Hardmax", .infer = Softmax, .adapt = AdaptSoftmax});
   ops.Add({.name = "CumProd", .since = 26, .inputs = WithSizes(2, k1), .infer = Cumulate});
   ops.Add({.name = "CumSum", .since = 11, .inputs = WithSizes(2, k1), .infer = Cumulate,

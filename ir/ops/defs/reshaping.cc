@@ -150,7 +150,7 @@ absl::Status Reshape(Site& site) {
     shape[*inferred] = 1;
     const Dim rest = Product(shape);
     if (rest == 0) return mismatch();
-    shape[*inferred] = FloorDiv(count, rest);
+    shape[*inferred] = FloorDiv(count, rest).AtLeast(count.lower_bound() > 0 ? 1 : 0);
   }
   if (const Dim result = Product(shape); Differ(result, count) || result.overflowed()) {
     return mismatch();

@@ -208,7 +208,7 @@ void AddWindowOps(OpRegistry& ops) {
   ops.Add({.name = "Conv", .inputs = {2, kEverySlot}, .infer = Conv, .cost = convolution,
            .layout = LayoutRule::kAny, .dispute = DisputeWindow});
   ops.Add({.name = "ConvTranspose", .inputs = {2, kEverySlot}, .infer = Conv, .cost = convolution,
-           .dispute = DisputeWindow});
+           .layout = LayoutRule::kAny, .dispute = DisputeWindow});
   ops.Add({.name = "ConvInteger", .since = 10, .inputs = {2, k0 | k2}, .infer = ConvInteger,
            .cost = convolution, .dispute = DisputeWindow});
   ops.Add({.name = "QLinearConv", .since = 10, .inputs = {8, k0 | k2, SlotsOf(8)},

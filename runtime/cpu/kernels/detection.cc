@@ -30,16 +30,105 @@ Box ReadBox(const float* data, bool centered) {
   return box;
 }
 
-// Whether the intersection over the union exceeds `threshold`.
-bool Overlap(const Box& a, const Box& b, float threshold) {
-  float common = 1;
-  for (int axis = 0; axis < 2; ++axis) {
-    const float length = std::min(a.high[axis], b.high[axis]) - std::max(a.low[axis], b.low[axis]);
-    if (length <= 0) return false;
-    common *= length;
+// Boxes with each coordinate in a row of its own, so that many are compared at once.
+class BoxList {
+ public:
+  int64_t size() const { return size_; }
+
+  void Add(const Box& box) {
+    if (size_ % kWidth == 0) blocks_.emplace_back();
+    for (int axis = 0; axis < 2; ++axis) {
+      blocks_.back().low[axis][size_ % kWidth] = box.low[axis];
+      blocks_.back().high[axis][size_ % kWidth] = box.high[axis];
+    }
+    ++size_;
   }
-  return common / (a.area() + b.area() - common) > threshold;
-}
+
+  // Whether the intersection over the union exceeds `threshold` for any. Spare places are empty.
+  bool Overlaps(const Box& box, float threshold) const {
+    int found = 0;
+    Vectorized([&] {
+      const float area = box.area();
+      for (auto block = blocks_.begin(); block != blocks_.end() && found == 0; ++block) {
+        const auto& [low, high] = *block;
+        int any = 0;
+#pragma omp simd reduction(| : any)
+        for (int i = 0; i < kWidth; ++i) {
+          const auto length = [&](int axis) {
+            return Select(box.high[axis] < high[axis][i], box.high[axis], high[axis][i]) -
+                   Select(low[axis][i] < box.low[axis], box.low[axis], low[axis][i]);
+          };
+          const float common = length(0) * length(1);
+          const float own = (high[0][i] - low[0][i]) * (high[1][i] - low[1][i]);
+          any |= static_cast<int>(length(0) > 0) & static_cast<int>(length(1) > 0) &
+                 static_cast<int>(common / (own + area - common) > threshold);
+        }
+        found = any;
+      }
+    });
+    return found != 0;
+  }
+
+ private:
+  static constexpr int kWidth = 32;
+  struct Block {
+    float low[2][kWidth] = {};
+    float high[2][kWidth] = {};
+  };
+
+  std::vector<Block> blocks_;
+  int64_t size_ = 0;
+};
+
+// The boxes that are kept, by the strips of the plane that they touch. Detectors move each class's
+// boxes to a region of their own, so a box meets few of the others.
+class KeptBoxes {
+ public:
+  explicit KeptBoxes(absl::Span<const Box> candidates) {
+    constexpr double kMostStrips = 1024;
+    double end = -std::numeric_limits<double>::infinity();
+    double lengths = 0;
+    for (const Box& box : candidates) {
+      start_ = std::min<double>(start_, box.low[0]);
+      end = std::max<double>(end, box.high[0]);
+      lengths += std::abs(box.high[0] - box.low[0]);
+    }
+    const auto count = static_cast<double>(candidates.size());
+    const double strips = std::min({(end - start_) * count / (2 * lengths), count / 64, kMostStrips});
+    if (!(strips >= 2) || !std::isfinite(end - start_)) return;
+    strips_.resize(static_cast<size_t>(strips));
+    scale_ = static_cast<double>(strips_.size()) / (end - start_);
+  }
+
+  int64_t size() const { return all_.size(); }
+
+  void Add(const Box& box) {
+    all_.Add(box);
+    for (BoxList& strip : StripsOf(box)) strip.Add(box);
+  }
+
+  bool Overlaps(const Box& box, float threshold) {
+    const absl::Span<BoxList> strips = StripsOf(box);
+    int64_t near = 0;
+    for (const BoxList& strip : strips) near += strip.size();
+    if (strips_.empty() || near >= size()) return all_.Overlaps(box, threshold);
+    return std::ranges::any_of(strips, [&](const BoxList& it) { return it.Overlaps(box, threshold); });
+  }
+
+ private:
+  absl::Span<BoxList> StripsOf(const Box& box) {
+    if (strips_.empty() || !(box.low[0] < box.high[0])) return {};
+    const auto strip = [&](float at) {
+      return std::min(static_cast<size_t>((at - start_) * scale_), strips_.size() - 1);
+    };
+    return absl::MakeSpan(&strips_[strip(box.low[0])], &strips_[strip(box.high[0])] + 1);
+  }
+
+  BoxList all_;
+  std::vector<BoxList> strips_;
+  double start_ = std::numeric_limits<double>::infinity();
+  double scale_ = 0;
+};
 
 absl::Status RunNonMaxSuppression(Call& call) {
   const Dims& dims = call.input(1).dims();
@@ -58,22 +147,26 @@ absl::Status RunNonMaxSuppression(Call& call) {
   std::vector<int64_t> selected;
   for (int64_t list = 0; count > 0 && list < dims[0] * dims[1]; ++list, scores += count) {
     const int64_t sample = list / dims[1];
-    std::vector<int64_t> heap;
+    std::vector<std::pair<float, int64_t>> order;  // The best score, negated, comes first.
+    std::vector<Box> candidates;
+    const auto box_at = [&](int64_t i) { return ReadBox(boxes + (sample * count + i) * 4, centered); };
     for (int64_t i = 0; i < count; ++i) {
-      if (has_floor ? scores[i] > floor : !std::isnan(scores[i])) heap.push_back(i);
+      if (!(has_floor ? scores[i] > floor : !std::isnan(scores[i]))) continue;
+      order.emplace_back(-scores[i], i);
+      candidates.push_back(box_at(i));
     }
-    const auto later = [&](int64_t a, int64_t b) {
-      return scores[a] < scores[b] || (scores[a] == scores[b] && a > b);
-    };
-    std::make_heap(heap.begin(), heap.end(), later);
-    std::vector<Box> kept;
-    for (; !heap.empty() && std::ssize(kept) < most; heap.pop_back()) {
-      std::pop_heap(heap.begin(), heap.end(), later);
-      const Box box = ReadBox(boxes + (sample * count + heap.back()) * 4, centered);
-      if (std::ranges::any_of(kept, [&](const Box& k) { return Overlap(k, box, overlap); }))
-        continue;
-      kept.push_back(box);
-      selected.insert(selected.end(), {sample, list % dims[1], heap.back()});
+    KeptBoxes kept(candidates);
+    // Where few are wanted, most need never be sorted.
+    for (auto next = order.begin(), sorted = next; next != order.end() && kept.size() < most; ++next) {
+      if (next == sorted) {
+        sorted += std::min(order.end() - next, std::max(next - order.begin(), std::min(most, count)));
+        std::nth_element(next, sorted, order.end());
+        std::sort(next, sorted);
+      }
+      const Box box = box_at(next->second);
+      if (kept.Overlaps(box, overlap)) continue;
+      kept.Add(box);
+      selected.insert(selected.end(), {sample, list % dims[1], next->second});
     }
   }
   RETURN_IF_ERROR(call.Allocate(0, DType::kInt64, {std::ssize(selected) / 3, 3}));

@@ -170,8 +170,8 @@ absl::Status RunFusedAttention(Call& call) {
   const Matrices q = given_q.ForGemm(call, sizes[2], depth);
   const Matrices k = view(match.k.value, match.k.axes).ForGemm(call, depth, keys);
   const Matrices v = given_v.ForGemm(call, keys, sizes[3]);
-  const Matrices bias = view(match.bias);
-  const Matrices condition = view(match.condition, {}, DType::kBool);
+  const Matrices bias = view(match.bias.value);
+  const Matrices condition = view(match.condition.value, {}, DType::kBool);
 
   const int64_t tiles = PartsOf(sizes[2], kQueriesAtOnce);
   const GemmShape work = {std::min(sizes[2], kQueriesAtOnce), keys, depth + sizes[3] + kWeighing};

@@ -63,11 +63,16 @@ absl::StatusOr<Places> TuplePlaces(Call& call) {
   Places places{std::vector<int64_t>(Product(dims, 0, dims.size() - 1)),
                 Product(data, batch + depth)};
   const int64_t* index = call.Read<int64_t>(1);
-  for (int64_t i = 0; i < std::ssize(places.offsets); ++i) {
-    places.offsets[i] = i / tuples_in_batch * batch_stride;
-    for (int64_t axis = batch; axis < batch + depth; ++axis, ++index) {
-      if (!InRange(*index, data[axis])) return OutOfRange(*index, axis, data[axis]);
-      places.offsets[i] += FromFront(*index, data[axis]) * strides[axis];
+  const absl::Span<int64_t> offsets = absl::MakeSpan(places.offsets);
+  for (int64_t i = tuples_in_batch; i < std::ssize(offsets); ++i)
+    offsets[i] = offsets[i - tuples_in_batch] + batch_stride;
+  for (int64_t axis = batch; axis < batch + depth; ++axis) {
+    const int64_t size = data[axis];
+    const int64_t stride = strides[axis];
+    for (int64_t i = 0; i < std::ssize(offsets); ++i) {
+      const int64_t at = index[i * depth + axis - batch];
+      if (!InRange(at, size)) return OutOfRange(at, axis, size);
+      offsets[i] += FromFront(at, size) * stride;
     }
   }
   return places;
@@ -122,10 +127,17 @@ absl::Status GatherFrom(Call& call, FindPlaces find) {
   Tensor& result = call.WriteCells();
   const int width = Width(result);
   ParallelFor(std::ssize(places.offsets), places.run, [&](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i) {
-      CopyRun(width, data + places.offsets[i] * width, 1,
-              result.mutable_data<std::byte>() + i * places.run * width, 1, places.run);
-    }
+    const auto copy = [&](auto bytes) {
+      std::byte* to = result.mutable_data<std::byte>() + begin * bytes;
+      for (const int64_t offset : absl::MakeSpan(places.offsets).subspan(begin, end - begin)) {
+        std::memcpy(to, data + offset * width, bytes);
+        to += bytes;
+      }
+    };
+    const int64_t bytes = places.run * width;
+    if (bytes == 4) return copy(std::integral_constant<int64_t, 4>());
+    if (bytes == 16) return copy(std::integral_constant<int64_t, 16>());
+    if (bytes > 0) copy(bytes);
   });
   return absl::OkStatus();
 }

@@ -1,7 +1,6 @@
 // Operators that pick elements by their values.
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 #include <vector>
 
 #include "ir/ops/reduce.h"
@@ -11,12 +10,6 @@
 
 namespace onnxopt::cpu {
 namespace {
-
-// A strict order in which NaN is greater than every number.
-template <typename T>
-bool Exceeds(T a, T b) {
-  return a > b || (std::isnan(a) && !std::isnan(b));
-}
 
 // Where line `i` of the outer * inner lines along the axis starts.
 int64_t LineStart(const AxisSplit& split, int64_t i) {
@@ -66,7 +59,7 @@ absl::Status RunHardmax(Call& call) {
   return absl::OkStatus();
 }
 
-// Equal elements keep their order.
+// Equal elements keep their order, and a NaN is greater than every number.
 absl::Status RunTopK(Call& call) {
   ASSIGN_OR_RETURN(const TopK top, ReadTopK(call.context()));
   const AxisSplit split = SplitAround(call.input(0).dims(), top.axis);
@@ -76,19 +69,27 @@ absl::Status RunTopK(Call& call) {
     const T* x = call.Read<T>(0);
     T* values = call.Write<T>(0);
     ParallelFor(split.outer * split.inner, 8 * split.extent, [&](int64_t begin, int64_t end) {
-      std::vector<int64_t> order(split.extent);
+      using Element = std::pair<T, int64_t>;
+      const auto precedes = [&](const Element& a, const Element& b) {
+        if (a.first < b.first || b.first < a.first) return (b.first < a.first) == top.largest;
+        return std::isnan(a.first) != std::isnan(b.first) ? std::isnan(a.first) == top.largest
+                                                          : a.second < b.second;
+      };
+      std::vector<Element> order(split.extent);
       for (int64_t i = begin; i < end; ++i) {
         const T* line = x + LineStart(split, i);
-        std::iota(order.begin(), order.end(), 0);
-        std::partial_sort(order.begin(), order.begin() + top.k, order.end(),
-                          [&](int64_t a, int64_t b) {
-                            const T first = line[(top.largest ? a : b) * split.inner];
-                            const T second = line[(top.largest ? b : a) * split.inner];
-                            return Exceeds(first, second) || (a < b && !Exceeds(second, first));
-                          });
+        for (int64_t j = 0; j < split.extent; ++j) order[j] = {line[j * split.inner], j};
+        // A heap turns most elements away with one comparison, but is slow to take one in.
+        const auto last = order.begin() + top.k;
+        if (top.k * 64 <= split.extent) {
+          std::partial_sort(order.begin(), last, order.end(), precedes);
+        } else {
+          std::nth_element(order.begin(), last, order.end(), precedes);
+          std::sort(order.begin(), last, precedes);
+        }
         for (int64_t j = 0, at = LineStart(kept, i); j < top.k; ++j, at += split.inner) {
-          if (values != nullptr) values[at] = line[order[j] * split.inner];
-          if (indices != nullptr) indices[at] = order[j];
+          if (values != nullptr) values[at] = order[j].first;
+          if (indices != nullptr) indices[at] = order[j].second;
         }
       }
     });
@@ -98,10 +99,15 @@ absl::Status RunTopK(Call& call) {
 
 std::vector<int64_t> TruePositions(Call& call, int slot) {
   const uint8_t* flags = call.ReadBooleans(slot);
-  std::vector<int64_t> positions;
-  for (int64_t i = 0, size = call.input(slot).size(); i < size; ++i) {
-    if (flags[i] != 0) positions.push_back(i);
+  const int64_t size = call.input(slot).size();
+  // With room for one more, no branch has to guess the flags.
+  std::vector<int64_t> positions(size - std::count(flags, flags + size, 0) + 1);
+  int64_t* next = positions.data();
+  for (int64_t i = 0; i < size; ++i) {
+    *next = i;
+    next += flags[i] != 0 ? 1 : 0;
   }
+  positions.pop_back();
   return positions;
 }
 
@@ -113,9 +119,10 @@ absl::Status RunNonZero(Call& call) {
   int64_t* result = call.Write<int64_t>();
   for (int64_t i = 0; i < count; ++i) {
     int64_t rest = positions[i];
-    for (int64_t axis = std::ssize(dims); axis-- > 0; rest /= dims[axis]) {
+    for (int64_t axis = std::ssize(dims); axis-- > 1; rest /= dims[axis]) {
       result[axis * count + i] = rest % dims[axis];
     }
+    if (!dims.empty()) result[i] = rest;
   }
   return absl::OkStatus();
 }

@@ -152,6 +152,8 @@ class HipDevice final : public Device {
     return wrapped;
   }
 
+  void Explain(std::string* into) override { CollectRemarks(into); }
+
   std::unique_ptr<JointKernel> Join(absl::Span<const NodeKernel> steps) override {
     std::vector<NodeKernel> own(steps.begin(), steps.end());
     for (auto& [node, kernel] : own) kernel = wrap_ != nullptr ? unwrapped_.at(kernel) : kernel;

@@ -80,7 +80,10 @@ inline int __clz(int x) { return x == 0 ? 32 : __builtin_clz(x); }
 inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) {
   return static_cast<unsigned __int128>(a) * b >> 64;
 }
-// Only one thread runs at a time.
+// Only one thread runs at a time. Threads that add to one place do not race.
+[[gnu::no_sanitize("thread"), gnu::noinline]] inline int atomicAdd(int* place, int value) {
+  return (*place += value) - value;
+}
 template <typename T>
 T atomicCAS(T* place, T expected, T value) {
   const T found = *place;

@@ -1,52 +1,35 @@
-// The loop around a generated expression, and the operators that such expressions call.
-#include "runtime/hip/kernels/nest.hip"
+// The loop around a generated chain, and the operators that such chains call.
+#ifndef ONNXOPT_RUNTIME_HIP_KERNELS_ELEMENTWISE_HIP_
+#define ONNXOPT_RUNTIME_HIP_KERNELS_ELEMENTWISE_HIP_
+
+#include "runtime/hip/kernels/index_map.hip"
 #include "runtime/hip/kernels/power.hip"
 
 namespace onnxopt::hip {
 
-struct ElementwiseOperand {
-  const void* data;
-  Strides strides;
-  Index step;  // Between the elements of one vector. -1: they are adjacent and aligned.
-};
-
-// The innermost axis counts vectors. A launch copies only the operands that the kernel declares.
-template <int kOperands>
-struct ElementwiseParams {
-  Nest nest;
-  void* output;
-  Fault fault;
-  ElementwiseOperand operands[kOperands];
-};
-
 #ifdef ONNXOPT_DEVICE_CODE
 
-template <typename T, int N>
-ONNXOPT_DEVICE Vec<T, N> Fetch(const ElementwiseOperand& operand, Index offset) {
-  const T* from = static_cast<const T*>(operand.data) + offset;
-  if (N == 1 || operand.step < 0) return LoadVec<N>(from);
-  Vec<T, N> values;
-  if (operand.step == 0) {
-    const T value = *from;
-#pragma unroll
-    for (int i = 0; i < N; ++i) values.at[i] = value;
-  } else {
-#pragma unroll
-    for (int i = 0; i < N; ++i) values.at[i] = from[i * operand.step];
-  }
-  return values;
+template <typename Chain, int N, typename Params>
+ONNXOPT_DEVICE auto LoadAt(const Params& p, Position<N> position) {
+  auto held = Chain::template Locate<N>(p, position);
+  Chain::Read(p, held);
+  return held;
 }
 
-template <typename Expression, int N, int kOperands>
-ONNXOPT_DEVICE void Elementwise(const ElementwiseParams<kOperands>& p) {
-  ONNXOPT_FOR_EACH(position, p.nest.count) {
-    Index offsets[kOperands] = {};
-    ForEachAxis(p.nest, position, [&](int axis, Index i) {
-#pragma unroll
-      for (int k = 0; k < kOperands; ++k) offsets[k] += i * p.operands[k].strides.at[axis];
-    });
-    Expression::template Apply<N>(p.operands, offsets, p.output, position * N, p.fault);
+template <typename Chain, typename Form, int N, typename Params>
+ONNXOPT_DEVICE void Elementwise(const Params& p) {
+  ONNXOPT_FOR_EACH(i, U64(p.frames[0].count) / N) {
+    auto held = Chain::template Locate<N>(p, Position<N>(i) * N);
+    AwaitEarlierKernels();
+    Chain::Read(p, held);
+    Chain::Apply(p, held, true);
   }
+}
+
+// Of a NaN, the least.
+template <typename Level>
+ONNXOPT_DEVICE Level NearestLevel(float steps, int zero) {
+  return Level(fmin(fmax(rint(steps) + zero, float(Lowest<Level>())), float(Highest<Level>())));
 }
 
 // The least integer over -1 wraps.
@@ -86,3 +69,5 @@ ONNXOPT_DEVICE T Softplus(T x) {
 #endif
 
 }  // namespace onnxopt::hip
+
+#endif  // ONNXOPT_RUNTIME_HIP_KERNELS_ELEMENTWISE_HIP_

@@ -21,6 +21,7 @@ Registry AllKernels() {
   AddResampleKernels(registry);
   AddRotaryKernels(registry);
   AddSamplingKernels(registry);
+  AddTopKKernels(registry);
   AddWriteRowsKernels(registry);
 
   // Matrix products, convolutions and attention.

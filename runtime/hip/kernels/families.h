@@ -19,6 +19,7 @@ void AddReduceKernels(Registry& registry);
 void AddResampleKernels(Registry& registry);
 void AddRotaryKernels(Registry& registry);
 void AddSamplingKernels(Registry& registry);
+void AddTopKKernels(Registry& registry);
 void AddWriteRowsKernels(Registry& registry);
 
 // Matrix products, convolutions and attention.

@@ -147,7 +147,9 @@ KernelOr CreateScatter(const KernelRequest& request) {
     ASSIGN_OR_RETURN(void* output, OutputData(context));
     const Tensor& data = context.input(0);
     if (output != data.data() && data.size() > 0) {
-      RETURN_IF_ERROR(copier.Copy(output, data.data(), {{data.size()}, {1}}, context.stream()));
+      Copier::Queue queue(copier, context.stream());
+      RETURN_IF_ERROR(queue.Add(output, data.data(), {{data.size()}, {{1}}, {{1}}}));
+      RETURN_IF_ERROR(queue.Flush());
     }
     const Tensor& updates = context.input(2);
     return Launch(*function, context, kRead, updates, output, updates.data(), assigns);

@@ -4,160 +4,114 @@
 #include "ir/ops/slice.h"
 #include "onnxopt/elements.h"
 #include "runtime/hip/kernels/families.h"
-#include "runtime/hip/kernels/movement.hip"
 
 namespace onnxopt::hip {
 namespace {
 
 constexpr char kMovementFile[] = "kernels/movement.hip";
 
-using ViewOr = absl::StatusOr<StridedView>;
-
-StridedView PermutedView(const Dims& dims, const Axes& order) {
-  return {Permuted(dims, order), Permuted(RowMajorStrides(dims), order)};
-}
-
-ViewOr TransposeView(const KernelContext& context, const Dims& /*output*/) {
-  ASSIGN_OR_RETURN(const Axes order, ReadPermutation(context.node(), context.input(0).rank()));
-  return PermutedView(context.input(0).dims(), order);
-}
-
-ViewOr RelayoutView(const KernelContext& context, const Dims& output) {
+// An input and an output, each with the strides of its layout, and the output's axes.
+absl::StatusOr<Copying> WholeOf(KernelContext& context, int input, int output) {
   const Node& node = context.node();
-  const Axes order = MemoryOrder(static_cast<int>(output.size()), node.output()->plan.layout);
-  return StridedView{Permuted(output, order),
-                     Permuted(LayoutStrides(output, node.input(0)->plan.layout), order)};
+  ASSIGN_OR_RETURN(const Tensor* result, context.Output(output));
+  return Copying{result->dims(),
+                 {LayoutStrides(result->dims(), node.output(output)->plan.layout)},
+                 {LayoutStrides(context.input(input).dims(), node.input(input)->plan.layout)}};
 }
 
-ViewOr SliceView(const KernelContext& context, const Dims& output) {
-  ASSIGN_OR_RETURN(const SliceBounds bounds, ReadSlice(context));
-  StridedView view = {output, RowMajorStrides(context.input(0).dims())};
-  for (size_t axis = 0; axis < output.size(); ++axis) {
-    view.offset += bounds.starts[axis] * view.strides[axis];
-    view.strides[axis] *= bounds.steps[axis];
+// These change a Copying of the whole, which has elements, into that of their operator.
+using Rearrangement = absl::Status (*)(const KernelContext&, int output, Copying&);
+
+absl::Status Relayout(const KernelContext& /*context*/, int /*output*/, Copying& /*copying*/) {
+  return absl::OkStatus();
+}
+
+absl::Status Move(const KernelContext& context, int output, Copying& copying) {
+  ASSIGN_OR_RETURN(const Movement movement, ReadMovement(context, ToShape(copying.dims), 0, output));
+  const Dims strides = std::exchange(copying.from.strides, Dims(copying.dims.size(), 0));
+  for (size_t axis = 0; axis < movement.size(); ++axis) {
+    copying.from.offset += movement[axis].start.lower_bound() * strides[axis];
+    copying.from.strides[movement[axis].from] = movement[axis].step.lower_bound() * strides[axis];
   }
-  return view;
+  return absl::OkStatus();
 }
 
-ViewOr ExpandView(const KernelContext& context, const Dims& output) {
-  return StridedView{output, BroadcastStrides(context.input(0).dims(), output)};
-}
-
-ViewOr TileView(const KernelContext& context, const Dims& output) {
-  const Dims& dims = context.input(0).dims();
-  const Dims strides = RowMajorStrides(dims);
-  StridedView view;
-  for (size_t axis = 0; axis < dims.size(); ++axis) {
-    view.dims.insert(view.dims.end(), {output[axis] / dims[axis], dims[axis]});
-    view.strides.insert(view.strides.end(), {0, strides[axis]});
+absl::Status Tile(const KernelContext& context, int /*output*/, Copying& copying) {
+  const Copying whole = std::exchange(copying, {});
+  for (size_t axis = 0; axis < whole.dims.size(); ++axis) {
+    const int64_t size = context.input(0).dims()[axis];
+    const int64_t step = whole.to.strides[axis];
+    copying.dims.insert(copying.dims.end(), {whole.dims[axis] / size, size});
+    copying.to.strides.insert(copying.to.strides.end(), {size * step, step});
+    copying.from.strides.insert(copying.from.strides.end(), {0, whole.from.strides[axis]});
   }
-  return view;
+  return absl::OkStatus();
 }
 
-ViewOr DepthToSpaceView(const KernelContext& context, const Dims& output) {
-  const Dims& in = context.input(0).dims();
+// Both sides as [image, channel, row, row in the block, column, column in the block].
+absl::Status MoveBlocks(const KernelContext& context, int /*output*/, Copying& copying) {
+  const bool to_space = context.node().Is("DepthToSpace");
   const int64_t block = context.node().GetInt("blocksize", 1);
-  if (context.node().GetString("mode", "DCR") == "DCR") {
-    return PermutedView({in[0], block, block, output[1], in[2], in[3]}, {0, 3, 4, 1, 5, 2});
-  }
-  return PermutedView({in[0], output[1], block, block, in[2], in[3]}, {0, 1, 4, 2, 5, 3});
+  const Dims wide = to_space ? copying.dims : context.input(0).dims();
+  Dims& space = (to_space ? copying.to : copying.from).strides;
+  Dims& depth = (to_space ? copying.from : copying.to).strides;
+  const bool blocks_first = context.node().GetString("mode", "DCR") == "DCR";
+  const int64_t across = blocks_first ? wide[1] * depth[1] : depth[1];
+  copying.dims = {wide[0], wide[1], wide[2] / block, block, wide[3] / block, block};
+  space = {space[0], space[1], space[2] * block, space[2], space[3] * block, space[3]};
+  depth = {depth[0], blocks_first ? depth[1] : depth[1] * block * block, depth[2], across * block,
+           depth[3], across};
+  return absl::OkStatus();
 }
 
-ViewOr SpaceToDepthView(const KernelContext& context, const Dims& output) {
-  const Dims& in = context.input(0).dims();
-  const int64_t block = context.node().GetInt("blocksize", 1);
-  return PermutedView({in[0], in[1], output[2], block, output[3], block}, {0, 3, 5, 1, 2, 4});
-}
-
-// `View` is asked only when the output has elements.
-template <ViewOr (*View)(const KernelContext&, const Dims&), bool kTransposes = false>
-KernelOr CreateCopy(const KernelRequest& request) {
-  RETURN_IF_ERROR(DeviceBitsType(request.input_type(0)).status());
-  const Copier copier(request.gpu, ElementBytes(request.input_type(0)), kTransposes);
-  return MakeKernel([copier](KernelContext& context) -> absl::Status {
-    ASSIGN_OR_RETURN(Tensor * output, context.Output(0));
-    if (output->size() == 0) return absl::OkStatus();
-    ASSIGN_OR_RETURN(const StridedView view, View(context, output->dims()));
-    return copier.Copy(output->mutable_data(), context.input(0).data(), view, context.stream());
-  });
-}
-
-// Gathers pitched copies into as few launches as it can.
-class PartQueue {
- public:
-  PartQueue(const DeviceFunction& function, void* stream) : function_(function), stream_(stream) {}
-
-  // Sizes are in bytes.
-  absl::Status Add(void* to, int64_t to_pitch, const void* from, int64_t from_pitch, int64_t rows) {
-    const int64_t row = std::min(to_pitch, from_pitch);
-    if (rows * row == 0) return absl::OkStatus();
-    const int width = WordBytes({to_pitch, from_pitch}, {to, from});
-    params_.parts[size_++] = {to,
-                              from,
-                              to_pitch / width,
-                              from_pitch / width,
-                              MakeDivisor(row / width),
-                              rows * row / width,
-                              width};
-    most_words_ = std::max(most_words_, rows * row / width);
-    return size_ == PartsParams::kMaxParts ? Flush() : absl::OkStatus();
-  }
-
-  absl::Status Flush() {
-    Grid grid = GridFor(std::exchange(most_words_, 0));
-    grid.y = std::exchange(size_, 0);
-    return function_.Launch(grid, params_, stream_);
-  }
-
- private:
-  const DeviceFunction& function_;
-  void* stream_;
-  PartsParams params_ = {};
-  int size_ = 0;
-  int64_t most_words_ = 0;
-};
-
-absl::Status Concat(KernelContext& context, PartQueue& queue) {
-  ASSIGN_OR_RETURN(Tensor * output, context.Output(0));
-  if (output->size() == 0) return absl::OkStatus();
-  ASSIGN_OR_RETURN(const int axis, ReadAxis(context.node(), output->rank(), 1));
-  const int64_t rows = SplitAround(output->dims(), axis).outer;
-  char* to = output->mutable_data<char>();
-  for (int slot = 0; slot < context.node().num_inputs(); ++slot) {
-    const int64_t row = context.input(slot).byte_size() / rows;
-    RETURN_IF_ERROR(queue.Add(to, output->byte_size() / rows, InputData(context, slot), row, rows));
-    to += row;
-  }
-  return queue.Flush();
-}
-
-absl::Status Split(KernelContext& context, PartQueue& queue) {
-  ASSIGN_OR_RETURN(const SplitSizes split, ReadSplit(context));
-  const Tensor& input = context.input(0);
-  const AxisSplit around = SplitAround(input.dims(), split.axis);
-  const int64_t unit = around.inner * ElementBytes(input.dtype());
-  const char* from = input.data<char>();
+template <Rearrangement kRearrange>
+absl::Status EachOutput(KernelContext& context, Copier::Queue& queue) {
   for (int slot = 0; slot < context.node().num_outputs(); ++slot) {
+    if (!context.has_output(slot)) continue;
+    ASSIGN_OR_RETURN(Copying copying, WholeOf(context, 0, slot));
+    if (ElementCount(copying.dims) == 0) continue;
+    RETURN_IF_ERROR(kRearrange(context, slot, copying));
     ASSIGN_OR_RETURN(void* to, OutputData(context, slot));
-    const int64_t row = split.sizes[slot] * unit;
-    if (to != nullptr)
-      RETURN_IF_ERROR(queue.Add(to, row, from, around.extent * unit, around.outer));
-    from += row;
+    RETURN_IF_ERROR(queue.Add(to, InputData(context, 0), copying));
   }
-  return queue.Flush();
+  return absl::OkStatus();
 }
 
-template <absl::Status (*Run)(KernelContext&, PartQueue&)>
-KernelOr CreateParts(const KernelRequest& request) {
+absl::Status Concat(KernelContext& context, Copier::Queue& queue) {
+  ASSIGN_OR_RETURN(Tensor * output, context.Output(0));
+  ASSIGN_OR_RETURN(const int axis, ReadAxis(context.node(), output->rank(), 1));
+  int64_t start = 0;
+  for (int slot = 0; slot < context.node().num_inputs(); ++slot) {
+    if (context.input(slot).size() == 0) continue;
+    ASSIGN_OR_RETURN(Copying copying, WholeOf(context, slot, 0));
+    copying.dims = context.input(slot).dims();
+    copying.to.offset = start * copying.to.strides[axis];
+    start += copying.dims[axis];
+    RETURN_IF_ERROR(queue.Add(output->mutable_data(), InputData(context, slot), copying));
+  }
+  return absl::OkStatus();
+}
+
+template <absl::Status (*kEnqueue)(KernelContext&, Copier::Queue&)>
+KernelOr CreateCopy(const KernelRequest& request) {
+  const Node& node = request.node;
   RETURN_IF_ERROR(DeviceBitsType(request.input_type(0)).status());
-  const DeviceFunction* function = request.gpu.Require({kMovementFile, "CopyParts", "PartsParams"});
-  return MakeKernel([function](KernelContext& context) {
-    PartQueue queue(*function, context.stream());
-    return Run(context, queue);
+  bool transposes = node.Is("Transpose");
+  for (const absl::Span<Value* const> values : {node.inputs(), node.outputs()}) {
+    for (const Value* value : values)
+      transposes |= value != nullptr && value->plan.layout != node.input(0)->plan.layout;
+  }
+  const Copier copier(request.gpu, ElementBytes(request.input_type(0)), transposes);
+  return MakeKernel([copier](KernelContext& context) {
+    Copier::Queue queue(copier, context.stream());
+    RETURN_IF_ERROR(kEnqueue(context, queue));
+    return queue.Flush();
   });
 }
 
-absl::Status Pad(KernelContext& context, const DeviceFunction& function) {
+constexpr int kPadBytes = 16;  // Of a vector.
+
+absl::Status Pad(KernelContext& context, const DeviceFunction& scalar, const DeviceFunction& vector) {
   ASSIGN_OR_RETURN(Tensor * output, context.Output(0));
   if (output->size() == 0) return absl::OkStatus();
   ASSIGN_OR_RETURN(const Padding padding, ReadPad(context));
@@ -172,12 +126,13 @@ absl::Status Pad(KernelContext& context, const DeviceFunction& function) {
   } else if (padding.value != 0) {
     StoreDouble(input.dtype(), &params.fill.bits, 0, padding.value);
   }
+  const Layout layout = context.node().input(0)->plan.layout;
   // Crops first, and merges neighbouring axes that are left as they are.
-  const Dims all_strides = RowMajorStrides(input.dims());
+  const Dims all_strides = LayoutStrides(input.dims(), layout);
   Dims dims, strides, begin, sizes;
   int64_t offset = 0;
   bool previous_is_plain = false;
-  for (int axis = 0; axis < input.rank(); ++axis) {
+  for (const int axis : MemoryOrder(input.rank(), layout)) {
     const int64_t crop = std::max<int64_t>(-padding.begin[axis], 0);
     const int64_t size = input.dims()[axis] - crop + std::min<int64_t>(padding.end[axis], 0);
     if (size <= 0 && padding.mode != PadMode::kConstant) {
@@ -195,17 +150,29 @@ absl::Status Pad(KernelContext& context, const DeviceFunction& function) {
     begin.push_back(padding.begin[axis] + crop);
     sizes.push_back(size);
   }
+  const int bytes = ElementBytes(input.dtype());
+  params.from = input.data<char>() + offset * bytes;
+  const bool by_vectors =
+      previous_is_plain && WordBytes({dims.back() * bytes}, {params.from, params.to}) == kPadBytes;
+  if (by_vectors) {
+    sizes.back() = dims.back() /= kPadBytes / bytes;
+    strides.back() = kPadBytes / bytes;
+  }
   ASSIGN_OR_RETURN(params.nest, MakeNest(dims));
   params.strides = MakeStrides(strides);
   params.begin = MakeStrides(begin);
   params.sizes = MakeStrides(sizes);
-  params.from = input.data<char>() + offset * ElementBytes(input.dtype());
-  return function.Launch(GridFor(params.nest.count), params, context.stream());
+  return (by_vectors ? vector : scalar).Launch(GridFor(params.nest.count), params, context.stream());
 }
 
 KernelOr CreatePad(const KernelRequest& request) {
   ASSIGN_OR_RETURN(const std::string type, DeviceBitsType(request.input_type(0)));
-  return MakeKernel(request.gpu, {kMovementFile, Instance("Pad", {type}), "PadParams"}, Pad);
+  const auto require = [&](int length) {
+    return request.gpu.Require({kMovementFile, Instance("Pad", {type, length}), "PadParams"});
+  };
+  const DeviceFunction* scalar = require(1);
+  const DeviceFunction* vector = require(kPadBytes / ElementBytes(request.input_type(0)));
+  return MakeKernel([=](KernelContext& context) { return Pad(context, *scalar, *vector); });
 }
 
 }  // namespace
@@ -219,35 +186,50 @@ Copier::Copier(Gpu& gpu, int element_bytes, bool transposes)
   }
 }
 
-absl::Status Copier::Copy(void* to, const void* from, const StridedView& view, void* stream) const {
-  const LoopNest all = Coalesce(view.dims, {RowMajorStrides(view.dims), view.strides});
+absl::Status Copier::Queue::Add(void* to, const void* from, const Copying& copying) {
+  const int bytes = copier_.element_bytes_;
+  Axes order = MemoryOrder(static_cast<int>(copying.dims.size()), Layout::kRowMajor);
+  std::ranges::stable_sort(order, std::greater(), [&](int axis) { return copying.to.strides[axis]; });
+  const LoopNest all =
+      Coalesce(Permuted(copying.dims, order),
+               {Permuted(copying.to.strides, order), Permuted(copying.from.strides, order)});
   return ForEachInnerNest(all, [&](const LoopNest& loops, const Dims& at) {
-    return CopyNest(static_cast<char*>(to) + at[0] * element_bytes_,
-                    static_cast<const char*>(from) + (view.offset + at[1]) * element_bytes_, loops,
-                    stream);
+    return AddNest(static_cast<char*>(to) + (copying.to.offset + at[0]) * bytes,
+                   static_cast<const char*>(from) + (copying.from.offset + at[1]) * bytes, loops);
   });
 }
 
-absl::Status Copier::CopyNest(void* to, const void* from, LoopNest loops, void* stream) const {
-  Dims& strides = loops.strides[1];
-  const int last = static_cast<int>(strides.size()) - 1;
-  const int adjacent = static_cast<int>(std::ranges::find(strides, 1) - strides.begin());
+absl::Status Copier::Queue::AddNest(void* to, const void* from, LoopNest loops) {
+  const int bytes = copier_.element_bytes_;
+  const Dims& reads = loops.strides[1];
+  const int last = static_cast<int>(reads.size()) - 1;
+  const int adjacent = static_cast<int>(std::ranges::find(reads, 1) - reads.begin());
+  const bool is_dense = loops.strides[0][last] == 1;
   // Mostly empty tiles would cost more than they save.
-  if (tiled_ != nullptr && adjacent < last &&
+  if (copier_.tiled_ != nullptr && is_dense && adjacent < last &&
       std::min(loops.dims[adjacent], loops.dims[last]) >= kTile / 4) {
-    return Transpose(to, from, loops, adjacent, stream);
+    return copier_.Transpose(to, from, loops, adjacent, stream_);
   }
-  int width = element_bytes_;
-  if (strides[last] == 1) {
+  int width = bytes;
+  if (is_dense && reads[last] == 1) {
     int64_t bits = loops.dims[last];
-    for (int axis = 0; axis < last; ++axis) bits |= strides[axis];
-    width = WordBytes({bits * element_bytes_}, {to, from});
-    loops.dims[last] = loops.dims[last] * element_bytes_ / width;
-    for (int axis = 0; axis < last; ++axis) strides[axis] = strides[axis] * element_bytes_ / width;
+    for (int axis = 0; axis < last; ++axis) bits |= loops.strides[0][axis] | reads[axis];
+    width = WordBytes({bits * bytes}, {to, from});
+    loops.dims[last] = loops.dims[last] * bytes / width;
+    for (Dims& strides : loops.strides) {
+      for (int axis = 0; axis < last; ++axis) strides[axis] = strides[axis] * bytes / width;
+    }
   }
   ASSIGN_OR_RETURN(const Nest nest, MakeNest(loops.dims));
-  return strided_->Launch(GridFor(nest.count),
-                          CopyParams{nest, MakeStrides(strides), to, from, width}, stream);
+  params_.parts[size_++] = {nest, MakeStrides(loops.strides[0]), MakeStrides(reads), to, from, width};
+  most_words_ = std::max<int64_t>(most_words_, nest.count);
+  return size_ == CopyParams::kMaxParts ? Flush() : absl::OkStatus();
+}
+
+absl::Status Copier::Queue::Flush() {
+  Grid grid = GridFor(std::exchange(most_words_, 0));
+  grid.y = std::exchange(size_, 0);
+  return copier_.strided_->Launch(grid, params_, stream_);
 }
 
 absl::Status Copier::Transpose(void* to, const void* from, const LoopNest& loops, int row_axis,
@@ -277,16 +259,14 @@ absl::Status Copier::Transpose(void* to, const void* from, const LoopNest& loops
 }
 
 void AddMovementKernels(Registry& registry) {
-  registry["Concat"] = CreateParts<Concat>;
-  registry["DepthToSpace"] = CreateCopy<DepthToSpaceView>;
-  registry["Expand"] = CreateCopy<ExpandView>;
+  registry["Concat"] = CreateCopy<Concat>;
+  registry["DepthToSpace"] = registry["SpaceToDepth"] = CreateCopy<EachOutput<MoveBlocks>>;
+  for (const char* op : {"Expand", "Slice", "Split", "Transpose"}) {
+    registry[op] = CreateCopy<EachOutput<Move>>;
+  }
   registry["Pad"] = CreatePad;
-  registry["Slice"] = CreateCopy<SliceView>;
-  registry["SpaceToDepth"] = CreateCopy<SpaceToDepthView>;
-  registry["Split"] = CreateParts<Split>;
-  registry["Tile"] = CreateCopy<TileView>;
-  registry["Transpose"] = CreateCopy<TransposeView, true>;
-  registry["onnxopt::Relayout"] = CreateCopy<RelayoutView, true>;
+  registry["Tile"] = CreateCopy<EachOutput<Tile>>;
+  registry["onnxopt::Relayout"] = CreateCopy<EachOutput<Relayout>>;
 }
 
 }  // namespace onnxopt::hip

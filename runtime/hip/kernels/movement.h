@@ -1,27 +1,47 @@
 #ifndef ONNXOPT_RUNTIME_HIP_KERNELS_MOVEMENT_H_
 #define ONNXOPT_RUNTIME_HIP_KERNELS_MOVEMENT_H_
 
+#include "runtime/hip/kernels/movement.hip"
 #include "runtime/hip/kernels/nest.h"
 
 namespace onnxopt::hip {
 
-// Elements of a tensor, seen as another. The offset and the strides count elements.
-struct StridedView {
+// Elements to move. Offsets and strides count elements.
+struct Copying {
+  struct Side {
+    Dims strides;
+    int64_t offset = 0;
+  };
+
   Dims dims;
-  Dims strides;
-  int64_t offset = 0;
+  Side to;
+  Side from;
 };
 
-// Copies a view into dense memory.
 class Copier {
  public:
-  // With `transposes`, it is quick too where the view's last axis is not the source's.
+  // With `transposes`, it is quick too where the two sides' fastest axes differ.
   Copier(Gpu& gpu, int element_bytes, bool transposes);
 
-  absl::Status Copy(void* to, const void* from, const StridedView& view, void* stream) const;
+  // Gathers copies into as few launches as it can.
+  class Queue {
+   public:
+    Queue(const Copier& copier, void* stream) : copier_(copier), stream_(stream) {}
+
+    absl::Status Add(void* to, const void* from, const Copying& copying);
+    absl::Status Flush();
+
+   private:
+    absl::Status AddNest(void* to, const void* from, LoopNest loops);
+
+    const Copier& copier_;
+    void* stream_;
+    CopyParams params_ = {};
+    int size_ = 0;
+    int64_t most_words_ = 0;
+  };
 
  private:
-  absl::Status CopyNest(void* to, const void* from, LoopNest loops, void* stream) const;
   absl::Status Transpose(void* to, const void* from, const LoopNest& loops, int row_axis,
                          void* stream) const;
 

@@ -1,15 +1,23 @@
 // Kernels that only move elements. Strides and sizes count words of `width` bytes.
+#ifndef ONNXOPT_RUNTIME_HIP_KERNELS_MOVEMENT_HIP_
+#define ONNXOPT_RUNTIME_HIP_KERNELS_MOVEMENT_HIP_
+
 #include "runtime/hip/kernels/nest.hip"
 
 namespace onnxopt::hip {
 
-// Fills a dense tensor.
+// Several strided copies, one for each blockIdx.y.
 struct CopyParams {
-  Nest nest;
-  Strides strides;
-  void* to;
-  const void* from;
-  int width;
+  static constexpr int kMaxParts = 8;
+
+  struct Part {
+    Nest nest;
+    Strides to_strides;
+    Strides from_strides;
+    void* to;
+    const void* from;
+    int width;
+  } parts[kMaxParts];
 };
 
 constexpr int kTile = 32;
@@ -23,20 +31,6 @@ struct TransposeParams {
   Index to_row_stride, from_column_stride;
   void* to;
   const void* from;
-};
-
-// Several pitched copies, one for each blockIdx.y.
-struct PartsParams {
-  static constexpr int kMaxParts = 8;
-
-  struct Part {
-    void* to;
-    const void* from;
-    Index to_pitch, from_pitch;
-    Divisor row;
-    Index count;
-    int width;
-  } parts[kMaxParts];
 };
 
 struct PadParams {
@@ -55,8 +49,16 @@ struct PadParams {
 #ifdef ONNXOPT_DEVICE_CODE
 
 ONNXOPT_DEVICE void StridedCopy(const CopyParams& p) {
-  ONNXOPT_FOR_EACH(i, p.nest.count)
-  MoveWord(p.width, p.to, i, p.from, Offset(p.nest, p.strides, i));
+  const CopyParams::Part& part = p.parts[blockIdx.y];
+  ONNXOPT_FOR_EACH(position, part.nest.count) {
+    Index to = 0;
+    Index from = 0;
+    ForEachAxis(part.nest, position, [&](int axis, Index i) {
+      to += i * part.to_strides.at[axis];
+      from += i * part.from_strides.at[axis];
+    });
+    MoveWord(part.width, part.to, to, part.from, from);
+  }
 }
 
 // A tile passes through shared memory, so that both reads and writes are coalesced.
@@ -87,16 +89,6 @@ ONNXOPT_DEVICE void TiledTranspose(const TransposeParams& p) {
   }
 }
 
-ONNXOPT_DEVICE void CopyParts(const PartsParams& p) {
-  const PartsParams::Part& part = p.parts[blockIdx.y];
-  ONNXOPT_FOR_EACH(i, part.count) {
-    Index row = i;
-    const Index column = Peel(row, part.row);
-    MoveWord(part.width, part.to, row * part.to_pitch + column, part.from,
-             row * part.from_pitch + column);
-  }
-}
-
 // Where position `i`, which lies outside [0, size), reads.
 ONNXOPT_DEVICE Index Mirror(PadParams::Mode mode, Index i, Index size) {
   if (mode == PadParams::kEdge || size == 1) return i < 0 ? 0 : size - 1;
@@ -106,7 +98,8 @@ ONNXOPT_DEVICE Index Mirror(PadParams::Mode mode, Index i, Index size) {
   return i < size ? i : period - i;
 }
 
-template <typename T>
+// It moves N elements at once.
+template <typename T, int N>
 ONNXOPT_DEVICE void Pad(const PadParams& p) {
   ONNXOPT_FOR_EACH(position, p.nest.count) {
     Index offset = 0;
@@ -121,11 +114,19 @@ ONNXOPT_DEVICE void Pad(const PadParams& p) {
       }
       offset += i * p.strides.at[axis];
     }
-    static_cast<T*>(p.to)[position] =
-        fills ? Read<T>(p.fill) : static_cast<const T*>(p.from)[offset];
+    Vec<T, N> moved;
+    if (fills) {
+#pragma unroll
+      for (T& each : moved.at) each = Read<T>(p.fill);
+    } else {
+      moved = LoadVec<N>(static_cast<const T*>(p.from) + offset);
+    }
+    StoreVec(static_cast<T*>(p.to) + position * N, moved);
   }
 }
 
 #endif
 
 }  // namespace onnxopt::hip
+
+#endif  // ONNXOPT_RUNTIME_HIP_KERNELS_MOVEMENT_HIP_

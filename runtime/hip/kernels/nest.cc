@@ -2,7 +2,6 @@
 
 #include <bit>
 #include <cstring>
-#include <numeric>
 
 namespace onnxopt::hip {
 
@@ -44,15 +43,6 @@ absl::Status ForEachInnerNest(
     RETURN_IF_ERROR(launch(inner, offsets));
   }
   return absl::OkStatus();
-}
-
-Axes MemoryOrder(int rank, Layout layout) {
-  Axes order(rank);
-  std::iota(order.begin(), order.end(), 0);
-  if (layout == Layout::kChannelsLast && rank >= 3) {
-    std::rotate(order.begin() + 1, order.begin() + 2, order.end());
-  }
-  return order;
 }
 
 Dims LayoutStrides(absl::Span<const int64_t> dims, Layout layout) {

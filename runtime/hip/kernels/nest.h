@@ -4,6 +4,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "onnxopt/axes.h"
+#include "passes/fusion/views.h"
 #include "runtime/hip/kernels/nest.hip"
 #include "runtime/hip/registry.h"
 
@@ -18,8 +19,6 @@ Strides MakeStrides(absl::Span<const int64_t> strides);
 absl::Status ForEachInnerNest(const LoopNest& loops,
                               absl::FunctionRef<absl::Status(const LoopNest&, const Dims&)> launch);
 
-// The logical axes in the order of memory, outermost first.
-Axes MemoryOrder(int rank, Layout layout);
 Dims LayoutStrides(absl::Span<const int64_t> dims, Layout layout);
 Dims Permuted(absl::Span<const int64_t> values, const Axes& order);
 

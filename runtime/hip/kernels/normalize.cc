@@ -1,247 +1,253 @@
 // Softmax, LogSoftmax, and normalisation by layer, root mean square, instance and group.
-#include "runtime/hip/kernels/normalize.hip"
-
 #include <bit>
+#include <numeric>
 
-#include "ir/ops/reduce.h"
+#include "absl/container/flat_hash_set.h"
 #include "passes/fusion/patterns.h"
+#include "runtime/hip/kernels/expression.h"
 #include "runtime/hip/kernels/families.h"
-#include "runtime/hip/kernels/nest.h"
+#include "runtime/hip/kernels/group_norm.hip"
 #include "runtime/hip/kernels/row_norm.h"
 
 namespace onnxopt::hip {
 namespace {
 
-// A function of rows in its two forms: by single elements, and by vectors.
-class RowFunction {
- public:
-  // `prefix` lacks the last template argument.
-  RowFunction(Gpu& gpu, const std::string& prefix, const std::string& params, DType dtype)
-      : length_(16 / ElementBytes(dtype)),
-        few_rows_(gpu.properties().multiprocessors * 4),
-        scalar_(gpu.Require({kNormalizeFile, prefix + ", 1>", params})),
-        vector_(gpu.Require({kNormalizeFile, absl::StrCat(prefix, ", ", length_, ">"), params})) {}
-
-  int lanes() const { return scalar_->lanes(); }
-
-  // Fills in `params.rows`. Without `teams`, each thread has a row of its own.
-  template <typename Params>
-  absl::Status Launch(Params& params, int64_t rows, int64_t columns, bool aligned, bool teams,
-                      void* stream) const {
-    const int length = aligned && columns % length_ == 0 ? length_ : 1;
-    const int64_t vectors = columns / length;
-    // With few rows the time is one thread's, so each gets as little as possible.
-    const int64_t wanted = CeilDiv(vectors, rows <= few_rows_ ? 1 : kKeptVectors);
-    const int team = static_cast<int>(
-        std::bit_ceil<uint64_t>(std::min<int64_t>(teams ? wanted : 1, kBlockThreads)));
-    params.rows = {rows, vectors, team};
-    const int threads = std::max(team, kBlockThreads / 2);
-    Grid grid = GridFor(rows, threads / team);
-    grid.threads = threads;
-    return (length == 1 ? scalar_ : vector_)->Launch(grid, params, stream);
+// What comes before the rows' statistics, and what after.
+std::array<Chain, 2> ChainsAround(const Node& node, const RowsMatch& rows) {
+  std::array<Chain, 2> chains = {Chain{.name = "Before", .returned = rows.x},
+                                 Chain{.name = "After", .given = rows.result, .affine = rows.affine}};
+  if (!FusedKindOf(node)) {
+    chains[1].outputs = {0};
+    return chains;
   }
-
- private:
-  static constexpr char kNormalizeFile[] = "kernels/normalize.hip";
-
-  int length_;
-  int few_rows_;
-  const DeviceFunction* scalar_;
-  const DeviceFunction* vector_;
-};
-
-KernelOr CreateSoftmax(const KernelRequest& request) {
-  ASSIGN_OR_RETURN(const std::string type, DeviceFloatType(request.input_type(0)));
-  const RowFunction function(
-      request.gpu,
-      absl::StrCat("Softmax<", type, request.node.Is("Softmax") ? ", false" : ", true"),
-      "SoftmaxParams", request.input_type(0));
-  return MakeKernel([function](KernelContext& context) -> absl::Status {
-    ASSIGN_OR_RETURN(Tensor * output, context.Output(0));
-    if (output->size() == 0) return absl::OkStatus();
-    ASSIGN_OR_RETURN(const AxisSplit split, ReadSoftmax(context.node(), output->dims()));
-    SoftmaxParams params = {
-        {}, MakeDivisor(split.inner), InputData(context, 0), output->mutable_data()};
-    const int64_t rows = split.outer * split.inner;
-    const bool aligned = split.inner == 1 && IsAligned(params.input) && IsAligned(params.output);
-    // Where rows are interleaved, a thread a row reads adjacent elements with its neighbours.
-    const bool teams = split.inner < function.lanes() || rows < split.extent * function.lanes();
-    return function.Launch(params, rows, split.extent, aligned, teams, context.stream());
-  });
+  const Graph& body = FusedCall(node).body();
+  absl::flat_hash_set<const Value*> later = {rows.result};
+  for (const Node& inner : body.nodes()) {
+    if (std::ranges::any_of(inner.inputs(), [&](const Value* v) { return later.contains(v); }))
+      later.insert(inner.output());
+  }
+  for (int slot = 0; slot < node.num_outputs(); ++slot)
+    chains[later.contains(body.outputs()[slot]) ? 1 : 0].outputs.push_back(slot);
+  return chains;
 }
 
-struct Norm {
-  int input = 0;
-  std::array<int, NormParams::kSlots> slots = {-1, -1, -1, -1};  // The node's; -1 for none.
-  bool centers = true;
-  float epsilon = 0;
-  bool rounds = false;
-  int64_t axis = -1;
-  // Set for a normalisation by groups of channels; zero makes each channel a group.
-  std::optional<int64_t> groups;
-  bool by_rows = false;
-  bool is_row_norm = false;
-};
+// The channels of a group, if NormalizeGroups is the kernel for the node.
+std::optional<int64_t> GroupSize(const KernelRequest& request, const RowsMatch& rows) {
+  const Node& node = request.node;
+  const auto is_channels_last = [](const Value* value) {
+    return value != nullptr && value->plan.layout == Layout::kChannelsLast;
+  };
+  const Fact& result = request.shapes[*node.output()];
+  if (!rows.groups || result.rank() < 3 ||
+      !(is_channels_last(node.output()) || std::ranges::any_of(node.inputs(), is_channels_last))) {
+    return std::nullopt;
+  }
+  const int64_t channels = (*result.shape)[1].constant().value_or(0);
+  const int64_t size = *rows.groups == 0 ? 1 : channels / *rows.groups;
+  const bool fits = size > 0 && size <= kLargestGroup && channels > 0 && channels <= INT32_MAX / 2;
+  return fits ? std::optional(size) : std::nullopt;
+}
 
-class NormKernel final : public Kernel {
+// The axes in the order of the rows, and the first of those that a row spans.
+absl::StatusOr<std::pair<Axes, int>> RowOrder(const RowsMatch& rows, int rank) {
+  Axes order = MemoryOrder(rank, Layout::kRowMajor);
+  ASSIGN_OR_RETURN(const int axis, NormalizeAxis(rows.groups ? 1 : rows.axis, rank));
+  if (rows.groups || rows.to_last) return std::pair(order, axis);
+  std::rotate(order.begin() + axis, order.begin() + axis + 1, order.end());
+  return std::pair(order, rank - 1);
+}
+
+class RowsKernel final : public Kernel {
  public:
-  NormKernel(const Norm& norm, const RowFunction& function) : norm_(norm), function_(function) {}
+  static KernelOr Create(const KernelRequest& request) {
+    using Kind = RowsMatch::Kind;
+    const Node& node = request.node;
+    const bool is_call = node.domain == kPlanDomain;
+    if (is_call && !FusedKindOf(node))
+      return Invalid("the model lacks the function that the node calls");
+    for (int slot = 1; !is_call && slot < node.num_outputs(); ++slot) {
+      if (node.output(slot) != nullptr && request.output_type(slot) != DType::kFloat32) {
+        return Unsupported("the GPU gives a normalisation's statistics only as float");
+      }
+    }
+    ASSIGN_OR_RETURN(const RowsMatch rows,
+                     is_call ? ReadRowsCall(FusedCall(node), request.shapes) : ReadRowsOperator(node));
+    ASSIGN_OR_RETURN(const std::string type,
+                     DeviceFloatType(is_call ? DType::kFloat32 : request.input_type(0)));
+    const std::string arguments = absl::StrCat("<Wide<", type, ">, Before, After");
+    const bool is_softmax = rows.kind == Kind::kSoftmax || rows.kind == Kind::kLogSoftmax;
+    const bool flag = rows.kind == Kind::kLogSoftmax || rows.kind == Kind::kCenterAndNormalize;
+    const std::optional<int64_t> group = GroupSize(request, rows);
+    GeneratedKernel::Source source = {
+        "kernels/normalize.hip",
+        absl::StrCat(is_softmax ? "Softmax" : "Normalize", arguments, flag ? ", true" : ", false"),
+        "Rows", sizeof(Rows)};
+    const Fact& result = request.shapes[*node.output()];
+    if (group) {
+      source = {.file = "kernels/group_norm.hip",
+                .function = absl::StrCat("NormalizeGroups", arguments, ", ",
+                                         (*result.shape)[1].lower_bound(), ", ", *group),
+                .own = "Groups",
+                .own_bytes = sizeof(Groups),
+                .order = MemoryOrder(result.rank(), Layout::kChannelsLast),
+                .row_length = (*result.shape)[1].lower_bound(),
+                .max_threads = GroupThreads(static_cast<int>(*group)),
+                .min_blocks = 1};
+    } else if (const auto order = RowOrder(rows, std::max(result.rank(), 0)); order.ok()) {
+      source.order = order->first;
+      Dim length = 1;
+      for (const int axis : absl::MakeSpan(source.order).subspan(order->second))
+        length = length * (*result.shape)[axis];
+      source.row_length = rows.groups ? 0 : length.constant().value_or(0);
+    }
+    ASSIGN_OR_RETURN(GeneratedKernel generated,
+                     GeneratedKernel::Create(request, ChainsAround(node, rows), source));
+    auto kernel = std::make_unique<RowsKernel>(request.gpu, rows, group, std::move(generated));
+    if (!is_softmax && !rows.groups) kernel->LookAtRows(request);
+    return kernel;
+  }
 
-  const Norm& norm() const { return norm_; }
-  bool WorksByRows() const override { return norm_.by_rows; }
+  RowsKernel(const Gpu& gpu, const RowsMatch& rows, std::optional<int64_t> group,
+             GeneratedKernel kernel)
+      : gpu_(gpu), rows_(rows), group_(group), kernel_(std::move(kernel)) {}
+
+  const std::optional<RowNorm>& row_norm() const { return row_norm_; }
+  bool WorksByRows() const override { return by_rows_; }
 
   absl::Status Run(KernelContext& context) const override {
-    const Tensor& input = context.input(norm_.input);
-    NormParams params = {.epsilon = norm_.epsilon, .rounds = norm_.rounds, .input = input.data()};
-    ASSIGN_OR_RETURN(params.output, OutputData(context));
-    ASSIGN_OR_RETURN(void* mean, OutputData(context, 1));
-    ASSIGN_OR_RETURN(void* inverse_deviation, OutputData(context, 2));
-    params.mean = static_cast<float*>(mean);
-    params.inverse_deviation = static_cast<float*>(inverse_deviation);
-    if (input.size() == 0 && mean == nullptr && inverse_deviation == nullptr)
+    Rows rows = {.epsilon = rows_.epsilon};
+    for (int slot = 1; slot < context.node().num_outputs(); ++slot) {
+      ASSIGN_OR_RETURN(void* data, OutputData(context, slot));
+      if (context.node().domain == kPlanDomain) continue;
+      (slot == 1 ? rows.mean : rows.inverse_deviation) = static_cast<float*>(data);
+    }
+    ASSIGN_OR_RETURN(const Tensor* result, context.Output(0));
+    const Dims& dims = result->dims();
+    if (result->size() == 0 && rows.mean == nullptr && rows.inverse_deviation == nullptr)
       return absl::OkStatus();
-
-    Dims dims = input.dims();
-    int axis = 2;
-    if (norm_.groups) {
-      const int64_t groups = dims.size() < 2 || *norm_.groups != 0 ? *norm_.groups : dims[1];
+    ASSIGN_OR_RETURN(const auto order, RowOrder(rows_, result->rank()));
+    int64_t length = 0;
+    if (rows_.groups) {
+      const int64_t groups = dims.size() < 2 || *rows_.groups != 0 ? *rows_.groups : dims[1];
       if (dims.size() < 2 || groups <= 0 || dims[1] % groups != 0) {
-        return Invalid("the channels of ", FormatTensorType(input.dtype(), dims), " do not make ",
+        return Invalid("the channels of ", FormatTensorType(result->dtype(), dims), " do not make ",
                        groups, " groups");
       }
-      dims = {dims[0], groups, dims[1] / groups, SplitAround(dims, 1).inner};
+      if (group_) return LaunchGroups(context, dims);
+      rows.count = dims[0] * groups;
+      length = result->size() / rows.count;
     } else {
-      ASSIGN_OR_RETURN(axis, NormalizeAxis(norm_.axis, input.rank()));
+      const AxisSplit split = SplitAround(Permuted(dims, order.first), order.second, result->rank());
+      rows.count = split.outer;
+      length = split.extent;
     }
-    std::array<Dims, NormParams::kSlots> row_strides;
-    std::array<Dims, NormParams::kSlots> column_strides;
-    for (int k = 0; k < NormParams::kSlots; ++k) {
-      ASSIGN_OR_RETURN(const Dims strides, OperandStrides(context, norm_.slots[k], dims));
-      row_strides[k].assign(strides.begin(), strides.begin() + axis);
-      column_strides[k].assign(strides.begin() + axis, strides.end());
-    }
-    const LoopNest rows = Coalesce(absl::MakeSpan(dims).first(axis), row_strides);
-    const LoopNest columns = Coalesce(absl::MakeSpan(dims).subspan(axis), column_strides);
-    ASSIGN_OR_RETURN(params.row_nest, MakeNest(rows.dims));
-    ASSIGN_OR_RETURN(params.column_nest, MakeNest(columns.dims));
-    bool aligned = rows.dims.size() == 1 && columns.dims.size() == 1 && IsAligned(params.input) &&
-                   IsAligned(params.output);
-    for (int k = 0; k < NormParams::kSlots; ++k) {
-      if (norm_.slots[k] < 0) continue;
-      params.operands[k] = {InputData(context, norm_.slots[k]), MakeStrides(rows.strides[k]),
-                            MakeStrides(columns.strides[k])};
-      aligned = aligned && IsAligned(params.operands[k].data) && columns.strides[k][0] == 1;
-    }
-    return function_.Launch(params, params.row_nest.count, params.column_nest.count, aligned, true,
-                            context.stream());
+    return kernel_.Launch(context, order.first, length % kernel_.vector_length() == 0,
+                          [&](MappedLaunch& launch, const DeviceFunction& function) {
+                            rows.vectors = length / launch.length;
+                            const Grid grid = ChooseTeam(rows, launch);
+                            return launch.Start(function, grid, rows, context.stream());
+                          });
   }
 
  private:
-  absl::StatusOr<Dims> OperandStrides(const KernelContext& context, int slot,
-                                      const Dims& to) const {
-    if (slot < 0) return Dims(to.size(), 0);
-    const Tensor& operand = context.input(slot);
-    Dims dims = operand.dims();
-    // Before opset 21, GroupNormalization has one scale and one bias a group.
-    if (norm_.groups && operand.size() == to[1] * to[2]) dims = {to[1], to[2], 1};
-    if (norm_.groups && operand.size() == to[1]) dims = {to[1], 1, 1};
-    if (const absl::StatusOr<Dims> both = BroadcastDims(dims, to); !both.ok() || *both != to) {
-      return Invalid("input ", slot, ", ", FormatTensorType(operand.dtype(), operand.dims()),
-                     ", does not broadcast to what is normalised");
-    }
-    return BroadcastStrides(dims, to);
+  Grid ChooseTeam(Rows& rows, const MappedLaunch& launch) const {
+    // Where rows are interleaved, a thread a row reads adjacent elements with its neighbours.
+    const bool interleaved = (launch.length == 1 || kernel_.row_vectors() == 0) &&
+                             launch.result_step >= gpu_.lanes() &&
+                             rows.count >= rows.vectors * gpu_.lanes() * 8;
+    rows.team = interleaved ? 1 : TeamFor(rows.vectors);
+    const int threads = std::max(rows.team, kBlockThreads / 2);
+    Grid grid = GridFor(rows.count, threads / rows.team);
+    grid.threads = threads;
+    return grid;
   }
 
-  const Norm norm_;
-  const RowFunction function_;
+  absl::Status LaunchGroups(KernelContext& context, const Dims& dims) const {
+    constexpr int64_t kPerThread = 6;        // Fewer pixels do not pay for the second launch.
+    constexpr int64_t kMostStretches = 128;  // Every block merges them all.
+    const Axes order = MemoryOrder(static_cast<int>(dims.size()), Layout::kChannelsLast);
+    const int threads = GroupThreads(static_cast<int>(*group_));
+    const auto start = [&](MappedLaunch& launch, const DeviceFunction& function) {
+      const int slab = SlabOf(static_cast<int>(dims[1]), static_cast<int>(*group_), launch.length);
+      Groups groups = {.pixels = SplitAround(dims, 1).inner,
+                       .epsilon = rows_.epsilon,
+                       .partials = context.workspace().data()};
+      const int64_t slabs = dims[0] * dims[1] / slab;
+      const int64_t partial_bytes = dims[0] * dims[1] / *group_ * 2 * sizeof(double);
+      const int64_t per_thread = CeilDiv(groups.pixels, threads / (slab / launch.length));
+      const int64_t room = gpu_.properties().multiprocessors / slabs;
+      const int64_t most = std::min({kMostStretches, std::ssize(context.workspace()) / partial_bytes,
+                                     per_thread > 2 * kPerThread * room ? 2 * room : room, per_thread});
+      const bool splits = most > 2 && per_thread > kPerThread;
+      groups.stretch = CeilDiv(groups.pixels, splits ? most : 1);
+      groups.stretches = static_cast<int>(CeilDiv(groups.pixels, groups.stretch));
+      groups.blocks = slabs * groups.stretches;
+      const Grid grid = {.x = std::min<int64_t>(groups.blocks, kMostBlocks), .threads = threads};
+      if (splits) {
+        groups.phase = Groups::kMeasure;
+        RETURN_IF_ERROR(launch.Start(function, grid, groups, context.stream()));
+        groups.phase = Groups::kApply;
+      }
+      return launch.Start(function, grid, groups, context.stream());
+    };
+    return kernel_.Launch(context, order, dims[1] % kernel_.vector_length() == 0, start);
+  }
+
+  // Sees whether it is a plain normalisation along the last axis.
+  void LookAtRows(const KernelRequest& request) {
+    const Node& node = request.node;
+    RowNorm norm = {0, 1, node.input(2) != nullptr ? 2 : -1,
+                    rows_.kind == RowsMatch::Kind::kCenterAndNormalize, false, rows_.epsilon};
+    bool adds = false;
+    if (FusedKindOf(node)) {
+      const FusedCall call(node);
+      const absl::StatusOr<NormMatch> match = ReadNormCall(call, request.shapes);
+      if (!match.ok()) return;
+      norm.input = call.InputSlot(match->x);
+      norm.scale = call.InputSlot(match->scale);
+      norm.bias = call.InputSlot(match->bias);
+      norm.rounds = match->rounds;
+      adds = !match->addends.empty();
+    }
+    const auto is_vector = [&](const Value* value) {
+      return value == nullptr || (value->constant() != nullptr && request.shapes[*value].rank() <= 1);
+    };
+    const int rank = request.shapes[*node.input(norm.input)].rank();
+    by_rows_ = rank > 0 && (rows_.axis == -1 || rows_.axis == rank - 1) &&
+               !node.input(norm.input)->is_weight() && node.num_outputs() == 1 &&
+               std::ranges::all_of(node.inputs(), [&](const Value* value) {
+                 return is_vector(value) || (!value->is_weight() && value->plan.layout == Layout::kRowMajor);
+               });
+    // The squares of float16 cannot overflow a float.
+    if (by_rows_ && !adds && request.input_type(norm.input) == DType::kFloat16 &&
+        request.output_type() == DType::kFloat16 &&
+        std::ranges::all_of(std::array{norm.scale, norm.bias}, [&](int slot) {
+          return slot < 0 || (is_vector(node.input(slot)) && request.input_type(slot) == DType::kFloat16);
+        })) {
+      row_norm_ = norm;
+    }
+  }
+
+  const Gpu& gpu_;
+  const RowsMatch rows_;
+  const std::optional<int64_t> group_;
+  const GeneratedKernel kernel_;
+  bool by_rows_ = false;
+  std::optional<RowNorm> row_norm_;
 };
-
-KernelOr MakeNorm(const KernelRequest& request, Norm norm) {
-  const DType dtype = request.input_type(norm.input);
-  // RMSNormalization's result has the type of its scale.
-  const int scale = norm.slots[NormParams::kScale];
-  const DType scale_type = scale < 0 ? dtype : request.input_type(scale);
-  if (request.output_type() != scale_type) {
-    return Unsupported("the GPU needs a scale of the result's type");
-  }
-  ASSIGN_OR_RETURN(const std::string type, DeviceFloatType(dtype));
-  ASSIGN_OR_RETURN(const std::string result_type, DeviceFloatType(scale_type));
-  int present = 0;
-  for (int k = 0; k < NormParams::kSlots; ++k) present |= norm.slots[k] >= 0 ? 1 << k : 0;
-  const Node& node = request.node;
-  const auto is_vector = [&](int slot) {
-    return slot < 0 || (node.input(slot)->constant() != nullptr &&
-                        request.shapes[*node.input(slot)].rank() == 1);
-  };
-  const int rank = request.shapes[*node.input(norm.input)].rank();
-  norm.by_rows = !norm.groups && rank > 0 && (norm.axis == -1 || norm.axis == rank - 1) &&
-                 !node.input(norm.input)->is_weight() && node.output(1) == nullptr &&
-                 node.output(2) == nullptr && std::ranges::all_of(norm.slots, [&](int slot) {
-                   return is_vector(slot) || !node.input(slot)->is_weight();
-                 });
-  // The squares of float16 cannot overflow a float.
-  norm.is_row_norm = norm.by_rows && dtype == DType::kFloat16 && scale_type == dtype &&
-                     norm.slots[NormParams::kAddend0] < 0 &&
-                     std::ranges::all_of(norm.slots, is_vector);
-  const std::string prefix = absl::StrCat("Normalize<", type, ", ", result_type,
-                                          norm.centers ? ", true, " : ", false, ", present);
-  return std::make_unique<NormKernel>(norm, RowFunction(request.gpu, prefix, "NormParams", dtype));
-}
-
-KernelOr CreateNorm(const KernelRequest& request) {
-  const Node& node = request.node;
-  for (const int slot : {1, 2}) {
-    if (node.output(slot) != nullptr && request.output_type(slot) != DType::kFloat32) {
-      return Unsupported("the GPU gives a normalisation's statistics only as float");
-    }
-  }
-  Norm norm = {.slots = {-1, -1, 1, node.input(2) != nullptr ? 2 : -1},
-               .centers = !node.Is("RMSNormalization"),
-               .epsilon = node.GetFloat("epsilon", 1e-5F),
-               .axis = node.GetInt("axis", -1)};
-  if (node.Is("GroupNormalization") || node.Is("InstanceNormalization")) {
-    norm.groups = node.GetInt("num_groups", 0);
-  }
-  return MakeNorm(request, norm);
-}
-
-KernelOr CreateFusedNorm(const KernelRequest& request) {
-  if (!FusedKindOf(request.node))
-    return Invalid("the model lacks the function that the node calls");
-  const FusedCall call(request.node);
-  ASSIGN_OR_RETURN(const NormMatch match, ReadNormCall(call, request.shapes));
-  Norm norm = {.input = call.InputSlot(match.x),
-               .slots = {-1, -1, call.InputSlot(match.scale), call.InputSlot(match.bias)},
-               .centers = match.centers,
-               .epsilon = match.epsilon,
-               .rounds = match.rounds,
-               .axis = match.axis};
-  for (size_t i = 0; i < match.addends.size(); ++i)
-    norm.slots[i] = call.InputSlot(match.addends[i]);
-  return MakeNorm(request, norm);
-}
 
 }  // namespace
 
 std::optional<RowNorm> RowNormOf(const Kernel& kernel) {
-  const auto* own = dynamic_cast<const NormKernel*>(&kernel);
-  if (own == nullptr || !own->norm().is_row_norm) return std::nullopt;
-  const Norm& norm = own->norm();
-  return RowNorm{norm.input,
-                 norm.slots[NormParams::kScale],
-                 norm.slots[NormParams::kBias],
-                 norm.centers,
-                 norm.rounds,
-                 norm.epsilon};
+  const auto* own = dynamic_cast<const RowsKernel*>(&kernel);
+  return own != nullptr ? own->row_norm() : std::nullopt;
 }
 
 void AddNormalizeKernels(Registry& registry) {
-  registry["Softmax"] = registry["LogSoftmax"] = CreateSoftmax;
-  for (const char* op :
-       {"GroupNormalization", "InstanceNormalization", "LayerNormalization", "RMSNormalization"}) {
-    registry[op] = CreateNorm;
+  for (const char* op : {"GroupNormalization", "InstanceNormalization", "LayerNormalization",
+                         "LogSoftmax", "RMSNormalization", "Softmax", "onnxopt::FusedNorm"}) {
+    registry[op] = &RowsKernel::Create;
   }
-  registry["onnxopt::FusedNorm"] = CreateFusedNorm;
 }
 
 }  // namespace onnxopt::hip

@@ -110,12 +110,23 @@ ONNXOPT_DEVICE Index Peel(Index& n, const Divisor& d) {
 }
 
 ONNXOPT_DEVICE void Raise(const Fault& fault) { *fault.flag = fault.code; }
-ONNXOPT_DEVICE void RaiseDivisionByZero(const Fault& fault) { *fault.flag = -fault.code; }
+ONNXOPT_DEVICE void RaiseDivisionByZero(const Fault& fault) {
+  if (fault.flag != nullptr) *fault.flag = -fault.code;
+}
 
 template <typename A, typename B>
 constexpr bool kSame = false;
 template <typename A>
 constexpr bool kSame<A, A> = true;
+
+template <bool kFirst, typename First, typename Second>
+struct Choice {
+  using Type = Second;
+};
+template <typename First, typename Second>
+struct Choice<true, First, Second> {
+  using Type = First;
+};
 
 template <typename To, typename From>
 ONNXOPT_DEVICE To BitCast(From from) {

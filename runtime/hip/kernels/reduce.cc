@@ -23,29 +23,41 @@ absl::StatusOr<Axes> ReducedAxes(const KernelContext& context) {
   return std::move(reduction.axes);
 }
 
-absl::Status FillNest(const Dims& dims, const Dims& strides, const Axes& axes, Nest& nest,
-                      Strides& nest_strides) {
-  const LoopNest loops = Coalesce(Permuted(dims, axes), {Permuted(strides, axes)});
+absl::Status FillNest(const LoopNest& loops, Nest& nest, Strides& strides) {
   ASSIGN_OR_RETURN(nest, MakeNest(loops.dims));
-  nest_strides = MakeStrides(loops.strides[0]);
+  strides = MakeStrides(loops.strides[0]);
   return absl::OkStatus();
 }
 
-constexpr int64_t kPerThread = 4;  // The reads that a thread has in flight.
-
-// Neighbouring threads read neighbouring elements, whether those are kept or reduced.
-void ChooseTeam(ReduceParams& params, int lanes) {
-  const int wanted = static_cast<int>(std::bit_ceil<uint64_t>(
-      std::min<int64_t>(CeilDiv(params.reduced.count, kPerThread), kBlockThreads)));
-  params.team_is_adjacent = params.reduced_strides.at[0] == 1 || params.kept.dims[0].value < 8;
-  params.team = params.team_is_adjacent ? wanted : std::min(wanted, kBlockThreads / lanes);
-  // With this many outputs the GPU is busy anyway, and a smaller team has less to exchange.
-  if (params.kept.count >= (params.team_is_adjacent ? 1 << 13 : 1 << 18)) {
-    params.team = std::min(params.team, params.team_is_adjacent ? lanes : 1);
+// Makes the innermost axis of `along` count vectors, if every one of them is aligned.
+bool UseVectors(LoopNest& along, const LoopNest& other, int length) {
+  const auto is_even = [&](int64_t stride) { return stride % length == 0; };
+  Dims& strides = along.strides[0];
+  if (strides.back() != 1 || !is_even(along.dims.back()) ||
+      !std::all_of(strides.begin(), strides.end() - 1, is_even) ||
+      !std::ranges::all_of(other.strides[0], is_even)) {
+    return false;
   }
+  along.dims.back() /= length;
+  strides.back() = length;
+  return true;
 }
 
-absl::Status Reduce(KernelContext& context, const DeviceFunction& function) {
+// Neighbouring threads read neighbouring elements, whether those are kept or reduced.
+void ChooseTeam(ReduceParams& params, int lanes, int64_t read_bytes) {
+  constexpr int64_t kSectorBytes = 32;
+  constexpr int64_t kEnoughThreads = 1 << 17;
+  int64_t most = kBlockThreads;
+  if (!params.team_is_adjacent) most /= std::min<int64_t>(kSectorBytes / read_bytes, lanes);
+  // With many outputs the GPU is busy anyway, and a smaller team has less to exchange.
+  most = std::min(most, std::max<int64_t>(kEnoughThreads / params.kept.count,
+                                          params.team_is_adjacent ? lanes : 1));
+  params.team = static_cast<int>(
+      std::bit_ceil<uint64_t>(std::min(CeilDiv(params.reduced.count, kReadsInFlight / 2), most)));
+}
+
+absl::Status Reduce(KernelContext& context, const DeviceFunction& scalar,
+                    const DeviceFunction& vector) {
   ASSIGN_OR_RETURN(Tensor * output, context.Output(0));
   if (output->size() == 0) return absl::OkStatus();
   const Tensor& input = context.input(0);
@@ -62,17 +74,30 @@ absl::Status Reduce(KernelContext& context, const DeviceFunction& function) {
                          .input = input.data(),
                          .output = output->mutable_data(),
                          .partials = context.workspace().data()};
-  RETURN_IF_ERROR(FillNest(input.dims(), strides, kept, params.kept, params.kept_strides));
-  RETURN_IF_ERROR(FillNest(input.dims(), strides, reduced, params.reduced, params.reduced_strides));
-  ChooseTeam(params, function.lanes());
+  const auto loops_of = [&](const Axes& axes) {
+    return Coalesce(Permuted(input.dims(), axes), {Permuted(strides, axes)});
+  };
+  LoopNest outer = loops_of(kept);
+  LoopNest inner = loops_of(reduced);
+  params.team_is_adjacent = inner.strides[0].back() == 1 || outer.dims.back() < 8;
+  int length = 16 / ElementBytes(input.dtype());
+  if (length > 8 || !IsAligned(params.input) ||
+      !(params.team_is_adjacent ? UseVectors(inner, outer, length)
+                                : UseVectors(outer, inner, length))) {
+    length = 1;
+  }
+  const DeviceFunction& function = length == 1 ? scalar : vector;
+  RETURN_IF_ERROR(FillNest(outer, params.kept, params.kept_strides));
+  RETURN_IF_ERROR(FillNest(inner, params.reduced, params.reduced_strides));
+  ChooseTeam(params, function.lanes(), int64_t{length} * ElementBytes(input.dtype()));
 
   Grid grid = GridFor(params.kept.count, kBlockThreads / params.team);
   constexpr int64_t kEnoughBlocks = 512;
-  constexpr int64_t kLeastSplits = 16;  // Less work does not pay for the second launch.
-  const int64_t most_splits = params.reduced.count / (params.team * kPerThread);
+  constexpr int64_t kLeastSplits = 8;  // Less work does not pay for the second launch.
+  const int64_t most_splits = params.reduced.count / (params.team * kReadsInFlight / 2);
   const int64_t splits =
       std::min<int64_t>({kEnoughBlocks / grid.x, most_splits,
-                         std::ssize(context.workspace()) / (params.kept.count * kMaxStateBytes)});
+                         std::ssize(context.workspace()) / (output->size() * kMaxStateBytes)});
   if (most_splits >= kLeastSplits && splits >= 4) {
     grid.y = params.splits = static_cast<int>(splits);
     RETURN_IF_ERROR(function.Launch(grid, params, context.stream()));
@@ -89,18 +114,24 @@ KernelOr CreateReduce(const KernelRequest& request) {
                    (is_real ? DeviceFloatType : DeviceType)(request.input_type(0)));
   const std::string wide = Instance("Wide", {type});
   std::string output = type;
-  std::string reducer = Instance(node.Is("GlobalAveragePool") ? "ReduceMean"
-                                 : node.Is("GlobalMaxPool")   ? "ReduceMax"
-                                                              : node.op,
-                                 {wide});
+  std::string reducer = Instance(node.Is("GlobalMaxPool") ? "ReduceMax" : node.op, {wide});
+  if (node.Is("GlobalAveragePool") || node.Is("ReduceMean")) {
+    const bool is_careful = IsFloat(request.input_type(0)) && request.input_type(0) != DType::kFloat16;
+    reducer = Instance("ReduceMean", {wide, is_careful ? "true" : "false"});
+  }
   if (node.op.starts_with("Arg")) {
     output = "Index";
     reducer = Instance("ArgExtreme", {wide, node.Is("ArgMax") ? "true" : "false",
                                       node.GetInt("select_last_index", 0) != 0 ? "true" : "false"});
   }
-  return MakeKernel(request.gpu,
-                    {kReduceFile, Instance("Reduce", {type, output, reducer}), "ReduceParams"},
-                    Reduce);
+  const auto require = [&](int length) {
+    return request.gpu.Require(
+        {.file = kReduceFile, .function = Instance("Reduce", {type, output, reducer, length}), .params = "ReduceParams", .min_blocks = 2, .awaits_itself = true});
+  };
+  const int bytes = ElementBytes(request.input_type(0));
+  const DeviceFunction* scalar = require(1);
+  const DeviceFunction* vector = require(bytes > 1 ? 16 / bytes : 1);
+  return MakeKernel([=](KernelContext& context) { return Reduce(context, *scalar, *vector); });
 }
 
 absl::Status Cumulate(KernelContext& context, const DeviceFunction& function) {

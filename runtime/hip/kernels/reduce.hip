@@ -1,4 +1,5 @@
 // Reductions over any axes, and cumulative sums.
+#include "runtime/hip/kernels/loaded.hip"
 #include "runtime/hip/kernels/nest.hip"
 #include "runtime/hip/kernels/numbers.hip"
 
@@ -6,6 +7,7 @@ namespace onnxopt::hip {
 
 // A team of threads makes each output. Where that would leave the GPU idle, gridDim.y teams each
 // leave a state in `partials`, and a second launch, which `merges`, finishes.
+// The nests count vectors, which lie along the reduced axes if the team is adjacent.
 struct ReduceParams {
   Nest kept;
   Strides kept_strides;
@@ -21,6 +23,7 @@ struct ReduceParams {
 };
 
 constexpr int kMaxStateBytes = 24;
+constexpr int kReadsInFlight = 8;  // Of each thread.
 
 struct CumulateParams {
   Index lines, extent;
@@ -56,7 +59,8 @@ using ReduceMax = PlainReducer<W, Maximum>;
 template <typename W>
 using ReduceMin = PlainReducer<W, Minimum>;
 
-template <typename W, bool kReal = kIsFloat<W>>
+// Where the result is rounded far more than the sum, a plain one will do.
+template <typename W, bool kCareful>
 struct ReduceMean : Average<W>::Merge {
   using State = Average<W>;
   static ONNXOPT_DEVICE State Start() { return State::OfNone(); }
@@ -126,62 +130,107 @@ struct ArgExtreme {
   static ONNXOPT_DEVICE Index Finish(State state, Index) { return state.index; }
 };
 
-// Combines the states of the threads that are `outputs` apart, for the first of them.
-template <typename State, typename Reducer>
-ONNXOPT_DEVICE State ReduceAcross(State state, int outputs, Reducer reducer) {
-  __shared__ State states[256];
-  for (int half = blockDim.x / 2; half >= outputs; half /= 2) {
-    if (threadIdx.x >= half && threadIdx.x < 2 * half) states[threadIdx.x] = state;
-    __syncthreads();
-    if (threadIdx.x < half) state = reducer(state, states[threadIdx.x + half]);
+// Combines the states of the threads that are `outputs` apart, and calls finish(output, i, state).
+template <int N, typename State, typename Reducer, typename Finish>
+ONNXOPT_DEVICE void ReduceAcross(State (&states)[N], int outputs, Reducer reducer, Finish finish) {
+  __shared__ State shared[256 * N];
+#pragma unroll 1
+  for (int mask = kLanes / 2; mask >= outputs; mask /= 2) {
+#pragma unroll
+    for (State& state : states) state = reducer(state, ShuffleXor(state, mask));
+  }
+  // Now a stretch of so many threads has one state for each output.
+  const int stretch = outputs > kLanes ? outputs : kLanes;
+  if ((threadIdx.x & (stretch - 1)) < outputs) {
+#pragma unroll
+    for (int i = 0; i < N; ++i) shared[threadIdx.x * N + i] = states[i];
   }
   __syncthreads();
-  return state;
+#pragma unroll 1
+  for (int i = threadIdx.x; i < outputs * N; i += blockDim.x) {
+    State state = shared[i];
+#pragma unroll 1
+    for (int at = i + stretch * N; at < blockDim.x * N; at += stretch * N)
+      state = reducer(state, shared[at]);
+    finish(i / N, i % N, state);
+  }
+  __syncthreads();
 }
 
-template <typename T, typename Out, typename Reducer>
+template <typename T, typename Out, typename Reducer, int N>
 ONNXOPT_DEVICE void Reduce(const ReduceParams& p) {
   using State = typename Reducer::State;
   static_assert(sizeof(State) <= kMaxStateBytes);
-  constexpr int kInFlight = 4;
   const Reducer reducer{};
-  const int outputs = blockDim.x / p.team;
-  const int member = p.team_is_adjacent ? threadIdx.x % p.team : threadIdx.x / outputs;
-  const int local = p.team_is_adjacent ? threadIdx.x / p.team : threadIdx.x % outputs;
-  State* partials = static_cast<State*>(p.partials);
+  const int team_bits = 31 - __clz(p.team);
+  const int outputs = blockDim.x >> team_bits;
+  const int member =
+      p.team_is_adjacent ? threadIdx.x & (p.team - 1) : threadIdx.x >> (31 - __clz(outputs));
+  const int local = p.team_is_adjacent ? threadIdx.x >> team_bits : threadIdx.x & (outputs - 1);
+  const int width = p.team_is_adjacent ? 1 : N;  // Of an output.
+  const Index step = Index(p.team) * p.splits;
   for (Index first = Index(blockIdx.x) * outputs; first < p.kept.count;
        first += Index(gridDim.x) * outputs) {
     const Index output = first + local;
-    State state = Reducer::Start();
-    if (output < p.kept.count && p.merges) {
-      for (int i = member; i < p.splits; i += p.team) {
-        state = reducer(state, partials[output * p.splits + i]);
+    const T* input = static_cast<const T*>(p.input) + Offset(p.kept, p.kept_strides, output);
+    State* const partials = static_cast<State*>(p.partials);
+    State states[N];
+#pragma unroll
+    for (State& state : states) state = Reducer::Start();
+    const auto add = [&](const Loaded<T, N>& values, Index at) {
+#pragma unroll
+      for (int i = 0; i < N; ++i)
+        states[i] = reducer(states[i], Reducer::Of(values[i], width == N ? at : at * N + i));
+    };
+    Index next = output < p.kept.count ? blockIdx.y * p.team + member : p.reduced.count;
+    AwaitEarlierKernels();
+    if (p.merges) {
+#pragma unroll 1
+      for (int split = member; output < p.kept.count && split < p.splits; split += p.team) {
+#pragma unroll
+        for (int i = 0; i < N; ++i) {
+          if (i < width) states[i] = reducer(states[i], partials[(output * p.splits + split) * width + i]);
+        }
       }
-    } else if (output < p.kept.count) {
-      const T* input = static_cast<const T*>(p.input) + Offset(p.kept, p.kept_strides, output);
-      const Index step = Index(p.team) * p.splits;
-      for (Index i = blockIdx.y * p.team + member; i < p.reduced.count; i += kInFlight * step) {
-        T values[kInFlight];
+    } else if (p.reduced.rank == 1) {
+#pragma unroll 1
+      for (; next < p.reduced.count; next += kReadsInFlight * step) {
+        const T* from = input + next * p.reduced_strides.at[0];
+        Loaded<T, N> values[kReadsInFlight];
 #pragma unroll
-        for (int k = 0; k < kInFlight; ++k) {
-          const Index at = i + k * step < p.reduced.count ? i + k * step : i;
-          values[k] = input[p.reduced.rank == 1 ? at * p.reduced_strides.at[0]
-                                                : Offset(p.reduced, p.reduced_strides, at)];
+        for (int k = 0; k < kReadsInFlight; ++k, from += step * p.reduced_strides.at[0]) {
+          if (k * step < p.reduced.count - next) values[k].Load(from);
         }
 #pragma unroll
-        for (int k = 0; k < kInFlight; ++k) {
-          if (i + k * step >= p.reduced.count) break;
-          state = reducer(state, Reducer::Of(Widen(values[k]), i + k * step));
+        for (int k = 0; k < kReadsInFlight; ++k) {
+          if (k * step >= p.reduced.count - next) break;
+          add(values[k], next + k * step);
         }
+      }
+    } else {
+#pragma unroll 1
+      for (; next < p.reduced.count; next += step) {
+        Loaded<T, N> values;
+        values.Load(input + Offset(p.reduced, p.reduced_strides, next));
+        add(values, next);
       }
     }
-    state = p.team_is_adjacent ? TeamReduce(state, p.team, reducer)
-                               : ReduceAcross(state, outputs, reducer);
-    if (member != 0 || output >= p.kept.count) continue;
-    if (p.splits > 1 && !p.merges) {
-      partials[output * p.splits + blockIdx.y] = state;
+    const auto finish = [&](int own, int i, const State& state) {
+      if (first + own >= p.kept.count) return;
+      if (p.splits > 1 && !p.merges) {
+        partials[((first + own) * p.splits + blockIdx.y) * width + i] = state;
+      } else {
+        static_cast<Out*>(p.output)[(first + own) * width + i] =
+            Narrow<Out>(Reducer::Finish(state, p.reduced.count * (width == N ? 1 : N)));
+      }
+    };
+    if (p.team_is_adjacent) {
+#pragma unroll
+      for (int i = 1; i < N; ++i) states[0] = reducer(states[0], states[i]);
+      states[0] = TeamReduce(states[0], p.team, reducer);
+      if (member == 0) finish(local, 0, states[0]);
     } else {
-      static_cast<Out*>(p.output)[output] = Narrow<Out>(Reducer::Finish(state, p.reduced.count));
+      ReduceAcross(states, outputs, reducer, finish);
     }
   }
 }

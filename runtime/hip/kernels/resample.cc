@@ -38,7 +38,9 @@ ResampleParams::Axis MapAxis(ResizeCoordinates coordinates, const ResizeAxis& ax
   return always(0);
 }
 
-absl::Status Resample(KernelContext& context, const DeviceFunction& function) {
+// `spatial` serves where neither the batch nor the channels are resized.
+absl::Status Resample(KernelContext& context, const DeviceFunction* function,
+                      const DeviceFunction* spatial) {
   ASSIGN_OR_RETURN(Tensor * output, context.Output(0));
   if (output->size() == 0) return absl::OkStatus();
   if (context.input(0).size() == 0) return Invalid("the input has no elements to resize");
@@ -50,18 +52,33 @@ absl::Status Resample(KernelContext& context, const DeviceFunction& function) {
       .excludes_outside = resize.exclude_outside,
       .input = InputData(context, 0),
       .output = output->mutable_data()};
-  ASSIGN_OR_RETURN(params.nest, MakeNest(output->dims()));
-  int64_t stride = 1;
-  for (int i = 0; i < output->rank(); ++i) {
-    const ResizeAxis& axis = resize.axes[output->rank() - 1 - i];
+  const Layout layout = context.node().output()->plan.layout;
+  const Axes order = MemoryOrder(output->rank(), layout);
+  const Dims strides = LayoutStrides(context.input(0).dims(), context.node().input(0)->plan.layout);
+  const Dims output_strides = LayoutStrides(output->dims(), layout);
+  Dims dims = output->dims();
+  params.channel_axis = -1;
+  for (int i = 0; i < std::min(output->rank(), kMaxRank); ++i) {
+    const int logical = order[output->rank() - 1 - i];
+    const ResizeAxis& axis = resize.axes[logical];
     ResampleParams::Axis& map = params.axes[i] = MapAxis(resize.coordinates, axis);
     map.rounding = static_cast<int>(axis.nearest);
     map.is_kept = axis.scale == 1 && axis.input == axis.output &&
                   (!params.extrapolates || (axis.roi_start == 0 && axis.roi_end == 1));
     map.size = axis.input;
-    map.stride = std::exchange(stride, stride * axis.input);
+    map.stride = strides[logical];
+    map.output_stride = output_strides[logical];
+    if (logical < 2 && !map.is_kept) spatial = function;
+    if (logical != 1 || !map.is_kept) continue;
+    const int length = VectorLength(output->dtype());
+    params.channel_axis = i;
+    dims[logical] = CeilDiv(axis.input, length);
+    params.packed_input = axis.input % length == 0 && map.stride == 1 && IsAligned(params.input);
+    params.packed_output =
+        axis.input % length == 0 && map.output_stride == 1 && IsAligned(params.output);
   }
-  return function.Launch(GridFor(params.nest.count), params, context.stream());
+  ASSIGN_OR_RETURN(params.nest, MakeNest(Permuted(dims, order)));
+  return spatial->Launch(GridFor(params.nest.count), params, context.stream());
 }
 
 KernelOr CreateResample(const KernelRequest& request) {
@@ -70,9 +87,19 @@ KernelOr CreateResample(const KernelRequest& request) {
   const int taps = mode == "nearest" ? 1 : mode == "cubic" ? 4 : 2;
   ASSIGN_OR_RETURN(const std::string type,
                    (taps == 1 ? DeviceType : DeviceFloatType)(request.input_type(0)));
-  return MakeKernel(request.gpu,
-                    {"kernels/resample.hip", Instance("Resample", {type, taps}), "ResampleParams"},
-                    Resample);
+  const auto require = [&](int first, int moving) {
+    return request.gpu.Require(
+        {"kernels/resample.hip",
+         Instance("Resample", {type, taps, VectorLength(request.input_type(0)), first, moving}),
+         "ResampleParams"});
+  };
+  const DeviceFunction* general = require(0, 0);
+  const int moving = request.shapes[*request.node.input(0)].rank() - 2;
+  const DeviceFunction* spatial =
+      moving >= 1 && moving <= (taps < 4 ? 3 : 2)
+          ? require(request.node.output()->plan.layout == Layout::kChannelsLast ? 1 : 0, moving)
+          : general;
+  return MakeKernel([=](KernelContext& context) { return Resample(context, general, spatial); });
 }
 
 }  // namespace

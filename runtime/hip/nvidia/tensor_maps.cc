@@ -3,8 +3,8 @@
 
 #include <array>
 
-#include "runtime/hip/products/hopper.hip"
 #include "runtime/hip/products/method.h"
+#include "runtime/hip/products/persistent.hip"
 
 namespace onnxopt::hip {
 namespace {
@@ -26,19 +26,27 @@ CUtensorMapDataType MapType(DType dtype) {
 }
 
 bool MapMatrix(TensorMap& map, DType dtype, const void* data, Index depth, Index rows,
-               Index row_step, int tile_rows) {
+               Index row_step, int tile_rows, bool shuffles = false) {
   static auto* const kEncode =
       DriverFunction<decltype(cuTensorMapEncodeTiled)>("cuTensorMapEncodeTiled");
   const int bytes = BitWidth(dtype) / 8;
-  const std::array sizes = {static_cast<cuuint64_t>(depth), static_cast<cuuint64_t>(rows)};
   const cuuint64_t pitch = (rows == 1 ? depth : row_step) * bytes;
-  const std::array box = {static_cast<cuuint32_t>(kStepBytes / bytes),
-                          static_cast<cuuint32_t>(tile_rows)};
-  const std::array<cuuint32_t, 2> strides = {1, 1};
+  std::array<cuuint64_t, 5> sizes = {static_cast<cuuint64_t>(depth), static_cast<cuuint64_t>(rows)};
+  std::array<cuuint64_t, 4> pitches = {pitch};
+  std::array<cuuint32_t, 5> box = {static_cast<cuuint32_t>(kStepBytes / bytes),
+                                   static_cast<cuuint32_t>(tile_rows)};
+  if (shuffles) {
+    // Row 8 q + 2 j + e of each 32 lands in row 8 j + 2 q + e.
+    sizes = {sizes[0], 2, 4, 4, static_cast<cuuint64_t>(CeilDiv(rows, kShuffledColumns))};
+    pitches = {pitch, 8 * pitch, 2 * pitch, kShuffledColumns * pitch};
+    box = {box[0], 2, 4, 4, box[1] / kShuffledColumns};
+  }
+  const std::array<cuuint32_t, 5> strides = {1, 1, 1, 1, 1};
   return kEncode != nullptr && pitch != 0 &&
-         kEncode(reinterpret_cast<CUtensorMap*>(&map), MapType(dtype), 2, const_cast<void*>(data),
-                 sizes.data(), &pitch, box.data(), strides.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
-                 CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+         kEncode(reinterpret_cast<CUtensorMap*>(&map), MapType(dtype), shuffles ? 5 : 2,
+                 const_cast<void*>(data), sizes.data(), pitches.data(), box.data(), strides.data(),
+                 CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+                 CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
                  CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) == CUDA_SUCCESS;
 }
 
@@ -53,8 +61,9 @@ bool MapImage(TensorMap& map, DType dtype, const ProductParams& problem, int til
       (problem.taps[2].value % kStepChunks != 0 && problem.chunks > problem.taps[2].value)) {
     return false;
   }
+  const int images = problem.rows / image.axes[0].positions.value / image.axes[1].positions.value;
   std::array<cuuint64_t, 4> sizes = {static_cast<cuuint64_t>(problem.run), 0, 0,
-                                     static_cast<cuuint64_t>(problem.rows / problem.pixels.value)};
+                                     static_cast<cuuint64_t>(images)};
   std::array<cuuint64_t, 3> pitches = {0, 0, static_cast<cuuint64_t>(image.image_step * bytes)};
   std::array<cuuint32_t, 4> strides = {1, 1, 1, 1};
   // The first tap's positions run from `lower` to `upper` past the last pixel.
@@ -87,7 +96,7 @@ bool MapOperands(DType dtype, int tile_rows, int tile_columns, MappedParams& par
   params.unfolds = !row_step;
   return problem.batch_rank == 0 &&
          MapMatrix(params.b, dtype, problem.b.data, problem.b.image_step, problem.columns,
-                   problem.b.image_step, tile_columns) &&
+                   problem.b.image_step, tile_columns, params.shuffles) &&
          (row_step ? MapMatrix(params.a, dtype, problem.a.data, problem.run, problem.rows,
                                *row_step, tile_rows)
                    : MapImage(params.a, dtype, problem, tile_rows));

@@ -7,6 +7,7 @@
 #include "ir/ops/matmul.h"
 #include "ir/ops/state.h"
 #include "passes/fusion/patterns.h"
+#include "runtime/hip/kernels/body.h"
 #include "runtime/hip/kernels/families.h"
 #include "runtime/hip/products/attention_launcher.h"
 #include "runtime/hip/products/engine.h"
@@ -19,6 +20,7 @@ namespace {
 struct HeadsView {
   std::array<int64_t, 4> sizes = {1, 1, 1, 1};
   Heads heads;
+  int64_t group = 1;  // Of neighbouring heads that are the same.
 };
 
 // Axis i of the view, aligned at the end, is axis axes[i] of the tensor; by default axis i.
@@ -33,6 +35,23 @@ HeadsView ViewOf(const Tensor& tensor, absl::Span<const int> axes = {}) {
     steps[4 - rank + i] = ElementCount(absl::MakeSpan(tensor.dims()).subspan(axis + 1)).value_or(0);
   }
   view.heads = {DataOf(tensor), steps[0], steps[1], steps[2], steps[3]};
+  return view;
+}
+
+absl::StatusOr<HeadsView> ViewOf(const StridedView& strided) {
+  HeadsView view;
+  std::array<Index, 4> steps = {};
+  for (int i = 0; i < std::ssize(strided.axes); ++i) {
+    const int axis = i + 4 - static_cast<int>(strided.axes.size());
+    const auto [size, step, repeats] = strided.axes[i];
+    if ((axis < 0 && size != 1) || (axis != 1 && repeats != 1))
+      return Invalid("an operand is no matrix for each batch and head");
+    if (axis < 0) continue;
+    view.sizes[axis] = size;
+    view.group *= repeats;
+    steps[axis] = step;
+  }
+  view.heads = {strided.data, steps[0], steps[1], steps[2], steps[3]};
   return view;
 }
 
@@ -53,14 +72,43 @@ absl::Status SetSizes(AttentionParams& params, int64_t batch, int64_t heads, int
   return absl::OkStatus();
 }
 
-std::optional<int64_t> Larger(const Dim& a, const Dim& b) {
-  if (!a.constant() || !b.constant()) return std::nullopt;
-  return std::max(a.constant(), b.constant());
-}
-
 bool MayReadCache(const KernelRequest& request) {
   return IsStateOp(request.node) || !request.node.graph().model().plan.state.empty();
 }
+
+// A copy of a constant bias, with rows of whole chunks. Windows of 7 x 7 keys have none.
+class PaddedBias {
+ public:
+  static absl::StatusOr<PaddedBias> Create(Gpu& gpu, const Tensor& table) {
+    PaddedBias padded;
+    const int64_t bytes = BitWidth(table.dtype()) / 8;
+    const int64_t row = table.rank() > 0 ? table.dims().back() * bytes : 0;
+    if (row < kChunkBytes || row % kChunkBytes == 0) return padded;
+    const int64_t pitch = CeilDiv(row, kChunkBytes) * kChunkBytes;
+    std::vector<std::byte> rows(table.byte_size() / row * pitch);
+    for (int64_t i = 0; i < table.byte_size() / row; ++i)
+      std::memcpy(&rows[i * pitch], table.data<std::byte>() + i * row, row);
+    ASSIGN_OR_RETURN(padded.data_, gpu.Hold(rows.data(), std::ssize(rows)));
+    padded.pitch_ = pitch / bytes;
+    return padded;
+  }
+
+  // Turns a view of the whole rows of `table` into one of the copy.
+  bool Replace(Heads& view, const Tensor& table, int64_t keys) const {
+    if (data_ == nullptr || view.data != table.data() || view.column != 1 ||
+        keys != table.dims().back() || view.row % keys != 0 || view.head % keys != 0 ||
+        view.batch % keys != 0) {
+      return false;
+    }
+    view.data = data_;
+    for (Index* step : {&view.row, &view.head, &view.batch}) *step = *step / keys * pitch_;
+    return true;
+  }
+
+ private:
+  void* data_ = nullptr;
+  int64_t pitch_ = 0;
+};
 
 class FusedAttentionKernel final : public Kernel {
  public:
@@ -69,40 +117,62 @@ class FusedAttentionKernel final : public Kernel {
       return Invalid("the model does not define the function ", request.node.op);
     }
     auto kernel = std::make_unique<FusedAttentionKernel>(request.node);
-    ASSIGN_OR_RETURN(kernel->match_, ReadAttentionCall(kernel->call_, request.shapes));
-    const auto last_size = [&](const AttentionMatch::Operand& operand) {
-      return request.shapes[*kernel->call_.Operand(*operand.value)].shape.value_or(
-          Shape(4))[operand.axes.back()];
-    };
-    ASSIGN_OR_RETURN(
-        kernel->launcher_,
-        AttentionLauncher::Create(request.gpu, request.output_type(),
-                                  Larger(last_size(kernel->match_.q), last_size(kernel->match_.v)),
-                                  MayReadCache(request)));
+    const FusedCall& call = kernel->sizer_.call();
+    ASSIGN_OR_RETURN(kernel->match_, ReadGpuAttentionCall(call, request.shapes));
+    for (const AttentionMatch::Operand* operand : kernel->Operands()) {
+      if (operand->seen != nullptr) kernel->sizer_.Require(*operand->seen);
+    }
+    // The facts may not show that these are the same for every input.
+    const Shapes facts = call.Facts(request.shapes);
+    const AttentionMatch& match = kernel->match_;
+    const AttentionLauncher::Outlook outlook = {
+        .dtype = request.output_type(),
+        .depth = static_cast<int64_t>(EstimateAxis(facts[*match.q.seen], -1)),
+        .width = static_cast<int64_t>(EstimateAxis(facts[*match.v.seen], -1)),
+        .has_cache = MayReadCache(request),
+        .has_masks = match.bias.seen != nullptr || match.condition.seen != nullptr};
+    ASSIGN_OR_RETURN(kernel->launcher_, AttentionLauncher::Create(request.gpu, outlook));
+    for (const int i : {0, 1}) {
+      const Value* source = (i == 0 ? match.bias : match.second_bias).value;
+      const Tensor* table = source != nullptr ? call.Operand(*source)->constant() : nullptr;
+      if (table == nullptr) continue;
+      ASSIGN_OR_RETURN(kernel->padded_[i], PaddedBias::Create(request.gpu, *table));
+    }
     return kernel;
   }
 
-  explicit FusedAttentionKernel(const Node& node) : call_(node) {}
+  explicit FusedAttentionKernel(const Node& node) : sizer_(node) {}
 
   absl::Status Run(KernelContext& context) const override {
-    const auto view = [&](const Value* value, absl::Span<const int> axes = {}) {
-      return value != nullptr ? ViewOf(context.input(call_.InputSlot(value)), axes) : HeadsView();
-    };
     ASSIGN_OR_RETURN(const Tensor* result, context.Output(0));
     std::vector<int> inverse(match_.result_axes.size());
     for (int i = 0; i < std::ssize(inverse); ++i) inverse[match_.result_axes[i]] = i;
     const HeadsView out = ViewOf(*result, inverse);
-    const HeadsView q = view(match_.q.value, match_.q.axes);
-    const HeadsView k = view(match_.k.value, match_.k.axes);
-    const HeadsView v = view(match_.v.value, match_.v.axes);
-    const HeadsView bias = view(match_.bias);
-    const HeadsView condition = view(match_.condition);
+    if (result->size() == 0) return absl::OkStatus();
+    ASSIGN_OR_RETURN(const Shapes facts, sizer_.Infer(context));
+    std::array<HeadsView, 6> views;
+    for (size_t i = 0; i < views.size(); ++i) {
+      const AttentionMatch::Operand& operand = *Operands()[i];
+      if (operand.seen == nullptr) continue;
+      ASSIGN_OR_RETURN(const StridedView view,
+                       sizer_.ViewOf(*operand.seen, *operand.value, facts, context));
+      ASSIGN_OR_RETURN(views[i], ViewOf(view));
+    }
+    const auto& [q, k, v, condition, bias, second_bias] = views;
     const auto [batch, heads, queries, width] = out.sizes;
     const int64_t keys = v.sizes[2];
     const int64_t depth = q.sizes[3];
-    if (!Broadcasts(q, {batch, heads, queries, depth}) || k.sizes[2] != depth ||
-        !Broadcasts(k, {batch, heads / match_.group, depth, keys}) ||
-        !Broadcasts(v, {batch, heads / match_.group, keys, width}) ||
+    const int64_t period = match_.windows ? second_bias.sizes[0] : batch;
+    // A head that is the only one has no step, whatever the group.
+    const int64_t group = std::max(k.group, v.group);
+    const auto is_grouped = [&](const HeadsView& view) {
+      return view.group == group || view.heads.head == 0;
+    };
+    if (!is_grouped(k) || !is_grouped(v) || period == 0 || batch % period != 0 ||
+        !Broadcasts(second_bias, {period, heads, queries, keys}) ||
+        !Broadcasts(q, {batch, heads, queries, depth}) || k.sizes[2] != depth ||
+        !Broadcasts(k, {batch, heads, depth, keys}) ||
+        !Broadcasts(v, {batch, heads, keys, width}) ||
         !Broadcasts(bias, {batch, heads, queries, keys}) ||
         !Broadcasts(condition, {batch, heads, queries, keys})) {
       return Invalid("the shapes of the queries, keys, values and masks do not agree");
@@ -110,7 +180,7 @@ class FusedAttentionKernel final : public Kernel {
 
     AttentionParams params;
     RETURN_IF_ERROR(SetSizes(params, batch, heads, queries, keys, depth, width));
-    params.group = MakeSmallDivisor(match_.group);
+    params.group = MakeSmallDivisor(group);
     params.scale = match_.scale;
     params.fill = match_.fill;
     params.keeps = match_.keeps;
@@ -121,13 +191,25 @@ class FusedAttentionKernel final : public Kernel {
     params.v.latest = v.heads;
     params.out = out.heads;
     params.bias = bias.heads;
+    params.second_bias = second_bias.heads;
+    params.period = MakeSmallDivisor(period);
     params.condition = condition.heads;
+    const auto pad = [&](int i, const AttentionMatch::Operand& operand, Heads& heads) {
+      return operand.seen == nullptr ||
+             padded_[i].Replace(heads, context.input(sizer_.call().InputSlot(operand.value)), keys);
+    };
+    params.even_biases = pad(0, match_.bias, params.bias) && pad(1, match_.second_bias, params.second_bias);
     return launcher_.Launch(params, batch, context);
   }
 
  private:
-  FusedCall call_;
+  std::array<const AttentionMatch::Operand*, 6> Operands() const {
+    return {&match_.q, &match_.k, &match_.v, &match_.condition, &match_.bias, &match_.second_bias};
+  }
+
+  BodySizer sizer_;
   AttentionMatch match_;
+  std::array<PaddedBias, 2> padded_;
   AttentionLauncher launcher_;
 };
 
@@ -146,11 +228,13 @@ class AttentionKernel final : public Kernel {
     }
     auto kernel = std::make_unique<AttentionKernel>();
     const auto sizes = ReadSymbolicAttention({request.node, request.shapes});
-    ASSIGN_OR_RETURN(kernel->launcher_,
-                     AttentionLauncher::Create(
-                         request.gpu, dtype,
-                         sizes.ok() ? Larger(sizes->head_size, sizes->value_size) : std::nullopt,
-                         MayReadCache(request)));
+    const AttentionLauncher::Outlook outlook = {
+        .dtype = dtype,
+        .depth = sizes.ok() ? sizes->head_size.constant().value_or(0) : 0,
+        .width = sizes.ok() ? sizes->value_size.constant().value_or(0) : 0,
+        .has_cache = MayReadCache(request),
+        .has_masks = mask != DType::kUndefined};
+    ASSIGN_OR_RETURN(kernel->launcher_, AttentionLauncher::Create(request.gpu, outlook));
     ASSIGN_OR_RETURN(const std::string type, DeviceType(dtype));
     const auto require = [&](std::string_view function, const char* params) {
       return request.gpu.Require(

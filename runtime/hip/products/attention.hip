@@ -58,6 +58,8 @@ struct AttentionParams {
   History v;
   Heads out;
   Heads bias;
+  Heads second_bias;  // Added after `bias`. Its batch repeats after `period`.
+  SmallDivisor period;
   Heads condition;
 
   // A long cache may be split over blocks, which `column_tiles` then counts. For each query, each
@@ -65,6 +67,7 @@ struct AttentionParams {
   int part_tiles = 0;
   int partial_pitch = 0;
   float* partials = nullptr;
+  bool even_biases = false;  // Their rows are aligned, and may be read in whole chunks.
   bool prefetches = false;  // A block's keys and values are few enough to wait in the cache.
 };
 
@@ -110,6 +113,11 @@ struct AttentionBlock {
     return static_cast<T*>(heads.data) + batch * heads.batch + head * heads.head + row * heads.row;
   }
   template <typename T>
+  ONNXOPT_DEVICE const T* SecondBiasRow(const AttentionParams& p, int row) const {
+    int rest = batch;
+    return QueryRow<T>(p.second_bias, row) + (Peel(rest, p.period) - batch) * p.second_bias.batch;
+  }
+  template <typename T>
   ONNXOPT_DEVICE const T* KeyRow(const Heads& heads, int row) const {
     return static_cast<T*>(heads.data) + batch * heads.batch + key_head * heads.head +
            row * heads.row;
@@ -143,6 +151,8 @@ struct AttentionBlock {
       score = (p.adds_fill ? score : 0) + p.fill;
     }
     if (p.bias.data != nullptr) score += Widen(QueryRow<T>(p.bias, query)[key * p.bias.column]);
+    if (p.second_bias.data != nullptr)
+      score += Widen(SecondBiasRow<T>(p, query)[key * p.second_bias.column]);
     return score;
   }
 
@@ -187,8 +197,8 @@ ONNXOPT_DEVICE float Capped(const AttentionParams& p, float score) {
 }
 
 // exp(score - maximum). The difference comes first, since masks hold the lowest finite number.
-ONNXOPT_DEVICE float Weight(float score, float maximum) {
-  return QuickExp2((score - (maximum == -Infinity() ? 0.0f : maximum)) * kLog2E);
+ONNXOPT_DEVICE float Weight(float score, float maximum, float unit = kLog2E) {
+  return QuickExp2((score - (maximum == -Infinity() ? 0.0f : maximum)) * unit);
 }
 
 // A power of two that makes the weights of `keys` keys add up to at most one. Then the sums

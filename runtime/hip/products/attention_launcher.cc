@@ -1,6 +1,7 @@
 #include "runtime/hip/products/attention_launcher.h"
 
 #include <algorithm>
+#include <array>
 
 #include "runtime/hip/products/matrix_attention.hip"
 #include "runtime/hip/products/problem.hip"
@@ -10,7 +11,7 @@
 namespace onnxopt::hip {
 namespace {
 
-constexpr int kLargestHead = 128;
+constexpr int kLargestHead = 128;  // Twice this with warp-group instructions.
 // Of the next tile, in each thread's registers. Twice this is taken where there is no choice.
 constexpr int kMostHeldBytes = 128;
 // Up to so many keys, a launch that merges parts costs more than they save.
@@ -30,16 +31,15 @@ void ShareKeys(AttentionParams& params) {
   params.queries = group;
   params.heads = MakeDivisor(params.heads.value / group);
   params.group = {};
-  for (Heads* heads : {&params.q, &params.out, &params.bias, &params.condition}) {
+  for (Heads* heads : {&params.q, &params.out, &params.bias, &params.second_bias, &params.condition}) {
     heads->row = std::exchange(heads->head, heads->head * group);
   }
 }
 
 }  // namespace
 
-absl::StatusOr<AttentionLauncher> AttentionLauncher::Create(Gpu& gpu, DType dtype,
-                                                            std::optional<int64_t> head_size,
-                                                            bool has_cache) {
+absl::StatusOr<AttentionLauncher> AttentionLauncher::Create(Gpu& gpu, const Outlook& outlook) {
+  const auto [dtype, depth, width, has_cache, has_masks] = outlook;
   if (BitWidth(dtype) > 32) return Unsupported("no GPU kernel attends in ", DTypeName(dtype));
   ASSIGN_OR_RETURN(const std::string type, DeviceFloatType(dtype));
   AttentionLauncher launcher;
@@ -48,26 +48,36 @@ absl::StatusOr<AttentionLauncher> AttentionLauncher::Create(Gpu& gpu, DType dtyp
   launcher.scalar_ = gpu.Require(
       {"products/attention.hip", absl::StrCat("ScalarAttention<", type, ">"), "AttentionParams"});
   const MatrixInstruction* instruction = gpu.InstructionFor(dtype);
-  if (instruction == nullptr || !head_size || *head_size > kLargestHead) return launcher;
+  if (instruction == nullptr || depth <= 0 || width <= 0) return launcher;
+  launcher.whole_chunks_ = (depth | width) % (kChunkBytes / launcher.element_bytes_) == 0;
+  const bool has_groups =
+      gpu.architecture().features.copy_engine && BitWidth(dtype) == 16 && launcher.whole_chunks_;
+  const int64_t head_size = std::max(depth, width);
+  if (head_size > (has_groups ? 2 : 1) * kLargestHead) return launcher;
 
-  launcher.padded_size_ = static_cast<int>(std::max<int64_t>(32, SizeClass(*head_size)));
+  launcher.padded_size_ = static_cast<int>(std::max<int64_t>(32, SizeClass(head_size)));
   // A step of a decoder has few blocks, and its time is that of one wave.
   const bool widens = has_cache && gpu.architecture().features.asynchronous_copies;
   for (const int split : {1, 2 * kAttentionWaves, kAttentionWaves}) {
     const int waves = std::max(split, kAttentionWaves);
     const int wave_keys = launcher.WaveKeys(*instruction, split);
-    Variant variant = {waves * kFragment / split, split * wave_keys, waves, nullptr};
+    const bool by_group = has_groups && split == 1 && launcher.padded_size_ > 32;
+    Variant variant = {waves * kFragment / split, split * wave_keys, waves, by_group, nullptr};
     if (wave_keys == 0 || (waves > kAttentionWaves && !widens) ||
+        (launcher.padded_size_ > kLargestHead && !by_group) ||
         launcher.SharedBytes(variant, INT32_MAX) > gpu.properties().max_shared_bytes)
       continue;
-    variant.function = gpu.Require(
-        {.file = "products/matrix_attention.hip",
-         .function = Instance("MatrixAttention", {Instance(instruction->name, {type}),
-                                                  launcher.padded_size_, split, wave_keys}),
-         .params = "AttentionParams",
-         .max_threads = waves * gpu.lanes(),
-         .min_blocks = (launcher.padded_size_ <= 64 ? 3 : 2) * kAttentionWaves / waves,
-         .awaits_itself = true});
+    const std::string tiles =
+        by_group ? Instance("GroupTiles", {type, launcher.padded_size_})
+                 : Instance("WaveTiles", {Instance(instruction->name, {type}), launcher.padded_size_,
+                                          split * wave_keys, wave_keys});
+    const int blocks = launcher.padded_size_ <= 64 ? (has_masks || !by_group ? 3 : 4) : launcher.padded_size_ <= 128 ? 2 : 1;
+    variant.function = gpu.Require({.file = "products/matrix_attention.hip",
+                                    .function = Instance("MatrixAttention", {tiles, split, has_masks ? "true" : "false", launcher.whole_chunks_ ? "true" : "false"}),
+                                    .params = "AttentionParams",
+                                    .max_threads = waves * gpu.lanes(),
+                                    .min_blocks = blocks * kAttentionWaves / waves,
+                                    .awaits_itself = true});
     launcher.matrix_.push_back(variant);
     if (split == 1 || !has_cache) continue;
     launcher.merge_ =
@@ -89,24 +99,29 @@ int AttentionLauncher::WaveKeys(const MatrixInstruction& instruction, int split)
 
 // One or two tiles of keys and of values, which the waves' results overwrite at the end.
 int64_t AttentionLauncher::SharedBytes(const Variant& variant, int keys) const {
-  const int64_t tile = int64_t{variant.keys} * (padded_size_ * element_bytes_ + kChunkBytes);
+  const int64_t tile = int64_t{variant.keys} *
+                       (padded_size_ * element_bytes_ + (variant.by_group ? 0 : kChunkBytes));
   const bool alternates = keys > variant.keys && gpu_->architecture().features.asynchronous_copies;
   const bool merges = variant.queries < variant.waves * kFragment;
   const int64_t results = int64_t{variant.waves} * kFragment * (padded_size_ + kPartialExtra) * 4;
-  return std::max((alternates ? 4 : 2) * tile, merges ? results : 0);
+  return std::max((alternates ? 4 : 2) * tile, merges ? results : 0) +
+ (variant.by_group ? kSwizzleAlignment : 0);
 }
 
 bool AttentionLauncher::SuitsMatrixKernel(const AttentionParams& params) const {
   const int width = kChunkBytes / element_bytes_;
   const auto operands = {params.q, params.k.latest, params.v.latest, params.out};
   return !matrix_.empty() && params.past == 0 && params.softcap <= 0 && params.depth > 0 &&
-         params.depth % width == 0 && params.width % width == 0 &&
-         std::max(params.depth, params.width) <= padded_size_ && params.bias.column <= 1 &&
-         params.condition.column <= 1 &&
-         std::all_of(operands.begin(), operands.end(), [&](const Heads& heads) {
-           return IsAligned(heads.data) && heads.column == 1 && heads.row % width == 0 &&
-                  heads.head % width == 0 && heads.batch % width == 0;
-         });
+         (!whole_chunks_ || (params.depth | params.width) % width == 0) &&
+         std::max(params.depth, params.width) <= padded_size_ && std::ranges::all_of(std::array{params.bias, params.second_bias, params.condition},
+                             [](const Heads& mask) { return mask.column == 0 || mask.column == 1; }) &&
+         std::ranges::all_of(operands, [&](const Heads& heads) { return whole_chunks_ ? HasEvenRows(heads) : heads.column == 1; });
+}
+
+bool AttentionLauncher::HasEvenRows(const Heads& heads) const {
+  const int width = kChunkBytes / element_bytes_;
+  return IsAligned(heads.data) && heads.column == 1 && heads.row % width == 0 &&
+         heads.head % width == 0 && heads.batch % width == 0;
 }
 
 absl::Status AttentionLauncher::LaunchFewQueries(const Variant& variant, AttentionParams params,
@@ -148,11 +163,17 @@ absl::Status AttentionLauncher::Launch(AttentionParams params, int64_t batch,
   };
   if (params.width == 0) return absl::OkStatus();
   if (!SuitsMatrixKernel(params)) {
+    Remark(matrix_.empty() ? "no matrix instruction takes this type and head size"
+                           : "it has a past, a soft cap, or rows that are not aligned chunks");
     params.column_tiles = MakeDivisor(CeilDiv(params.width, kScalarWidth));
     const Grid grid = {.x = blocks_of(kScalarQueries) * params.column_tiles.value};
     return scalar_->LaunchInPieces(grid, params, stream);
   }
-  const bool fills_gpu = params.queries > kFragment && 2 * blocks_of(matrix_.front().queries) >=
+  params.even_biases |= params.visible_keys % (kChunkBytes / element_bytes_) == 0 &&
+                       std::ranges::all_of(std::array{params.bias, params.second_bias}, [&](const Heads& bias) {
+                         return bias.data == nullptr || HasEvenRows(bias);
+                       });
+  const bool fills_gpu = params.queries > kFragment && (matrix_.front().by_group ? 2 : 1) * blocks_of(matrix_.front().queries) >=
                                                            gpu_->properties().multiprocessors;
   const Variant& variant =
       matrix_[gpu_->Pick(fills_gpu ? 0 : std::ssize(matrix_) - 1, std::ssize(matrix_))];
@@ -160,9 +181,11 @@ absl::Status AttentionLauncher::Launch(AttentionParams params, int64_t batch,
       blocks_of(kFragment) > 0) {
     return LaunchFewQueries(variant, params, blocks_of(kFragment), context);
   }
-  const Grid grid = {.x = blocks_of(variant.queries),
+  Grid grid = {.x = blocks_of(variant.queries),
                      .threads = variant.waves * gpu_->lanes(),
                      .shared_bytes = SharedBytes(variant, params.keys)};
+  static const int kSpreadKeys = getenv("SPREAD") ? atoi(getenv("SPREAD")) * 2 : 192;  // TMPDBG
+  if (params.keys > kSpreadKeys && grid.x > 0) Spread(gpu_->properties(), grid);
   return variant.function->LaunchInPieces(grid, params, stream);
 }
 

@@ -12,12 +12,17 @@ namespace onnxopt::hip {
 
 class AttentionLauncher {
  public:
-  // `head_size` is the larger of the depth and the width, where both are the same for every input.
-  // `has_cache` says that the model has state, of which the keys may be part.
-  static absl::StatusOr<AttentionLauncher> Create(Gpu& gpu, DType dtype,
-                                                  std::optional<int64_t> head_size, bool has_cache);
+  // What is foreseen of the launches.
+  struct Outlook {
+    DType dtype;
+    int64_t depth = 0;  // Zero where these two are not known.
+    int64_t width = 0;
+    bool has_cache = false;  // The model has state, of which the keys may be part.
+    bool has_masks = false;
+  };
+  static absl::StatusOr<AttentionLauncher> Create(Gpu& gpu, const Outlook& outlook);
 
-  // Sets the counts of tiles itself.
+  // Sets the counts of tiles itself, and `even_biases` unless the caller knows better.
   absl::Status Launch(AttentionParams params, int64_t batch, const KernelContext& context) const;
 
  private:
@@ -25,9 +30,11 @@ class AttentionLauncher {
     int queries;
     int keys;
     int waves;
+    bool by_group;  // It uses warp-group instructions.
     const DeviceFunction* function;
   };
 
+  bool HasEvenRows(const Heads& heads) const;
   bool SuitsMatrixKernel(const AttentionParams& params) const;
   absl::Status LaunchFewQueries(const Variant& variant, AttentionParams params, int64_t blocks,
                                 const KernelContext& context) const;
@@ -37,6 +44,7 @@ class AttentionLauncher {
   Gpu* gpu_ = nullptr;
   int element_bytes_ = 0;
   int padded_size_ = 0;
+  bool whole_chunks_ = true;
   const DeviceFunction* scalar_ = nullptr;
   const DeviceFunction* merge_ = nullptr;
   std::vector<Variant> matrix_;  // The one with the most queries a block first.

@@ -49,6 +49,17 @@ ONNXOPT_DEVICE Chunk Rounded(Chunk chunk) {
   return chunk;
 }
 
+// At most `count` elements, which need not be aligned, and then zeros.
+template <typename T>
+ONNXOPT_DEVICE Chunk GatherChunk(const T* from, int count) {
+  Vec<T, sizeof(Chunk) / sizeof(T)> elements = {};
+#pragma unroll
+  for (int i = 0; i < int(sizeof(Chunk) / sizeof(T)); ++i) {
+    if (i < count) elements.at[i] = from[i];
+  }
+  return BitCast<Chunk>(elements);
+}
+
 // A Copy is one chunk on its way. Start() reads nothing unless `valid`, and then zeros arrive. The
 // chunk is in place after Deliver() and AwaitCopyGroups(), of which a GPU needs only one.
 #ifdef ONNXOPT_ASYNCHRONOUS_COPIES
@@ -68,6 +79,7 @@ struct Copy {
         "l"(global), "r"(valid ? 16 : 0)
         : "memory");
   }
+  ONNXOPT_DEVICE void StartWith(Chunk* shared, const Chunk& chunk) { *shared = chunk; }
   template <bool kTf32>
   ONNXOPT_DEVICE void Deliver(Chunk*) const {}
 };
@@ -96,6 +108,7 @@ struct Copy {
   ONNXOPT_DEVICE void StartInRun(Chunk* shared, const void* global, bool valid) {
     Start(shared, global, valid);
   }
+  ONNXOPT_DEVICE void StartWith(Chunk*, const Chunk& chunk) { held = chunk; }
   template <bool kTf32>
   ONNXOPT_DEVICE void Deliver(Chunk* shared) const {
     *shared = Rounded<kTf32>(held);

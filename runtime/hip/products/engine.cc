@@ -44,6 +44,11 @@ ProductParams OneSegment(const ProductParams& problem, int index, int element_by
   return part;
 }
 
+bool HasEvenRows(const ProductParams& problem, const Plane& plane) {
+  return plane.data == nullptr || problem.rows <= problem.pixels.value ||
+         plane.image == plane.row * problem.pixels.value;
+}
+
 LaunchPlace PlaceOf(const KernelContext& context) {
   return {context.stream(), context.workspace()};
 }
@@ -101,17 +106,17 @@ absl::StatusOr<ProductEngine> ProductEngine::Create(Gpu& gpu, const ProductForm&
   return engine;
 }
 
-bool ProductEngine::HasVectorStores(const ProductParams& problem) const {
+void ProductEngine::DescribeStores(ProductParams& problem) const {
   const int width = form_.chunk_width();
   const auto is_even = [&](const Plane& plane) {
     return plane.data == nullptr ||
            (IsAligned(plane.data) && plane.column == 1 && plane.row % width == 0 &&
-            (problem.rows <= problem.pixels.value ||
-             plane.image == plane.row * problem.pixels.value));
+            plane.image % width == 0);
   };
   const Epilogue& epilogue = problem.epilogue;
-  return problem.columns % width == 0 && is_even(epilogue.bias) && epilogue.bias.row == 0 &&
-         is_even(epilogue.residual) &&
+  problem.even_rows = HasEvenRows(problem, problem.segments[0].out);
+  problem.vector_stores = problem.columns % width == 0 && is_even(epilogue.bias) && epilogue.bias.row == 0 &&
+         is_even(epilogue.residual) && HasEvenRows(problem, epilogue.residual) &&
          std::all_of(problem.segments, problem.segments + kMaxSegments,
                      [&](const Segment& segment) { return is_even(segment.out); }) &&
          AllBatchAxes(problem, [&](const BatchOffsets& steps) {
@@ -135,7 +140,7 @@ ProductEngine::Alignment ProductEngine::AlignmentOf(const ProductParams& problem
                          a.axes[0].step % width == 0 && a.axes[1].step % width == 0 &&
                          images * a.image_step <= std::numeric_limits<int32_t>::max();
   alignment.libraries =
-      finish_ != nullptr && aligned && IsAligned(problem.b.data) && problem.vector_stores;
+      finish_ != nullptr && aligned && IsAligned(problem.b.data) && problem.vector_stores && problem.even_rows;
   return alignment;
 }
 
@@ -206,6 +211,7 @@ std::string ProductEngine::Search(const ProductParams& problem, Alignment alignm
     const std::optional<double> time =
         tuner.Time([&](void* stream) { return method.launch(problem, {stream, place.workspace}); },
                    place.stream);
+    if (getenv("DBG")) fprintf(stderr, "TUNE %dx%dx%d b%ld t%d c%d r%d|%s|%.1f\n", problem.rows, problem.columns, problem.chunks * form_.chunk_width(), (long)BatchCount(problem), problem.taps[0].value, (int)problem.epilogue.curve.family, problem.epilogue.residual.data != nullptr, method.name.c_str(), time.value_or(-1));  // TMPDBG
     if (time && (*time + handicap) * kNoise < best_time) {
       best = method.name;
       best_time = *time + handicap;
@@ -244,25 +250,30 @@ absl::StatusOr<ProductMethod> ProductEngine::Choose(const ProductParams& problem
   return own[0];
 }
 
-absl::Status ProductEngine::Run(ProductParams problem, KernelContext& context) const {
+absl::Status ProductEngine::Run(ProductParams problem, std::unique_ptr<KernelState>& state,
+ KernelContext& context) const {
   if (problem.rows == 0 || problem.columns == 0 || BatchCount(problem) == 0)
     return absl::OkStatus();
-  problem.vector_stores = HasVectorStores(problem);
+  DescribeStores(problem);
   const Alignment alignment = AlignmentOf(problem);
-  if (context.state() == nullptr) {
+  if (state == nullptr) {
     auto choice = std::make_unique<Choice>();
     choice->alignment = alignment;
     ASSIGN_OR_RETURN(choice->method, Choose(problem, alignment, PlaceOf(context)));
-    context.state() = std::move(choice);
+    state = std::move(choice);
   }
-  const auto& choice = static_cast<const Choice&>(*context.state());
+  const auto& choice = static_cast<const Choice&>(*state);
+  Remark(choice.method.name);
+  if (!alignment.contiguous)
+    Remark(form_.packed ? "its input is not whole, aligned chunks of channels" : "it has no plain constant weights");
+  if (!problem.vector_stores) Remark("its result is not whole, aligned chunks of columns");
   if (choice.alignment == alignment) return choice.method.launch(problem, PlaceOf(context));
   // The caller's memory has moved. This run may be recorded, so nothing is timed.
   return RunPart(problem, context);
 }
 
 absl::Status ProductEngine::RunPart(ProductParams problem, KernelContext& context) const {
-  problem.vector_stores = HasVectorStores(problem);
+  DescribeStores(problem);
   const bool contiguous = AlignmentOf(problem).contiguous;
   return tilings_.Methods(problem, contiguous, std::ssize(context.workspace()))[0].launch(
       problem, PlaceOf(context));

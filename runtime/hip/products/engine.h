@@ -24,9 +24,9 @@ class ProductEngine {
 
   const ProductForm& form() const { return form_; }
 
-  // Keeps its choice in the context's state. The first run of new sizes may time the methods,
+  // Keeps its choice in `state`. The first run of new sizes may time the methods,
   // which waits for the stream.
-  absl::Status Run(ProductParams problem, KernelContext& context) const;
+  absl::Status Run(ProductParams problem, std::unique_ptr<KernelState>& state, KernelContext& context) const;
   // For one of several problems of an execution, whose sizes may differ. It times nothing.
   absl::Status RunPart(ProductParams problem, KernelContext& context) const;
 
@@ -39,7 +39,7 @@ class ProductEngine {
   };
   struct Choice;
 
-  bool HasVectorStores(const ProductParams& problem) const;
+  void DescribeStores(ProductParams& problem) const;
   Alignment AlignmentOf(const ProductParams& problem) const;
   std::string KeyOf(const ProductParams& problem, Alignment alignment) const;
   std::vector<ProductMethod> VendorMethods(const ProductParams& problem,

@@ -2,7 +2,7 @@
 #ifndef ONNXOPT_RUNTIME_HIP_PRODUCTS_EPILOGUE_HIP_
 #define ONNXOPT_RUNTIME_HIP_PRODUCTS_EPILOGUE_HIP_
 
-#include "runtime/hip/kernels/prelude.hip"
+#include "runtime/hip/kernels/loaded.hip"
 
 namespace onnxopt::hip {
 
@@ -105,6 +105,16 @@ ONNXOPT_DEVICE float Clamped(float x, float low, float high) {
 #endif
 }
 
+// It keeps a NaN.
+ONNXOPT_DEVICE float QuickMaximum(float a, float b) {
+#ifdef ONNXOPT_AMPERE_ARITHMETIC
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+#else
+  return Maximum()(a, b);
+#endif
+}
+
 // By Abramowitz and Stegun's formula 7.1.26 for erfc, whose error is under 1.5e-7.
 ONNXOPT_DEVICE float QuickGelu(float x) {
   const float t = QuickInverse(fmaf(0.3275911f * 0.70710678f, fabsf(x), 1.0f));
@@ -116,7 +126,7 @@ ONNXOPT_DEVICE float QuickGelu(float x) {
   return x * (x < 0 ? tail : 1.0f - tail);
 }
 
-template <int N>
+template <bool kWithTanh = true, int N>
 ONNXOPT_DEVICE void ApplyCurve(const Curve& f, float (&values)[N]) {
   if (f.family == Curve::kIdentity) return;
   if (f.family == Curve::kClamp) {
@@ -125,7 +135,7 @@ ONNXOPT_DEVICE void ApplyCurve(const Curve& f, float (&values)[N]) {
   } else if (f.family == Curve::kGelu) {
 #pragma unroll
     for (float& x : values) x = QuickGelu(x);
-  } else if (f.family == Curve::kTanh) {
+  } else if (kWithTanh && f.family == Curve::kTanh) {
 #pragma unroll
     for (float& x : values) x = tanhf(x);
   } else if (f.family == Curve::kLeaky) {
@@ -143,44 +153,18 @@ ONNXOPT_DEVICE void ApplyCurve(const Curve& f, float (&values)[N]) {
   }
 }
 
-template <typename T, bool kPairs>
-struct WordOf {
-  using Type = T;
-};
-template <typename T>
-struct WordOf<T, true> {
-  using Type = U32;
-};
-
-// V elements as they were loaded. Held as single halves, they would be taken apart at once, and
-// the thread would wait for the load there.
-template <typename T, int V>
-struct Loaded {
-  static constexpr bool kPairs = sizeof(T) == 2 && V % 2 == 0;
-
-  ONNXOPT_DEVICE void Load(const T* from) { held = *reinterpret_cast<const decltype(held)*>(from); }
-  ONNXOPT_DEVICE Wide<T> operator[](int i) const {
-    if constexpr (kPairs) {
-      return Widen(T{U16(held.at[i / 2] >> i % 2 * 16)});
-    } else {
-      return Widen(held.at[i]);
-    }
-  }
-
-  Vec<typename WordOf<T, kPairs>::Type, kPairs ? V / 2 : V> held = {};
-};
-
 // An absent bias or residual is zeros.
-template <typename T, int V>
+// The sums are one vector or several, which share the bias.
+template <typename T, int V, int N>
 ONNXOPT_DEVICE void ApplyEpilogue(const Epilogue& e, const Loaded<T, V>& bias,
-                                  const Loaded<T, V>& residual, Wide<T> (&sums)[V]) {
+                                  const Loaded<T, V>* residuals, Wide<T> (&sums)[N]) {
   if constexpr (kIsFloat<T>) {
     const auto add_residual = [&] {
 #pragma unroll
-      for (int i = 0; i < V; ++i) sums[i] += residual[i];
+      for (int i = 0; i < N; ++i) sums[i] += residuals[i / V][i % V];
     };
 #pragma unroll
-    for (int i = 0; i < V; ++i) sums[i] = MultiplyAdd<Wide<T> >(e.alpha, sums[i], e.beta * bias[i]);
+    for (int i = 0; i < N; ++i) sums[i] = MultiplyAdd<Wide<T> >(e.alpha, sums[i], e.beta * bias[i % V]);
     if (e.residual.data != nullptr && !e.residual_last) add_residual();
     if constexpr (kSame<Wide<T>, float>) ApplyCurve(e.curve, sums);
     if (e.residual_last) add_residual();
@@ -193,37 +177,6 @@ ONNXOPT_DEVICE Loaded<T, V> LoadFrom(const Plane& plane, Index offset) {
   Loaded<T, V> values;
   if (plane.data != nullptr) values.Load(static_cast<const T*>(plane.data) + offset);
   return values;
-}
-
-// Two floats as the halves of a word, the first in the low one.
-template <typename T>
-ONNXOPT_DEVICE U32 PackPair(float low, float high) {
-#ifdef ONNXOPT_AMPERE_ARITHMETIC
-  U32 pair;
-  if constexpr (kSame<T, Half>) {
-    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-  } else {
-    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-  }
-  return pair;
-#else
-  return Narrow<T>(low).bits | U32(Narrow<T>(high).bits) << 16;
-#endif
-}
-
-template <int V, typename T>
-ONNXOPT_DEVICE void StoreSums(T* to, const Wide<T>* sums) {
-  if constexpr (sizeof(T) == 2 && V % 2 == 0) {
-    Vec<U32, V / 2> pairs;
-#pragma unroll
-    for (int i = 0; i < V / 2; ++i) pairs.at[i] = PackPair<T>(sums[2 * i], sums[2 * i + 1]);
-    StoreVec(reinterpret_cast<U32*>(to), pairs);
-  } else {
-    Vec<T, V> narrow;
-#pragma unroll
-    for (int i = 0; i < V; ++i) narrow.at[i] = Narrow<T>(sums[i]);
-    StoreVec(to, narrow);
-  }
 }
 
 #endif  // ONNXOPT_DEVICE_CODE

@@ -91,7 +91,8 @@ struct Packed {
         : data_(reinterpret_cast<const Chunk*>(static_cast<const T*>(slab.operand.data) +
                                                slab.offset)),
           chunk_(slab.first_step * kStepChunks + threadIdx.x % kStepChunks),
-          end_(slab.end_chunk) {
+          end_(slab.end_chunk),
+          rows_left_(slab.rows - slab.first_row - Base::Row(0)) {
 #pragma unroll
       for (int pass = 0; pass < Base::kPasses; ++pass) {
         starts_[pass] = Least(slab.first_row + Base::Row(pass), slab.rows - 1) * p.chunks;
@@ -100,9 +101,10 @@ struct Packed {
     }
 
     ONNXOPT_DEVICE void Fetch(const ProductParams& p, U8* tile, typename Base::Held& held) {
-      const bool valid = chunk_ < end_;
 #pragma unroll
       for (int pass = 0; pass < Base::kPasses; ++pass) {
+        // Were the last row repeated, all blocks would queue for its line of the cache.
+        const bool valid = chunk_ < end_ && (!kAsynchronousCopies || pass * Base::kRowsPerPass < rows_left_);
         held[pass].Start(Base::Place(tile, pass), data_ + (starts_[pass] + chunk_), valid);
       }
       chunk_ += kStepChunks;
@@ -131,6 +133,7 @@ struct Packed {
     const Chunk* data_;
     int chunk_;
     int end_;
+    int rows_left_;
     int starts_[Base::kPasses];
   };
 };
@@ -224,15 +227,6 @@ struct BitsOf<2> {
 template <>
 struct BitsOf<4> {
   using Type = U32;
-};
-
-template <bool kFirst, typename First, typename Second>
-struct Choice {
-  using Type = Second;
-};
-template <typename First, typename Second>
-struct Choice<true, First, Second> {
-  using Type = First;
 };
 
 // Any operand, element by element. Neighbouring threads take neighbouring rows, which are close in
@@ -339,6 +333,21 @@ struct Gathered {
       const U32 valid = inside ? below(end_tap_) & ~below(first_tap_) : 0;
       const Index step = axis.dilation * axis.step;
       from += first * step;
+      // A word may hold two halves, if the next holds none.
+      if constexpr (!kLevels && sizeof(T) <= 4) {
+        if (operand_.grain == kChunkBytes) {
+          const Chunk whole = valid != 0 ? LoadGlobal(reinterpret_cast<const Chunk*>(from)) : Chunk{};
+#pragma unroll
+          for (int i = 0; i < kWidth; ++i) values[i] = i % (kWidth / 4) == 0 ? whole.at[i * 4 / kWidth] : 0;
+          return;
+        }
+        if (sizeof(T) == 2 && operand_.grain >= 4) {
+#pragma unroll
+          for (int i = 0; i < kWidth; ++i)
+            values[i] = i % 2 == 0 && valid >> i & 1 ? LoadGlobal(reinterpret_cast<const U32*>(from + i)) : 0;
+          return;
+        }
+      }
       const Word zero = kLevels && zero_ != nullptr ? Word(LoadGlobal(zero_)) : 0;
 #pragma unroll
       for (int i = 0; i < kWidth; ++i, from += step) {

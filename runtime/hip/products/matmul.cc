@@ -67,6 +67,10 @@ class ResultAxes {
     return step;
   }
 
+  void AddLikeResult(Index BatchOffsets::* operand) {
+    for (Axis& axis : axes_) axis.steps.*operand = axis.steps.out;
+  }
+
   // Merges neighbouring axes where every operand allows, so that the rows are as many as can be.
   void Merge() {
     absl::InlinedVector<Axis, 6> merged = {axes_[0], Axis()};
@@ -222,7 +226,7 @@ class MatMulKernel final : public StreamableKernel {
       ASSIGN_OR_RETURN(const bool launched, streamer_->Launch(params, context.stream()));
       if (launched) return absl::OkStatus();
     }
-    return engine_.Run(problem, context);
+    return engine_.Run(problem, context.state(), context);
   }
 
  private:
@@ -240,7 +244,7 @@ class MatMulKernel final : public StreamableKernel {
       return slot < 0 || !node.input(slot)->is_weight() ||
              request.shapes[*node.input(slot)].rank() <= 1;
     };
-    by_rows_ = !node.input(first.left)->is_weight() && follows_rows(first.bias) &&
+    by_rows_ = !first.reshapes && !node.input(first.left)->is_weight() && follows_rows(first.bias) &&
                follows_rows(first.residual);
     const std::optional<Shape>& left = request.shapes[*node.input(first.left)].shape;
     if (left && !left->empty() &&
@@ -255,11 +259,17 @@ class MatMulKernel final : public StreamableKernel {
     const ProductSlots& slots = products_[0];
     const Tensor& a = context.input(slots.left);
     const Dims b = RightDims(context);
-    ASSIGN_OR_RETURN(const MatrixProduct product, ReadMatrixProduct(*slots.product, a.dims(), b));
+    ASSIGN_OR_RETURN(MatrixProduct product, ReadMatrixProduct(*slots.product, a.dims(), b));
+    product.transpose_b |= slots.turned;
     if (slots.of_integers) RETURN_IF_ERROR(CheckZeroPoints(context));
     ASSIGN_OR_RETURN(ResultAxes axes, ReadAxes(context, product));
     ASSIGN_OR_RETURN(Tensor * out, context.Output(0));
     if (axes.AddResult() != out->size()) return Invalid("the result's shape is not the operands'");
+    if (slots.reshapes && slots.residual >= 0 && out->size() > 0) {
+      if (context.input(slots.residual).dims() != out->dims())
+        return Invalid("the residual does not have the result's shape");
+      axes.AddLikeResult(&BatchOffsets::residual);
+    }
 
     if (out->size() == 0) {
       for (int i = 1; i < std::ssize(products_); ++i) RETURN_IF_ERROR(context.Output(i).status());
@@ -271,7 +281,10 @@ class MatMulKernel final : public StreamableKernel {
 
   Dims RightDims(const KernelContext& context) const {
     const ProductSlots& slots = products_[0];
-    if (!slots.packed) return context.input(slots.right).dims();
+    if (!slots.packed) {
+      const Dims& dims = context.input(slots.right).dims();
+      return slots.turned ? Dims(dims.rbegin(), dims.rend()) : dims;
+    }
     if (slots.product->Is("Gemm") && slots.product->GetInt("transB", 0) != 0) {
       return {slots.packed->columns, slots.packed->depth};
     }
@@ -339,7 +352,7 @@ class MatMulKernel final : public StreamableKernel {
     if (slots.bias >= 0) {
       RETURN_IF_ERROR(axes.Add(&BatchOffsets::bias, context.input(slots.bias).dims()));
     }
-    if (slots.residual >= 0) {
+    if (slots.residual >= 0 && !slots.reshapes) {
       RETURN_IF_ERROR(axes.Add(&BatchOffsets::residual, context.input(slots.residual).dims()));
     }
     return axes;
@@ -374,7 +387,7 @@ class MatMulKernel final : public StreamableKernel {
         return Unsupported("the weights of products that share a launch are absent or too large");
       }
       MatrixProduct product;
-      product.transpose_b = slots.product->GetInt("transB", 0) != 0;
+      product.transpose_b = slots.turned || slots.product->GetInt("transB", 0) != 0;
       product.k = matrix->dims()[product.transpose_b ? 1 : 0];
       product.n = matrix->dims()[product.transpose_b ? 0 : 1];
       ProductParams problem;
@@ -391,7 +404,7 @@ class MatMulKernel final : public StreamableKernel {
       if (bias != nullptr) std::memcpy(&biases[start], bias->data(), biases.size() - start);
     }
     form.packed = true;
-    ASSIGN_OR_RETURN(weights_, request.gpu.Hold(weights.data(), std::ssize(weights)));
+    ASSIGN_OR_RETURN(weights_, HoldPacked(request.gpu, weights, packed_columns_));
     ASSIGN_OR_RETURN(biases_, request.gpu.Hold(biases.data(), std::ssize(biases)));
     return absl::OkStatus();
   }

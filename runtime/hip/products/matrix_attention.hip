@@ -1,11 +1,11 @@
-// Attention by the instructions of matrix.hip. Rows of Q, K, V and the result are whole aligned
-// chunks of at most kDepth elements, and there is no past and no soft cap.
+// Attention by the instructions of matrix.hip. Rows of Q, K, V and the result are contiguous and
+// have at most kDepth elements, and there is no past and no soft cap.
 //
 // Each of a block's waves has a fragment's rows as its queries, and takes kWaveKeys keys of a tile.
 // Where there are few queries in all, kSplit waves share theirs and divide the tile, and merge at
 // the end.
 #include "runtime/hip/products/attention.hip"
-#include "runtime/hip/products/weighing.hip"
+#include "runtime/hip/products/attention_tiles.hip"
 
 namespace onnxopt::hip {
 
@@ -13,32 +13,37 @@ constexpr int kAttentionWaves = 4;  // Or kSplit, if that is more.
 
 #ifdef ONNXOPT_DEVICE_CODE
 
-template <typename Matrix, int kDepth, int kSplit, int kWaveKeys>
+// Without kMasks, there is neither a bias nor a condition. With kWhole, rows are aligned chunks.
+template <typename Tiles, int kSplit, bool kMasks, bool kWhole>
 class MatrixAttentionBlock {
+  using Matrix = typename Tiles::Matrix;
   using T = typename Matrix::Element;
-  using Operand = typename Matrix::Operand;
+  static constexpr int kDepth = Tiles::kDepth;
+  static constexpr int kWaveKeys = Tiles::kWaveKeys;
   static constexpr int kWaves = kSplit > kAttentionWaves ? kSplit : kAttentionWaves;
   static constexpr int kThreads = kWaves * kLanes;
   static constexpr int kQueries = kFragment * kWaves / kSplit;
   static constexpr int kTileKeys = kSplit * kWaveKeys;
   static constexpr int kWidth = sizeof(Chunk) / sizeof(T);
   static constexpr int kChunks = kDepth / kWidth;
-  static constexpr int kPitch = kChunks + 1;  // The spare chunk spreads rows over the banks.
-  static constexpr int kTileChunks = kTileKeys * kPitch;
+  static constexpr int kTileChunks = Tiles::kTileChunks;
   static constexpr int kRowsPerPass = kThreads / kChunks;
   static constexpr int kPasses = kTileKeys / kRowsPerPass;
   static_assert(kTileKeys % kRowsPerPass == 0);
   // A lane has kRows queries, and kKeys of the wave's keys for each.
   static constexpr int kRows = Matrix::kRows;
   static constexpr int kKeys = kWaveKeys / Matrix::kGroups;
-  using Scores = typename Matrix::Sums[kWaveKeys / kFragment];
-  using Results = WeightedSums<Matrix, kDepth, kPitch>;
+  // Keys change places in a tile, so that a lane's stand in runs whose biases are one load.
+  static constexpr int kKeyRun = kKeys < kWidth ? kKeys : kWidth;
+  using Biases = Loaded<T, kKeyRun>[kRows][kKeys / kKeyRun];
+  static constexpr int kResults = kDepth / Matrix::kGroups;  // Of each of a lane's queries.
 
  public:
   explicit ONNXOPT_DEVICE MatrixAttentionBlock(const AttentionParams& p)
       : block_(p, kQueries),
         part_(threadIdx.x / kLanes % kSplit),
-        top_(block_.top + threadIdx.x / kLanes / kSplit * kFragment) {
+        top_(block_.top + threadIdx.x / kLanes / kSplit * kFragment),
+        place_(Tiles::Place(RowOf(threadIdx.x / kChunks), threadIdx.x % kChunks)) {
 #pragma unroll
     for (float& maximum : maxima_) maximum = -Infinity();
   }
@@ -53,34 +58,46 @@ class MatrixAttentionBlock {
     if (kSplit > 1 && p.prefetches) Prefetch(p, first_tile * kTileKeys, last);
 #ifdef ONNXOPT_DEPENDENT_LAUNCH
     // Keeps that arithmetic ahead of the wait, where it costs no time.
-    asm volatile("" : "+l"(keys_), "+l"(values_));
+    asm volatile("" : "+l"(keys_), "+l"(values_), "+r"(place_));
 #endif
     AwaitEarlierKernels();
     const int end = block_.FilledKeys(p);
     const int stop = Least(end, last);
     FetchTile(p, first_tile, stop);
-    LoadQueries(p);
+    tiles_.template LoadQueries<kWhole>([&](int row) { return block_.QueryRow<T>(p.q, Least(top_ + row, p.queries - 1)); },
+                       p.depth);
+    // Without a mask, scores are scaled only as they are raised to weights.
+    const bool is_plain = !HasBias(p) && !HasCondition(p) && p.scale > 0 && p.scale <= 1;
+    Biases bias;
+    if (HasBias(p) && kAsynchronousCopies && first_tile * kTileKeys < stop)
+      LoadBias(p, false, first_tile * kTileKeys + part_ * kWaveKeys, bias);
 #pragma unroll 1
     for (int tile = first_tile; tile * kTileKeys < stop; ++tile) {
-      if (tile > first_tile) __syncthreads();
-      DeliverTile();
-      FetchTile(p, tile + 1, stop);
       const int first_key = tile * kTileKeys + part_ * kWaveKeys;
-      T bias[kRows][kKeys] = {};
-      if (p.bias.data != nullptr) LoadBias(Reread(p), first_key, bias);
-      AwaitCopyGroups<1>();
-      __syncthreads();
-      if (first_key >= end || top_ >= p.queries) continue;
-      const Chunk* keys = Buffer(tile) + part_ * kWaveKeys * kPitch;
-      Scores scores = {};
-      Score(keys, scores);
-      Mask(Reread(p), first_key, end, bias, scores);
-      Weigh(end, scores);
-#pragma unroll
-      for (int j = 0; j < kWaveKeys / kFragment; ++j) {
-        results_.Add(scores[j], keys + kTileChunks + j * kFragment * kPitch);
+      if constexpr (Tiles::kTogether) {
+        AwaitCopyGroups<0>();
+        Tiles::Publish();
+        __syncthreads();
+        FetchTile(p, tile + 1, stop);
+      } else {
+        if (tile > first_tile) __syncthreads();
+        DeliverTile();
+        FetchTile(p, tile + 1, stop);
+        if (HasBias(p) && !kAsynchronousCopies) LoadBias(Reread(p), false, first_key, bias);
+        AwaitCopyGroups<1>();
+        __syncthreads();
+        if (first_key >= end || top_ >= p.queries) continue;
       }
+      const Chunk* keys = Buffer(tile) + Tiles::Place(part_ * kWaveKeys, 0);
+      tiles_.Score(keys);
+      Mask(Reread(p), is_plain, first_key, end, bias);
+      if (HasBias(p) && kAsynchronousCopies && (tile + 1) * kTileKeys < stop)
+        LoadBias(p, false, first_key + kTileKeys, bias);
+      Weigh(end, is_plain ? p.scale * kLog2E : kLog2E);
+      tiles_.Add(keys + kTileChunks);
     }
+#pragma unroll
+    for (float& maximum : maxima_) maximum *= is_plain ? p.scale : 1;
 #pragma unroll
     for (float& total : totals_) total = Matrix::AcrossGroups(total, Sum());
     if constexpr (kSplit == 1) {
@@ -93,14 +110,27 @@ class MatrixAttentionBlock {
  private:
   // Keys, then values. The next tile waits in a second of these, or else in registers.
   static ONNXOPT_DEVICE Chunk* Buffer(int tile) {
-    return DynamicShared<Chunk>() + (kAsynchronousCopies ? tile % 2 * 2 * kTileChunks : 0);
+    return Tiles::Shared() + (kAsynchronousCopies ? tile % 2 * 2 * kTileChunks : 0);
   }
-  static ONNXOPT_DEVICE Chunk* PlaceOfCopy(int tile, int pass) {
-    return Buffer(tile) + (threadIdx.x / kChunks + pass * kRowsPerPass) * kPitch +
-           threadIdx.x % kChunks;
+  // It shuffles the key's bits.
+  static ONNXOPT_DEVICE int RowOf(U32 key) {
+    const U32 own = key % kWaveKeys;
+    return key - own +
+           Matrix::Column(own / (kKeyRun * Matrix::kGroups) * kKeyRun + own % kKeyRun,
+                          own / kKeyRun % Matrix::kGroups);
   }
-  static ONNXOPT_DEVICE float& At(Scores& scores, int h, int i) {
-    return scores[i / Matrix::kColumns].at[h][i % Matrix::kColumns];
+  ONNXOPT_DEVICE Chunk* PlaceOfCopy(int tile, int pass) const {
+    return Buffer(tile) + Tiles::Below(place_, RowOf(pass * kRowsPerPass));
+  }
+  static ONNXOPT_DEVICE bool HasBias(const AttentionParams& p) {
+    return kMasks && p.bias.data != nullptr;
+  }
+  static ONNXOPT_DEVICE bool HasCondition(const AttentionParams& p) {
+    return kMasks && p.condition.data != nullptr;
+  }
+  static ONNXOPT_DEVICE int Key(int i) { return Matrix::template Column<kKeyRun>(i); }
+  static ONNXOPT_DEVICE int ResultColumn(int i) {
+    return Matrix::template Column<Tiles::kResultRun>(i);
   }
   ONNXOPT_DEVICE int Query(const AttentionParams& p, int h) const {
     return Least(top_ + Matrix::Row(h), p.queries - 1);
@@ -125,8 +155,16 @@ class MatrixAttentionBlock {
       for (int pass = 0; pass < kPasses; ++pass) {
         Chunk* to = PlaceOfCopy(tile, pass);
         const bool is_key = pass * kRowsPerPass < rows;
-        copies_[pass][0].Start(to, keys_, is_key && column < p.depth);
-        copies_[pass][1].Start(to + kTileChunks, values_, is_key && column < p.width);
+        const auto start = [&](int which, const T* from, int columns) {
+          Copy& copy = copies_[pass][which];
+          if constexpr (kWhole) {
+            copy.Start(to + which * kTileChunks, from, is_key && column < columns);
+          } else {
+            copy.StartWith(to + which * kTileChunks, GatherChunk(from, is_key ? columns - column : 0));
+          }
+        };
+        start(0, keys_, p.depth);
+        start(1, values_, p.width);
         keys_ += kRowsPerPass * p.k.latest.row;
         values_ += kRowsPerPass * p.v.latest.row;
       }
@@ -142,113 +180,125 @@ class MatrixAttentionBlock {
     }
   }
 
-  ONNXOPT_DEVICE void LoadQueries(const AttentionParams& p) {
-#pragma unroll
-    for (int load = 0; load < kChunks / 4; ++load) {
-      Matrix::Load(queries_[load], [&](int row, int i) {
-        const T* query = block_.QueryRow<T>(p.q, Least(top_ + row, p.queries - 1));
-        const int column = ChunkOfLoad<kChunks>(load, i) * kWidth;
-        // Word by word, each lands in the register where it is used. Moving them there would wait
-        // for the load, before the next tile is asked for.
-        const U32* words = reinterpret_cast<const U32*>(query + column);
-        Chunk chunk = {};
-        if (column < p.depth) chunk = {{words[0], words[1], words[2], words[3]}};
-        return Rounded<Matrix::kTf32>(chunk);
-      });
-    }
-  }
-
-  ONNXOPT_DEVICE void LoadBias(const AttentionParams& p, int first_key,
-                               T (&bias)[kRows][kKeys]) const {
+  ONNXOPT_DEVICE void LoadBias(const AttentionParams& p, bool is_second, int first_key,
+                               Biases& bias) const {
+    constexpr int kRuns = kKeys / kKeyRun;
+    const T* rows[kRows];
 #pragma unroll
     for (int h = 0; h < kRows; ++h) {
-      const T* row = block_.QueryRow<T>(p.bias, Query(p, h));
-#pragma unroll
-      for (int i = 0; i < kKeys; ++i) {
-        const int key = Least(first_key + Matrix::Column(i), p.visible_keys - 1);
-        bias[h][i] = row[key * int(p.bias.column)];
-      }
+      rows[h] = is_second ? block_.SecondBiasRow<T>(p, Query(p, h))
+                          : block_.QueryRow<T>(p.bias, Query(p, h));
     }
-  }
-
-  ONNXOPT_DEVICE void Score(const Chunk* keys, Scores& scores) const {
+    if (p.even_biases) {
 #pragma unroll
-    for (int load = 0; load < kChunks / 4; ++load) {
-#pragma unroll
-      for (int j = 0; j < kWaveKeys / kFragment; ++j) {
-        Operand k[2];
-        Matrix::Load(k, [&](int row, int i) {
-          return Rounded<Results::kRoundsLoads>(
-              keys[(j * kFragment + row) * kPitch + ChunkOfLoad<kChunks>(load, i)]);
-        });
-        Matrix::Multiply(scores[j], queries_[load][0], k[0]);
-        Matrix::Multiply(scores[j], queries_[load][1], k[1]);
-      }
-    }
-  }
-
-  ONNXOPT_DEVICE void Mask(const AttentionParams& p, int first_key, int end,
-                           const T (&bias)[kRows][kKeys], Scores& scores) const {
-    // Most tiles hide nothing, not even from the wave's first query.
-    if (p.condition.data == nullptr && first_key + kWaveKeys <= block_.VisibleKeys(p, top_)) {
-#pragma unroll
-      for (int i = 0; i < kRows * kKeys; ++i) {
-        float& score = At(scores, i / kKeys, i % kKeys);
-        score = score * p.scale + Widen(bias[i / kKeys][i % kKeys]);
+      for (int i = 0; i < kRows * kRuns; ++i) {
+        const int first = first_key + Key(i % kRuns * kKeyRun);
+        bias[i / kRuns][i % kRuns].Load(rows[i / kRuns] + (first < p.visible_keys ? first : 0));
       }
       return;
     }
+    const int step = int(is_second ? p.second_bias.column : p.bias.column);
+    Vec<T, kKeyRun> each[kRows * kRuns];
 #pragma unroll
-    for (int h = 0; h < kRows; ++h) {
-      const int visible = block_.VisibleKeys(p, Query(p, h)) - first_key;
-      U32 filled = 0;
-      if (p.condition.data != nullptr) {
-        const bool* row = block_.QueryRow<bool>(p.condition, Query(p, h));
-#pragma unroll 4
-        for (int i = 0; i < kKeys; ++i) {
-          const int key = Least(first_key + Matrix::Column(i), p.visible_keys - 1);
-          filled |= U32(row[key * int(p.condition.column)] != p.keeps) << i;
-        }
-      }
+    for (int i = 0; i < kRows * kKeys; ++i) {
+      each[i / kKeyRun].at[i % kKeyRun] =
+          rows[i / kKeys][Least(first_key + Key(i % kKeys), p.visible_keys - 1) * step];
+    }
 #pragma unroll
-      for (int i = 0; i < kKeys; ++i) {
-        float& score = At(scores, h, i);
-        const float masked =
-            filled >> i & 1 ? (p.adds_fill ? score * p.scale : 0) + p.fill : score * p.scale;
-        const float hidden =
-            (Matrix::Column(i) < end - first_key ? score * p.scale : 0) - Infinity();
-        score = Matrix::Column(i) < visible ? masked + Widen(bias[h][i]) : hidden;
-      }
+    for (int i = 0; i < kRows * kRuns; ++i)
+      bias[i / kRuns][i % kRuns].held = BitCast<decltype(bias[0][0].held)>(each[i]);
+  }
+
+  // Sets each score to change(score, h, i).
+  template <typename Change>
+  ONNXOPT_DEVICE void ChangeScores(const Change& change) {
+#pragma unroll
+    for (int i = 0; i < kRows * kKeys; ++i) {
+      float& score = tiles_.ScoreAt(i / kKeys, i % kKeys);
+      score = change(score, i / kKeys, i % kKeys);
     }
   }
 
+  ONNXOPT_DEVICE void Mask(const AttentionParams& p, bool is_plain, int first_key, int end,
+                           Biases& bias) {
+    const auto bias_at = [&](int h, int i) { return bias[h][i / kKeyRun][i % kKeyRun]; };
+    // Most tiles hide nothing, not even from the wave's first query.
+    if (!HasCondition(p) && first_key + kWaveKeys <= block_.VisibleKeys(p, top_)) {
+      if (is_plain) return;
+      ChangeScores([&](float score, int h, int i) { return MultiplyAdd(score, p.scale, bias_at(h, i)); });
+    } else {
+      int visible[kRows];
+      U32 filled[kRows] = {};
+#pragma unroll
+      for (int h = 0; h < kRows; ++h) {
+        visible[h] = block_.VisibleKeys(p, Query(p, h)) - first_key;
+        if (!HasCondition(p)) continue;
+        const bool* row = block_.QueryRow<bool>(p.condition, Query(p, h));
+#pragma unroll 4
+        for (int i = 0; i < kKeys; ++i) {
+          const int key = Least(first_key + Key(i), p.visible_keys - 1);
+          filled[h] |= U32(row[key * int(p.condition.column)] != p.keeps) << i;
+        }
+      }
+      const float scale = is_plain ? 1 : p.scale;
+      ChangeScores([&](float score, int h, int i) {
+        score *= scale;
+        const float masked = filled[h] >> i & 1 ? (p.adds_fill ? score : 0) + p.fill : score;
+        const float hidden = (Key(i) < end - first_key ? score : 0) - Infinity();
+        return Key(i) < visible[h] ? masked + bias_at(h, i) : hidden;
+      });
+    }
+    if (!kMasks || p.second_bias.data == nullptr) return;
+    LoadBias(p, true, first_key, bias);
+    ChangeScores([&](float score, int h, int i) {
+      return Key(i) < end - first_key ? score + bias_at(h, i) : score;
+    });
+  }
+
   // Turns scores into weights against the new maximum, and rescales what was summed before.
-  ONNXOPT_DEVICE void Weigh(int end, Scores& scores) {
-    const auto larger = [](float a, float b) { return fmaxf(a, b); };
+  ONNXOPT_DEVICE void Weigh(int end, float unit) {
+    const auto larger = [](float a, float b) { return QuickMaximum(a, b); };
     // No sum of float16 values comes near to overflowing, and their weights have no range to spare.
     const float shrink = kSame<T, Half> ? 1 : ShrinkOfWeights(end);
 #pragma unroll
     for (int h = 0; h < kRows; ++h) {
-      float raised = maxima_[h];
+      float peak = larger(tiles_.ScoreAt(h, 0), tiles_.ScoreAt(h, 1));
 #pragma unroll
-      for (int i = 0; i < kKeys; i += 2) {
-        raised = larger(raised, larger(At(scores, h, i), At(scores, h, i + 1)));
+      for (int i = 2; i < kKeys; i += 2) {
+        peak = larger(peak, larger(tiles_.ScoreAt(h, i), tiles_.ScoreAt(h, i + 1)));
       }
-      raised = Matrix::AcrossGroups(raised, larger);
-      const float decay = Weight(maxima_[h], raised);
+      peak = Matrix::AcrossGroups(peak, larger);
+      // Where a mask hides all of these keys, only the product is left, which hands on a NaN.
+      if (kMasks && Weight(peak, maxima_[h], unit) == 0 && maxima_[h] != -Infinity()) {
+#pragma unroll
+        for (int i = 0; i < kKeys; ++i) tiles_.ScoreAt(h, i) = 0;
+        continue;
+      }
+      const float raised = fmaxf(maxima_[h], peak);
+      const float decay = Weight(maxima_[h], raised, unit);
       maxima_[h] = raised;
       totals_[h] *= decay;
 #pragma unroll
       for (int i = 0; i < kKeys; ++i) {
-        totals_[h] += At(scores, h, i) = Weight(At(scores, h, i), raised) * shrink;
+        float& score = tiles_.ScoreAt(h, i);
+        totals_[h] += score = Weight(score, raised, unit) * shrink;
       }
 #pragma unroll
-      for (int i = 0; i < Results::kCount; ++i) results_.At(h, i) *= decay;
+      for (int i = 0; i < kResults; ++i) tiles_.ResultAt(h, i) *= decay;
+    }
+  }
+
+  template <int kCount>
+  static ONNXOPT_DEVICE void StorePiece(T* to, const float (&piece)[kCount], int room) {
+    if (kWhole && room > 0) StoreSums<kCount>(to, piece);
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      if (!kWhole && i < room) to[i] = Narrow<T>(piece[i]);
     }
   }
 
   ONNXOPT_DEVICE void Store(const AttentionParams& p) {
-    constexpr int kRun = Results::kRun;
+    constexpr int kRun = Tiles::kResultRun;
     constexpr int kPiece = kRun < kWidth ? kRun : kWidth;
 #pragma unroll
     for (int h = 0; h < kRows; ++h) {
@@ -256,15 +306,15 @@ class MatrixAttentionBlock {
       T* row = block_.QueryRow<T>(p.out, Query(p, h));
       const Normaliser normalise(p, totals_[h]);
 #pragma unroll
-      for (int i = 0; i < Results::kCount; i += kPiece) {
+      for (int i = 0; i < kResults; i += kPiece) {
         float piece[kPiece];
 #pragma unroll
-        for (int j = 0; j < kPiece; ++j) piece[j] = normalise(results_.At(h, i + j));
-        if (Results::Column(i) < p.width) StoreSums<kPiece>(row + Results::Column(i), piece);
+        for (int j = 0; j < kPiece; ++j) piece[j] = normalise(tiles_.ResultAt(h, i + j));
+        StorePiece(row + ResultColumn(i), piece, p.width - ResultColumn(i));
       }
 #pragma unroll 1
       for (int i = 0; i < kRun && !(totals_[h] > 0); ++i) {
-        block_.MendHidden<T>(p, totals_[h], Query(p, h), Results::Column(i), Results::kCount / kRun,
+        block_.MendHidden<T>(p, totals_[h], Query(p, h), ResultColumn(i), kResults / kRun,
                              kRun * Matrix::kGroups);
       }
     }
@@ -279,9 +329,9 @@ class MatrixAttentionBlock {
     for (int h = 0; h < kRows; ++h) {
       float* row = shared + (threadIdx.x / kLanes * kFragment + Matrix::Row(h)) * kRow;
 #pragma unroll
-      for (int i = 0; i < Results::kCount; i += 2) {
-        StoreVec(row + Results::Column(i),
-                 Vec<float, 2>{{results_.At(h, i), results_.At(h, i + 1)}});
+      for (int i = 0; i < kResults; i += 2) {
+        StoreVec(row + ResultColumn(i),
+                 Vec<float, 2>{{tiles_.ResultAt(h, i), tiles_.ResultAt(h, i + 1)}});
       }
       if (Matrix::Group() == 0) StoreVec(row + kDepth, Vec<float, 2>{{maxima_[h], totals_[h]}});
     }
@@ -319,7 +369,7 @@ class MatrixAttentionBlock {
       const Normaliser normalise(p, total);
 #pragma unroll
       for (float& sum : sums) sum = normalise(sum);
-      StoreSums<kWidth>(block_.QueryRow<T>(p.out, block_.top + query) + column, sums);
+      StorePiece(block_.QueryRow<T>(p.out, block_.top + query) + column, sums, p.width - column);
       block_.MendHidden<T>(p, total, block_.top + query, column, kWidth);
     }
   }
@@ -327,18 +377,18 @@ class MatrixAttentionBlock {
   const AttentionBlock block_;
   const int part_;
   const int top_;
+  int place_;      // Of this thread's first copy.
   const T* keys_;  // The next chunks that this thread copies.
   const T* values_;
   Copy copies_[kPasses][2];
-  Operand queries_[kChunks / 4][2];
-  Results results_;
+  Tiles tiles_;
   float maxima_[kRows];
   float totals_[kRows] = {};
 };
 
-template <typename Matrix, int kDepth, int kSplit, int kWaveKeys>
+template <typename Tiles, int kSplit, bool kMasks, bool kWhole>
 ONNXOPT_DEVICE void MatrixAttention(const AttentionParams& p) {
-  MatrixAttentionBlock<Matrix, kDepth, kSplit, kWaveKeys>(p).Run(p);
+  MatrixAttentionBlock<Tiles, kSplit, kMasks, kWhole>(p).Run(p);
 }
 
 #endif  // ONNXOPT_DEVICE_CODE

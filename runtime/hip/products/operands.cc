@@ -8,6 +8,7 @@
 #include <numbers>
 
 #include "passes/fusion/patterns.h"
+#include "runtime/hip/products/persistent.hip"
 
 namespace onnxopt::hip {
 namespace {
@@ -111,10 +112,12 @@ absl::StatusOr<std::vector<ProductSlots>> ReadProductSlots(const KernelRequest& 
       return Invalid("the function ", node.op, " does not hold what its name says");
     }
     products.push_back(
-        {&product, call.InputSlot(product.input(0)), call.InputSlot(product.input(1)),
+        {&product, call.InputSlot(match.left), call.InputSlot(match.right),
          call.InputSlot(match.bias != nullptr ? match.bias : product.input(2)),
          call.InputSlot(match.residual), match.residual_last, CurveOf(match.activation)});
     ProductSlots& slots = products.back();
+    slots.turned = match.transposed && match.dequantize == nullptr;
+    slots.reshapes = match.reshapes;
     ASSIGN_OR_RETURN(slots.packed, ReadPackedWeights(match, node, request.shapes));
     if (slots.packed) slots.right = -1;
     if (IsQuantizedProduct(product) && match.bias == nullptr) slots.bias = slots.packed->bias_slot;
@@ -127,7 +130,7 @@ const Tensor* PackableWeights(const Node& node, absl::Span<const ProductSlots> p
       std::any_of(products.begin(), products.end(), [&](const ProductSlots& slots) {
         return slots.left == slot || slots.bias == slot || slots.residual == slot;
       });
-  const Tensor* weights = node.input(slot)->constant();
+  const Tensor* weights = slot >= 0 ? node.input(slot)->constant() : nullptr;
   const bool fits =
       weights != nullptr && weights->size() > 0 && weights->size() < kMaxPackedWeights;
   return fits && !read_otherwise && IsFloat(weights->dtype()) && BitWidth(weights->dtype()) <= 32
@@ -164,6 +167,24 @@ void PackWeights(const Gpu& gpu, const ProductParams& problem, const ProductForm
   }
   pack(0, share);
   for (std::future<void>& other : others) other.get();
+}
+
+bool AreFinite(absl::Span<const std::byte> packed, DType dtype) {
+  const size_t bytes = BitWidth(dtype) / 8;
+  const uint16_t exponent = dtype == DType::kFloat16 ? 0x7c00 : 0x7f80;
+  bool finite = true;
+  for (size_t end = bytes; end <= packed.size(); end += bytes) {
+    uint16_t top = 0;
+    std::memcpy(&top, &packed[end - sizeof(top)], sizeof(top));
+    finite &= (top & exponent) != exponent;
+  }
+  return finite;
+}
+
+absl::StatusOr<void*> HoldPacked(Gpu& gpu, std::vector<std::byte>& packed, int64_t rows) {
+  if (gpu.architecture().features.copy_engine && rows % 8 == 0)
+    packed.resize(packed.size() / rows * CeilDiv(rows, kShuffledColumns) * kShuffledColumns);
+  return gpu.Hold(packed.data(), std::ssize(packed));
 }
 
 void UsePackedWeights(ProductParams& problem, const ProductForm& form, const void* data) {

@@ -23,6 +23,8 @@ struct ProductSlots {
   Curve curve;
   std::optional<QuantizedMatrix> packed = {};  // The right operand, which then has no slot.
   bool of_integers = false;  // Inputs 2 and 3 are the zero points of 8-bit operands.
+  bool turned = false;       // `right` is the transpose of a MatMul's operand.
+  bool reshapes = false;     // The residual has the result's shape, and that is not the product's.
 };
 
 // One for each output.
@@ -35,6 +37,9 @@ const Tensor* PackableWeights(const Node& node, absl::Span<const ProductSlots> p
 // the loader Packed.
 void PackWeights(const Gpu& gpu, const ProductParams& problem, const ProductForm& form,
                  int64_t rows, std::vector<std::byte>& packed);
+bool AreFinite(absl::Span<const std::byte> packed, DType dtype);
+// Copies them to the GPU, with room for the rows that a tile may read beyond them.
+absl::StatusOr<void*> HoldPacked(Gpu& gpu, std::vector<std::byte>& packed, int64_t rows);
 // Makes such rows the right operand.
 void UsePackedWeights(ProductParams& problem, const ProductForm& form, const void* data);
 

@@ -72,6 +72,7 @@ struct ProductOperand {
   Index image_step = 0;
   OperandAxis axes[kMaxDepthAxes];
   ZeroPoints zeros;
+  int grain = 0;  // Set for each launch: the last axis is made of aligned runs of so many bytes.
 };
 
 // Where one of a batch of problems starts, in elements.
@@ -110,7 +111,8 @@ struct ProductParams {
   SmallDivisor taps[kMaxDepthAxes];  // The last is in chunks.
   SmallDivisor pixels;               // The rows of one image in the planes.
   int batch_rank = 0;
-  bool vector_stores = false;  // Whole aligned chunks of every plane, whose rows are evenly spaced.
+  bool vector_stores = false;  // Whole aligned chunks of every plane.
+  bool even_rows = false;      // Those of the result are evenly spaced, from one image to the next.
 
   // Set for each launch.
   SmallDivisor column_tiles;
@@ -162,7 +164,7 @@ ONNXOPT_DEVICE void FinishElement(const ProductParams& p, const BatchOffsets& at
   const Epilogue& e = p.epilogue;
   const Loaded<T, 1> residual = LoadFrom<T, 1>(e.residual, at.residual + place(e.residual, column));
   Wide<T> sums[1] = {sum};
-  ApplyEpilogue(e, LoadFrom<T, 1>(e.bias, at.bias + place(e.bias, column)), residual, sums);
+  ApplyEpilogue(e, LoadFrom<T, 1>(e.bias, at.bias + place(e.bias, column)), &residual, sums);
   const Segment& segment = SegmentOf(p, column);
   static_cast<T*>(segment.out.data)[at.out + place(segment.out, column - segment.begin)] =
       Narrow<T>(sums[0]);
@@ -182,7 +184,7 @@ ONNXOPT_DEVICE void FinishProduct(const ProductParams& p) {
     Vec<Wide<T>, kWidth> sums = LoadWide<kWidth>(place);
     const Loaded<T, kWidth> residual =
         LoadFrom<T, kWidth>(e.residual, row * e.residual.row + column);
-    ApplyEpilogue(e, LoadFrom<T, kWidth>(e.bias, column), residual, sums.at);
+    ApplyEpilogue(e, LoadFrom<T, kWidth>(e.bias, column), &residual, sums.at);
     StoreSums<kWidth>(place, sums.at);
   }
 }

@@ -428,7 +428,7 @@ class StreamingBlock {
       if (wave < p.tile_waves.value)
         sum[0] += SumAt(tile * p.tile_waves.value + wave, row, column % kFragment);
     }
-    ApplyEpilogue(epilogue, addends.bias, addends.residual, sum);
+    ApplyEpilogue(epilogue, addends.bias, &addends.residual, sum);
     return RoundTo<T>(sum[0]);
   }
 

@@ -86,6 +86,7 @@ class TileWriter {
     if (Column() >= p_.columns) return;
     const Segment& segment = SegmentOf(p_, Column());
     T* out = static_cast<T*>(segment.out.data) + at_.out + (Column() - segment.begin);
+    const Index image_step = segment.out.image;
     const Index row_step = segment.out.row;
 #pragma unroll 1
     for (int first = begin_ + threadIdx.x / kAcross; first < end_; first += kBurst * kRowsPerPass) {
@@ -95,8 +96,10 @@ class TileWriter {
         if (row >= end_) return;
         Vec<Sum, kWidth> values =
             LoadVec<kWidth>(sums + SumOffset<Core::kColumns>(row, Column() - left_));
-        ApplyEpilogue(p_.epilogue, bias_, residuals_[i], values.at);
-        StoreSums<kWidth>(out + (top_ + row) * row_step, values.at);
+        ApplyEpilogue(p_.epilogue, bias_, residuals_ + i, values.at);
+        int image = top_ + row;
+        const int pixel = Peel(image, p_.pixels);
+        StoreSums<kWidth>(out + image * image_step + pixel * row_step, values.at);
       }
       if constexpr (kBurst < kPasses) LoadResiduals(first + kBurst * kRowsPerPass);
     }

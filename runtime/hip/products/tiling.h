@@ -20,6 +20,9 @@ struct ProductForm {
   std::string left_loader = {};
   std::string right_loader = {};
 
+  bool grouped = false;  // A convolution of several groups, which have few columns each.
+  bool finite = false;   // The packed weights are, so that zeros may meet any of them.
+
   int chunk_width() const { return kChunkBytes * 8 / BitWidth(dtype); }
 };
 
@@ -42,7 +45,7 @@ class Tilings {
   };
 
  private:
-  enum class Loading : uint8_t { kGathered, kContiguous, kMapped };
+  enum class Loading : uint8_t { kGathered, kContiguous, kMapped, kPersistent };
   struct Variant {
     Tile tile;
     Loading loading;
@@ -51,6 +54,8 @@ class Tilings {
 
   const VendorFeatures& features() const { return properties_->architecture.features; }
   int64_t SumsBytes(const Tile& tile) const;
+  MappedParams Mapped(const ProductParams& problem) const;
+  bool SuitsPersistence(const ProductParams& problem, const Tile& tile) const;
   Loading BestLoading(const ProductParams& problem, bool contiguous) const;
   absl::Status Launch(const Variant& variant, int splits, const ProductParams& problem,
                       const LaunchPlace& place) const;
@@ -59,6 +64,8 @@ class Tilings {
   const GpuProperties* properties_ = nullptr;
   DType dtype_ = DType::kUndefined;
   const MatrixInstruction* instruction_ = nullptr;
+  int depth_axes_ = kMinDepthAxes;
+  bool finite_ = false;
   int sum_bytes_ = 4;
   std::vector<Variant> variants_;
 };

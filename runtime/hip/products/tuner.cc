@@ -12,7 +12,7 @@ namespace onnxopt::hip {
 namespace {
 
 // Raise it when the kernels change enough that old choices are poor.
-constexpr int kChoicesVersion = 3;
+constexpr int kChoicesVersion = 5;
 
 constexpr int kLaunchesPerReplay = 8;
 constexpr int kMostReplays = 4;
