@@ -98,6 +98,11 @@ class Groups {
         return !IsFusableElementwise(*node) && !HasTrait(*node, kOnlyMoves) &&
                node->op != "DequantizeLinear";
       });
+      for (Node* node : nodes) {
+        // ONNX Runtime's own early operator crashes in a function unless this is spelled out.
+        if (node->Is("LayerNormalization") && node->opset() < 17)
+          node->SetAttribute({"stash_type", node->GetInt("stash_type", 1)});
+      }
       std::string name = (main != nodes.end() ? *main : nodes.back())->name;
       r_.InsertBefore(*(kind == FusedKind::kMatMul && results.size() > 1 ? nodes.front() : nodes.back()));
       r_.Outline(nodes, results, absl::StrCat(kPlanDomain, ":", op)).name = std::move(name);

@@ -1,9 +1,10 @@
 // A node that scales and shifts each channel of a convolution's result becomes part of its weights,
 // and zeros around its input become its own padding.
+#include <array>
 #include <cmath>
 
-#include "ir/ops/slice.h"
 #include "onnxopt/elements.h"
+#include "onnxopt/movement.h"
 #include "onnxopt/weights.h"
 #include "passes/simplify/rewrites.h"
 
@@ -172,26 +173,27 @@ bool Fold(Rewriter& r, WeightBudget& budget, Node& node, Node* conv, const Value
 bool FoldPad(Match& m, Rewriter& r) {
   Node& conv = m.root();
   const Node& pad = *conv.input(0)->producer();
-  const absl::StatusOr<Padding> padding = ReadPad({pad, r.shapes()});
+  const std::optional<Shape> before = r.fact(*pad.input(0)).shape;
+  const std::optional<Shape> after = r.fact(*pad.output()).shape;
   const std::string_view rule = conv.GetString("auto_pad", "NOTSET");
-  if (!padding.ok() || padding->mode != PadMode::kConstant || padding->begin.size() < 3 ||
-      (rule != "NOTSET" && rule != "VALID")) {
-    return false;
-  }
-  const std::optional<PerChannel> fill = padding->value_slot
-                                             ? ReadChannels(pad.input(*padding->value_slot), 1)
-                                             : PerChannel{padding->value};
-  const size_t axes = padding->begin.size() - 2;
+  if (!before || !after || after->size() < 3 || (rule != "NOTSET" && rule != "VALID")) return false;
+  const absl::StatusOr<Movement> movement = ReadMovement({pad, r.shapes()}, *after);
+  const std::optional<PerChannel> fill =
+      pad.input(2) != nullptr ? ReadChannels(pad.input(2), 1) : PerChannel{pad.GetFloat("value", 0)};
+  const size_t axes = after->size() - 2;
   std::vector<int64_t> pads(conv.GetInts("pads").begin(), conv.GetInts("pads").end());
   if (pads.empty() || rule == "VALID") pads.assign(2 * axes, 0);
-  if (fill != PerChannel{0} || pads.size() != 2 * axes) return false;
+  if (!movement.ok() || fill != PerChannel{0} || pads.size() != 2 * axes) return false;
   for (size_t axis = 0; axis < axes + 2; ++axis) {
-    const auto [least, most] = std::minmax(padding->begin[axis], padding->end[axis]);
-    if (least < 0 || most > (axis < 2 ? 0 : INT16_MAX)) return false;
-    if (axis < 2) continue;
-    if (std::max(pads[axis - 2], pads[axes + axis - 2]) > INT16_MAX) return false;
-    pads[axis - 2] += padding->begin[axis];
-    pads[axes + axis - 2] += padding->end[axis];
+    const Dim& start = (*movement)[axis].start;
+    const std::array<Dim, 2> sides = {0 - start, (*after)[axis] - (*before)[axis] + start};
+    for (const size_t side : {0, 1}) {
+      const int64_t added = sides[side].constant().value_or(-1);
+      if (added < 0 || (axis < 2 && added > 0)) return false;
+      if (axis < 2) continue;
+      int64_t& total = pads[side * axes + axis - 2];
+      if (total < 0 || __builtin_add_overflow(total, added, &total)) return false;
+    }
   }
   conv.RemoveAttribute("auto_pad");
   conv.SetAttribute({"pads", std::move(pads)});

@@ -16,9 +16,9 @@ absl::StatusOr<Shapes> BodySizer::Infer(const KernelContext& context) const {
   Shapes facts = Shapes::ForBody(node.graph().model().FindFunction(node)->body);
   for (int slot = 0; slot < node.num_inputs(); ++slot) {
     if (node.input(slot) == nullptr) continue;
-    // An index is on the GPU, but its number is wanted here.
+    // Indices are on the GPU, but their numbers are wanted here.
     const Tensor* constant = node.input(slot)->constant();
-    const bool is_small = constant != nullptr && constant->size() <= 1;
+    const bool is_small = constant != nullptr && (constant->size() <= 1 || (constant->rank() == 1 && IsInteger(constant->dtype())));
     facts.Mutable(*call_.body().inputs()[slot]) = FactOf(is_small ? *constant : context.input(slot));
   }
   for (const Node& inner : call_.body().nodes()) {

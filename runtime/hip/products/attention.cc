@@ -130,7 +130,7 @@ class FusedAttentionKernel final : public Kernel {
         .depth = static_cast<int64_t>(EstimateAxis(facts[*match.q.seen], -1)),
         .width = static_cast<int64_t>(EstimateAxis(facts[*match.v.seen], -1)),
         .has_cache = MayReadCache(request),
-        .has_masks = match.bias.seen != nullptr || match.condition.seen != nullptr};
+        .has_masks = match.bias.seen != nullptr || match.second_bias.seen != nullptr || match.condition.seen != nullptr};
     ASSIGN_OR_RETURN(kernel->launcher_, AttentionLauncher::Create(request.gpu, outlook));
     for (const int i : {0, 1}) {
       const Value* source = (i == 0 ? match.bias : match.second_bias).value;

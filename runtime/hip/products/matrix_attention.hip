@@ -67,7 +67,7 @@ class MatrixAttentionBlock {
     tiles_.template LoadQueries<kWhole>([&](int row) { return block_.QueryRow<T>(p.q, Least(top_ + row, p.queries - 1)); },
                        p.depth);
     // Without a mask, scores are scaled only as they are raised to weights.
-    const bool is_plain = !HasBias(p) && !HasCondition(p) && p.scale > 0 && p.scale <= 1;
+    const bool is_plain = !HasBias(p) && !HasSecondBias(p) && !HasCondition(p) && p.scale > 0 && p.scale <= 1;
     Biases bias;
     if (HasBias(p) && kAsynchronousCopies && first_tile * kTileKeys < stop)
       LoadBias(p, false, first_tile * kTileKeys + part_ * kWaveKeys, bias);
@@ -91,6 +91,9 @@ class MatrixAttentionBlock {
       const Chunk* keys = Buffer(tile) + Tiles::Place(part_ * kWaveKeys, 0);
       tiles_.Score(keys);
       Mask(Reread(p), is_plain, first_key, end, bias);
+      for (auto& row : bias) {  // Frees their registers.
+        for (auto& run : row) run = {};
+      }
       if (HasBias(p) && kAsynchronousCopies && (tile + 1) * kTileKeys < stop)
         LoadBias(p, false, first_key + kTileKeys, bias);
       Weigh(end, is_plain ? p.scale * kLog2E : kLog2E);
@@ -124,6 +127,9 @@ class MatrixAttentionBlock {
   }
   static ONNXOPT_DEVICE bool HasBias(const AttentionParams& p) {
     return kMasks && p.bias.data != nullptr;
+  }
+  static ONNXOPT_DEVICE bool HasSecondBias(const AttentionParams& p) {
+    return kMasks && p.second_bias.data != nullptr;
   }
   static ONNXOPT_DEVICE bool HasCondition(const AttentionParams& p) {
     return kMasks && p.condition.data != nullptr;
@@ -220,7 +226,7 @@ class MatrixAttentionBlock {
   }
 
   ONNXOPT_DEVICE void Mask(const AttentionParams& p, bool is_plain, int first_key, int end,
-                           Biases& bias) {
+                           const Biases& bias) {
     const auto bias_at = [&](int h, int i) { return bias[h][i / kKeyRun][i % kKeyRun]; };
     // Most tiles hide nothing, not even from the wave's first query.
     if (!HasCondition(p) && first_key + kWaveKeys <= block_.VisibleKeys(p, top_)) {
@@ -248,10 +254,11 @@ class MatrixAttentionBlock {
         return Key(i) < visible[h] ? masked + bias_at(h, i) : hidden;
       });
     }
-    if (!kMasks || p.second_bias.data == nullptr) return;
-    LoadBias(p, true, first_key, bias);
+    if (!HasSecondBias(p)) return;
+    Biases second;
+    LoadBias(p, true, first_key, second);
     ChangeScores([&](float score, int h, int i) {
-      return Key(i) < end - first_key ? score + bias_at(h, i) : score;
+      return Key(i) < end - first_key ? score + second[h][i / kKeyRun][i % kKeyRun] : score;
     });
   }
 

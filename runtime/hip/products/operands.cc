@@ -130,7 +130,7 @@ const Tensor* PackableWeights(const Node& node, absl::Span<const ProductSlots> p
       std::any_of(products.begin(), products.end(), [&](const ProductSlots& slots) {
         return slots.left == slot || slots.bias == slot || slots.residual == slot;
       });
-  const Tensor* weights = slot >= 0 ? node.input(slot)->constant() : nullptr;
+  const Tensor* weights = slot >= 0 && node.input(slot) != nullptr ? node.input(slot)->constant() : nullptr;
   const bool fits =
       weights != nullptr && weights->size() > 0 && weights->size() < kMaxPackedWeights;
   return fits && !read_otherwise && IsFloat(weights->dtype()) && BitWidth(weights->dtype()) <= 32

@@ -83,7 +83,7 @@ class ParityTest(Case):
 
     def test_each_flag_has_a_keyword(self):
         of_data = (
-            "input data output-dir output-format check compare rtol atol benchmark repeat trace"
+            "input data output-dir output-format check compare rtol atol benchmark repeat trace profile"
         )
         exempt = {"help", "version", "list-passes", "list-targets", "calibrate", "self-test"}
         exempt.update(of_data.split())

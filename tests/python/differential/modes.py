@@ -18,7 +18,7 @@ from gpu_support import EMULATED
 from onnx import numpy_helper
 from support import PROGRAMS
 
-from differential import elementwise, movement, network, patterns  # noqa: F401
+from differential import elementwise, movement, network, patterns, views  # noqa: F401
 from differential.departures import follow_specification
 from differential.draw import OPSETS, TEMPLATES, TYPES, admitted, feeds_of, make_model
 from differential.judge import REFUSALS, Case, open_model, prepare
