@@ -86,6 +86,7 @@ def run_compiled(spec: Model, batch: int, device: str) -> Run:
     inputs = [x.to(memory_format=torch.channels_last) if x.dim() == 4 else x for x in inputs]
     pinned = [on_host(x, device) for x in inputs]
     resident = [x.to(device) for x in pinned]
+    torch.compiler.cudagraph_mark_step_begin()
     results = [on_host(torch.empty_like(y, device="cpu"), device) for y in model(*resident)]
 
     def run() -> Any:

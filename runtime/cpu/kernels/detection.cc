@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "runtime/cpu/interpolation.h"
+#include "runtime/cpu/ranking.h"
 #include "runtime/cpu/registry.h"
 #include "runtime/cpu/vector_math.h"
 
@@ -147,26 +148,28 @@ absl::Status RunNonMaxSuppression(Call& call) {
   std::vector<int64_t> selected;
   for (int64_t list = 0; count > 0 && list < dims[0] * dims[1]; ++list, scores += count) {
     const int64_t sample = list / dims[1];
-    std::vector<std::pair<float, int64_t>> order;  // The best score, negated, comes first.
+    std::vector<int64_t> places;
+    std::vector<float> merits;
     std::vector<Box> candidates;
-    const auto box_at = [&](int64_t i) { return ReadBox(boxes + (sample * count + i) * 4, centered); };
     for (int64_t i = 0; i < count; ++i) {
       if (!(has_floor ? scores[i] > floor : !std::isnan(scores[i]))) continue;
-      order.emplace_back(-scores[i], i);
-      candidates.push_back(box_at(i));
+      places.push_back(i);
+      merits.push_back(scores[i]);
+      candidates.push_back(ReadBox(boxes + (sample * count + i) * 4, centered));
     }
     KeptBoxes kept(candidates);
-    // Where few are wanted, most need never be sorted.
-    for (auto next = order.begin(), sorted = next; next != order.end() && kept.size() < most; ++next) {
-      if (next == sorted) {
-        sorted += std::min(order.end() - next, std::max(next - order.begin(), std::min(most, count)));
-        std::nth_element(next, sorted, order.end());
-        std::sort(next, sorted);
+    const int64_t total = std::ssize(merits);
+    std::vector<int64_t> order;
+    for (int64_t next = 0; next < total && kept.size() < most; ++next) {
+      // Where few are wanted, most need never be sorted.
+      if (next == std::ssize(order)) {
+        const int64_t wanted = std::min(4 * std::max(next, std::min(most, total)), total);
+        order = Rank(merits.data(), total, 1, wanted, /*greatest=*/true);
       }
-      const Box box = box_at(next->second);
+      const Box& box = candidates[order[next]];
       if (kept.Overlaps(box, overlap)) continue;
       kept.Add(box);
-      selected.insert(selected.end(), {sample, list % dims[1], next->second});
+      selected.insert(selected.end(), {sample, list % dims[1], places[order[next]]});
     }
   }
   RETURN_IF_ERROR(call.Allocate(0, DType::kInt64, {std::ssize(selected) / 3, 3}));

@@ -1,10 +1,12 @@
 // Operators that pick elements by their values.
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <vector>
 
 #include "ir/ops/reduce.h"
 #include "runtime/cpu/parallel.h"
+#include "runtime/cpu/ranking.h"
 #include "runtime/cpu/registry.h"
 #include "runtime/cpu/strided.h"
 
@@ -60,6 +62,24 @@ absl::Status RunHardmax(Call& call) {
 }
 
 // Equal elements keep their order, and a NaN is greater than every number.
+template <typename T>
+std::vector<int64_t> BestOf(const T* line, const AxisSplit& split, const TopK& top) {
+  constexpr int64_t kLeastRanked = 256;
+  if constexpr (std::is_same_v<T, float>) {
+    if (split.extent >= kLeastRanked) return Rank(line, split.extent, split.inner, top.k, top.largest);
+  }
+  const auto precedes = [&](int64_t i, int64_t j) {
+    const T a = line[i * split.inner];
+    const T b = line[j * split.inner];
+    if (a < b || b < a) return (b < a) == top.largest;
+    return std::isnan(a) != std::isnan(b) ? std::isnan(a) == top.largest : i < j;
+  };
+  std::vector<int64_t> order(split.extent);
+  std::iota(order.begin(), order.end(), 0);
+  std::partial_sort(order.begin(), order.begin() + top.k, order.end(), precedes);
+  return order;
+}
+
 absl::Status RunTopK(Call& call) {
   ASSIGN_OR_RETURN(const TopK top, ReadTopK(call.context()));
   const AxisSplit split = SplitAround(call.input(0).dims(), top.axis);
@@ -69,27 +89,12 @@ absl::Status RunTopK(Call& call) {
     const T* x = call.Read<T>(0);
     T* values = call.Write<T>(0);
     ParallelFor(split.outer * split.inner, 8 * split.extent, [&](int64_t begin, int64_t end) {
-      using Element = std::pair<T, int64_t>;
-      const auto precedes = [&](const Element& a, const Element& b) {
-        if (a.first < b.first || b.first < a.first) return (b.first < a.first) == top.largest;
-        return std::isnan(a.first) != std::isnan(b.first) ? std::isnan(a.first) == top.largest
-                                                          : a.second < b.second;
-      };
-      std::vector<Element> order(split.extent);
       for (int64_t i = begin; i < end; ++i) {
         const T* line = x + LineStart(split, i);
-        for (int64_t j = 0; j < split.extent; ++j) order[j] = {line[j * split.inner], j};
-        // A heap turns most elements away with one comparison, but is slow to take one in.
-        const auto last = order.begin() + top.k;
-        if (top.k * 64 <= split.extent) {
-          std::partial_sort(order.begin(), last, order.end(), precedes);
-        } else {
-          std::nth_element(order.begin(), last, order.end(), precedes);
-          std::sort(order.begin(), last, precedes);
-        }
+        const std::vector<int64_t> best = BestOf(line, split, top);
         for (int64_t j = 0, at = LineStart(kept, i); j < top.k; ++j, at += split.inner) {
-          if (values != nullptr) values[at] = order[j].first;
-          if (indices != nullptr) indices[at] = order[j].second;
+          if (values != nullptr) values[at] = line[best[j] * split.inner];
+          if (indices != nullptr) indices[at] = best[j];
         }
       }
     });

@@ -44,7 +44,8 @@ std::optional<int64_t> GroupSize(const KernelRequest& request, const RowsMatch& 
   }
   const int64_t channels = (*result.shape)[1].constant().value_or(0);
   const int64_t size = *rows.groups == 0 ? 1 : channels / *rows.groups;
-  const bool fits = size > 0 && size <= kLargestGroup && channels > 0 && channels <= INT32_MAX / 2;
+  const bool fits = size > 0 && size <= (size % 8 == 0 ? 2 : 1) * kGroupThreads && channels > 0 &&
+                    channels <= INT32_MAX / 2 && (FusedKindOf(node) || result.dtype != DType::kFloat64);
   return fits ? std::optional(size) : std::nullopt;
 }
 
@@ -85,13 +86,13 @@ class RowsKernel final : public Kernel {
     const Fact& result = request.shapes[*node.output()];
     if (group) {
       source = {.file = "kernels/group_norm.hip",
-                .function = absl::StrCat("NormalizeGroups", arguments, ", ",
+                .function = absl::StrCat("NormalizeGroups<Before, After, ",
                                          (*result.shape)[1].lower_bound(), ", ", *group),
                 .own = "Groups",
                 .own_bytes = sizeof(Groups),
                 .order = MemoryOrder(result.rank(), Layout::kChannelsLast),
                 .row_length = (*result.shape)[1].lower_bound(),
-                .max_threads = GroupThreads(static_cast<int>(*group)),
+                .max_threads = GroupThreads(static_cast<int>(*group), 1),
                 .min_blocks = 1};
     } else if (const auto order = RowOrder(rows, std::max(result.rank(), 0)); order.ok()) {
       source.order = order->first;
@@ -166,14 +167,14 @@ class RowsKernel final : public Kernel {
     constexpr int64_t kPerThread = 6;        // Fewer pixels do not pay for the second launch.
     constexpr int64_t kMostStretches = 128;  // Every block merges them all.
     const Axes order = MemoryOrder(static_cast<int>(dims.size()), Layout::kChannelsLast);
-    const int threads = GroupThreads(static_cast<int>(*group_));
     const auto start = [&](MappedLaunch& launch, const DeviceFunction& function) {
+      const int threads = GroupThreads(static_cast<int>(*group_), launch.length);
       const int slab = SlabOf(static_cast<int>(dims[1]), static_cast<int>(*group_), launch.length);
       Groups groups = {.pixels = SplitAround(dims, 1).inner,
                        .epsilon = rows_.epsilon,
-                       .partials = context.workspace().data()};
+                       .partials = reinterpret_cast<Moments*>(context.workspace().data())};
       const int64_t slabs = dims[0] * dims[1] / slab;
-      const int64_t partial_bytes = dims[0] * dims[1] / *group_ * 2 * sizeof(double);
+      const int64_t partial_bytes = dims[0] * dims[1] / *group_ * int64_t{sizeof(Moments)};
       const int64_t per_thread = CeilDiv(groups.pixels, threads / (slab / launch.length));
       const int64_t room = gpu_.properties().multiprocessors / slabs;
       const int64_t most = std::min({kMostStretches, std::ssize(context.workspace()) / partial_bytes,

@@ -149,7 +149,6 @@ struct Squares {
       return {a.plain + b.plain, a.shrunk + b.shrunk};
     }
   };
-  ONNXOPT_DEVICE Squares Times(W share) const { return {plain * share, shrunk * share}; }
   ONNXOPT_DEVICE W InverseRoot(W share, W epsilon) const {
     return plain == Infinity() ? rsqrt(shrunk * share) * kShrink
                                : rsqrt(MultiplyAdd(plain, share, epsilon));
