@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "passes/fusion/chains.h"
 #include "passes/fusion/match_util.h"
 
 namespace onnxopt {
@@ -53,6 +54,8 @@ struct ProductPatterns {
   const Pattern weights = AnyOf({dequantized, OneUse(Op("Transpose", dequantized))});
   const Pattern reshaping = Op("Reshape Flatten Squeeze Unsqueeze", so_far, Rest());
   const Pattern bias = Op("Add", so_far, addend.If("a bias", FitsAsBias));
+  const Pattern quantizing = Op("QuantizeLinear", so_far, Rest());
+  const Pattern dequantizing = Op("DequantizeLinear", so_far, Rest());
   const Pattern sum = Op("Add", so_far, addend);
   const Pattern residual =
       Op("Add", so_far, addend.If("a residual", [this](const Value& v, const Match& m) {
@@ -119,6 +122,32 @@ void TakeEpilogueAfterView(ProductMatch& match, Match& m, const Claims* claims) 
   m = longer;
   match = viewed;
   match.reshapes = true;
+}
+
+void TakeLevels(ProductMatch& match, Match& m) {
+  const ProductPatterns& p = Products();
+  Match longer = m;
+  Value* levels = longer.TakeReader(p.quantizing, p.so_far, *match.result);
+  Value* real = levels != nullptr ? longer.TakeReader(p.dequantizing, p.so_far, *levels) : nullptr;
+  if (real == nullptr || match.activation.kind != Activation::Kind::kNone) return;
+  const auto operand = [&](const Value* result, int slot) {
+    const Value* input = result->producer()->input(slot);
+    return input != nullptr ? ScalarOf(m.fact(*input)) : 0;
+  };
+  const DType dtype = m.fact(*levels).dtype;
+  const std::optional<double> step = operand(levels, 1);
+  const std::optional<double> zero = operand(levels, 2);
+  const auto is_float = [&](const Value* v) { return m.fact(*v).dtype == DType::kFloat32; };
+  if ((dtype != DType::kInt8 && dtype != DType::kUint8) || !zero || !step || !(*step > 0) ||
+      step != operand(real, 1) || zero != operand(real, 2) || !is_float(match.result) ||
+      !is_float(real) || !IsPointwise(*levels->producer(), m.shapes()) ||
+      !IsPointwise(*real->producer(), m.shapes())) {
+    return;
+  }
+  m = longer;
+  match.result = real;
+  match.step = static_cast<float>(*step);
+  match.lowest = static_cast<float>((dtype == DType::kInt8 ? INT8_MIN : 0) - *zero);
 }
 
 // Constant folding leaves such a Transpose where the matrix has other readers.
@@ -212,6 +241,7 @@ absl::StatusOr<ProductMatch> GrowGpuProduct(Match& m, const Claims* claims) {
   if (m.root().Is("Conv")) {
     TakeDequantizedFilter(m);
     TakeImage(match, m, claims);
+    TakeLevels(match, m);
     return match;
   }
   if (RankOf(*match.left, m) < 2 || (RankOf(*match.right, m) < 2 && !IsQuantizedProduct(m.root())))

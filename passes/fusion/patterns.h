@@ -56,6 +56,10 @@ struct ProductMatch {
   Value* left = nullptr;
   Value* right = nullptr;
   bool reshapes = false;  // The sums, before the residual and the activation.
+  // In place of an activation, floats may be quantised to 256 levels and back: to multiples of
+  // `step`, from `lowest` times it.
+  float step = 0;
+  float lowest = 0;
 };
 
 // A floating-point product or convolution, and its longest epilogue, which may be empty.

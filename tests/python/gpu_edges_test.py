@@ -361,6 +361,28 @@ class GpuTest(Edges, Runs):
         y = self.run_graph(body, {"x": x}, ["y"], weights={**weights, "last": [-1]})["y"]
         np.testing.assert_array_equal(np.flatnonzero(np.isnan(y)), [5])
 
+    def test_hidden_tiles_are_skipped_only_where_they_add_nothing(self):
+        q, k, v = np.random.default_rng(0).normal(size=(3, 1, 16, 330, 64)).astype(np.float16)
+        k[0, 1, -1, 3] = v[0, 2, -1, 5] = NAN
+        v[0, 3, -1, 0] = INF
+        q[0, 4, :, 0], k[0, 4, -1, 0] = 60, 6e4  # Its score outweighs a finite mask.
+        later = ~np.tri(330, dtype=bool)
+
+        def attend(fill):
+            scores = q.astype(float) @ k.astype(float).swapaxes(2, 3) / 8 + np.where(later, fill, 0)
+            weights = np.exp(scores - scores.max(axis=3, keepdims=True))
+            result = weights / weights.sum(axis=3, keepdims=True) @ v.astype(float)
+            return result.astype(np.float16)
+
+        self.check(
+            "a = Reshape(q, shape) b = Reshape(k, shape) c = Reshape(v, shape)"
+            " causal = Attention<is_causal=1>(a, b, c) finite = Attention(a, b, c, mask)",
+            {"q": q, "k": k, "v": v, "mask": np.where(later, -65504, 0).astype(np.float16)},
+            {"causal": attend(-INF), "finite": attend(-65504)},
+            weights={"shape": np.array(q.shape)},
+            atol=3e-3,
+        )
+
     def test_more_blocks_than_one_launch_takes(self):
         # Each result repeats with the period of `x`, so its two extremes check all of it.
         x = floats(1, 2, 3, 5, 4, 7, 6, dtype=np.float16)

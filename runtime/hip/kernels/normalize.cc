@@ -176,9 +176,8 @@ class RowsKernel final : public Kernel {
       const int64_t slabs = dims[0] * dims[1] / slab;
       const int64_t partial_bytes = dims[0] * dims[1] / *group_ * int64_t{sizeof(Moments)};
       const int64_t per_thread = CeilDiv(groups.pixels, threads / (slab / launch.length));
-      const int64_t room = gpu_.properties().multiprocessors / slabs;
       const int64_t most = std::min({kMostStretches, std::ssize(context.workspace()) / partial_bytes,
-                                     per_thread > 2 * kPerThread * room ? 2 * room : room, per_thread});
+                                     2 * gpu_.properties().multiprocessors / slabs, per_thread});
       const bool splits = most > 2 && per_thread > kPerThread;
       groups.stretch = CeilDiv(groups.pixels, splits ? most : 1);
       groups.stretches = static_cast<int>(CeilDiv(groups.pixels, groups.stretch));

@@ -73,7 +73,8 @@ absl::Status Resample(KernelContext& context, const DeviceFunction* function,
     const int length = VectorLength(output->dtype());
     params.channel_axis = i;
     dims[logical] = CeilDiv(axis.input, length);
-    params.packed_input = axis.input % length == 0 && map.stride == 1 && IsAligned(params.input);
+    const bool is_packed = axis.input % length == 0 && map.stride == 1 && IsAligned(params.input);
+    if (layout == Layout::kChannelsLast && !is_packed) spatial = function;
     params.packed_output =
         axis.input % length == 0 && map.output_stride == 1 && IsAligned(params.output);
   }
@@ -89,9 +90,10 @@ KernelOr CreateResample(const KernelRequest& request) {
                    (taps == 1 ? DeviceType : DeviceFloatType)(request.input_type(0)));
   const auto require = [&](int first, int moving) {
     return request.gpu.Require(
-        {"kernels/resample.hip",
-         Instance("Resample", {type, taps, VectorLength(request.input_type(0)), first, moving}),
-         "ResampleParams"});
+        {.file = "kernels/resample.hip",
+         .function = Instance("Resample", {type, taps, VectorLength(request.input_type(0)), first, moving}),
+         .params = "ResampleParams",
+         .min_blocks = taps < 4 ? 3 : 1});
   };
   const DeviceFunction* general = require(0, 0);
   const int moving = request.shapes[*request.node.input(0)].rank() - 2;

@@ -18,7 +18,7 @@ struct ResampleParams {
   Nest nest;
   // A thread takes several of the channels, which share their taps. The nest counts such vectors.
   int channel_axis;  // -1 if there is none that is kept.
-  bool packed_input, packed_output;
+  bool packed_output;
   float cubic_a;
   float extrapolation;
   bool extrapolates;
@@ -38,6 +38,7 @@ ONNXOPT_DEVICE float Nearest(float x, int rounding) {
 
 // kTaps is 1 for the nearest element, 2 for linear and 4 for cubic interpolation. With kMoving, the
 // nest has two axes that are kept and so many others, from kFirst on, whose taps are unrolled.
+// Channels before those are whole aligned vectors.
 template <typename T, int kTaps, int N, int kFirst, int kMoving>
 ONNXOPT_DEVICE void Resample(const ResampleParams& p) {
   constexpr int kAllTaps = kMoving == 1 ? kTaps : kMoving == 2 ? kTaps * kTaps : kTaps * kTaps * kTaps;
@@ -75,13 +76,12 @@ ONNXOPT_DEVICE void Resample(const ResampleParams& p) {
       }
       input += o * axis.stride;
     }
+    // A branch between the taps would have each wait for the one before it.
     const auto load = [&](Index offset) {
-      if (p.packed_input) return LoadWide<N>(input + offset);
-      Vec<Wide<T>, N> x = {};
+      if constexpr (kFirst > 0) return LoadWide<N>(input + offset);
+      Vec<Wide<T>, N> x;
 #pragma unroll
-      for (int i = 0; i < N; ++i) {
-        if (i < channels) x.at[i] = Widen(input[offset + i * input_step]);
-      }
+      for (int i = 0; i < N; ++i) x.at[i] = Widen(input[offset + (i < channels ? i : 0) * input_step]);
       return x;
     };
     Vec<Wide<T>, N> sums = {};

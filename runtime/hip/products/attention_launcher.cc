@@ -18,6 +18,7 @@ constexpr int kMostHeldBytes = 128;
 constexpr int kMostUnsplitKeys = 512;
 constexpr int64_t kMostParts = 32;
 constexpr int kMostPrefetchedKeys = 512;
+constexpr int kMostHeapedKeys = 192;  // With more, blocks last long enough to be worth spreading.
 
 // The heads that share keys and values become the queries of one head, which reads those once.
 void ShareKeys(AttentionParams& params) {
@@ -184,8 +185,7 @@ absl::Status AttentionLauncher::Launch(AttentionParams params, int64_t batch,
   Grid grid = {.x = blocks_of(variant.queries),
                      .threads = variant.waves * gpu_->lanes(),
                      .shared_bytes = SharedBytes(variant, params.keys)};
-  static const int kSpreadKeys = getenv("SPREAD") ? atoi(getenv("SPREAD")) * 2 : 192;  // TMPDBG
-  if (params.keys > kSpreadKeys && grid.x > 0) Spread(gpu_->properties(), grid);
+  if (params.keys > kMostHeapedKeys && grid.x > 0) Spread(gpu_->properties(), grid);
   return variant.function->LaunchInPieces(grid, params, stream);
 }
 

@@ -211,7 +211,6 @@ std::string ProductEngine::Search(const ProductParams& problem, Alignment alignm
     const std::optional<double> time =
         tuner.Time([&](void* stream) { return method.launch(problem, {stream, place.workspace}); },
                    place.stream);
-    if (getenv("DBG")) fprintf(stderr, "TUNE %dx%dx%d b%ld t%d c%d r%d|%s|%.1f\n", problem.rows, problem.columns, problem.chunks * form_.chunk_width(), (long)BatchCount(problem), problem.taps[0].value, (int)problem.epilogue.curve.family, problem.epilogue.residual.data != nullptr, method.name.c_str(), time.value_or(-1));  // TMPDBG
     if (time && (*time + handicap) * kNoise < best_time) {
       best = method.name;
       best_time = *time + handicap;

@@ -24,6 +24,7 @@ struct Curve {
     kLogistic,  // (a + b x) sigmoid(c x + d x^3)
     kGelu,
     kTanh,
+    kLevels,  // a clamp(round(x / a), c, d), only of a float result.
   };
 
   Family family = kIdentity;
@@ -166,6 +167,14 @@ ONNXOPT_DEVICE void ApplyEpilogue(const Epilogue& e, const Loaded<T, V>& bias,
 #pragma unroll
     for (int i = 0; i < N; ++i) sums[i] = MultiplyAdd<Wide<T> >(e.alpha, sums[i], e.beta * bias[i % V]);
     if (e.residual.data != nullptr && !e.residual_last) add_residual();
+    if constexpr (kSame<T, float>) {
+      const Curve& f = e.curve;
+      if (f.family == Curve::kLevels) {
+#pragma unroll
+        for (float& x : sums) x = (fmin(fmax(rint(x / f.a), f.c), f.d) + 0.0f) * f.a;
+        return;
+      }
+    }
     if constexpr (kSame<Wide<T>, float>) ApplyCurve(e.curve, sums);
     if (e.residual_last) add_residual();
   }

@@ -69,16 +69,20 @@ class MatrixAttentionBlock {
     // Without a mask, scores are scaled only as they are raised to weights.
     const bool is_plain = !HasBias(p) && !HasSecondBias(p) && !HasCondition(p) && p.scale > 0 && p.scale <= 1;
     Biases bias;
-    if (HasBias(p) && kAsynchronousCopies && first_tile * kTileKeys < stop)
-      LoadBias(p, false, first_tile * kTileKeys + part_ * kWaveKeys, bias);
+    LoadNextBias(p, first_tile * kTileKeys + part_ * kWaveKeys, first_tile * kTileKeys < stop, bias);
+    [[maybe_unused]] const int unseen = block_.VisibleKeys(p, Least(block_.top + kQueries, p.queries) - 1);
 #pragma unroll 1
     for (int tile = first_tile; tile * kTileKeys < stop; ++tile) {
       const int first_key = tile * kTileKeys + part_ * kWaveKeys;
       if constexpr (Tiles::kTogether) {
         AwaitCopyGroups<0>();
         Tiles::Publish();
-        __syncthreads();
+        const bool is_idle = __syncthreads_and(AddsNothing(p, tile, unseen, bias));
         FetchTile(p, tile + 1, stop);
+        if (is_idle) {
+          LoadNextBias(p, first_key + kTileKeys, (tile + 1) * kTileKeys < stop, bias);
+          continue;
+        }
       } else {
         if (tile > first_tile) __syncthreads();
         DeliverTile();
@@ -91,11 +95,7 @@ class MatrixAttentionBlock {
       const Chunk* keys = Buffer(tile) + Tiles::Place(part_ * kWaveKeys, 0);
       tiles_.Score(keys);
       Mask(Reread(p), is_plain, first_key, end, bias);
-      for (auto& row : bias) {  // Frees their registers.
-        for (auto& run : row) run = {};
-      }
-      if (HasBias(p) && kAsynchronousCopies && (tile + 1) * kTileKeys < stop)
-        LoadBias(p, false, first_key + kTileKeys, bias);
+      LoadNextBias(p, first_key + kTileKeys, (tile + 1) * kTileKeys < stop, bias);
       Weigh(end, is_plain ? p.scale * kLog2E : kLog2E);
       tiles_.Add(keys + kTileChunks);
     }
@@ -213,6 +213,37 @@ class MatrixAttentionBlock {
 #pragma unroll
     for (int i = 0; i < kRows * kRuns; ++i)
       bias[i / kRuns][i % kRuns].held = BitCast<decltype(bias[0][0].held)>(each[i]);
+  }
+
+  // A tile ahead, where registers allow that.
+  ONNXOPT_DEVICE void LoadNextBias(const AttentionParams& p, int first_key, bool exists,
+                                   Biases& bias) const {
+#pragma unroll
+    for (int i = 0; i < kRows * kKeys / kKeyRun; ++i) bias[i % kRows][i / kRows] = {};
+    if (HasBias(p) && kAsynchronousCopies && exists) LoadBias(p, false, first_key, bias);
+  }
+
+  // Whether this thread's weights in the tile are sure to be zero, and to meet no NaN. No query of
+  // the block sees the keys from `unseen` on. An added mask is often finite, and then hides only
+  // scores that are bounded.
+  ONNXOPT_DEVICE bool AddsNothing(const AttentionParams& p, int tile, int unseen,
+                                  const Biases& bias) const {
+    constexpr float kMostScore = 30000, kLargestHalf = 65504;
+    float limit = kLargestHalf;
+    if (HasSecondBias(p) || !(fabsf(p.scale) <= 1)) return false;
+    if (tile * kTileKeys < unseen) {
+      // In a causal mask, this key is the last to be hidden.
+      if (!HasBias(p) || HasCondition(p) || !(bias[kRows - 1][0][0] < -2.1f * kMostScore)) return false;
+      bool is_hidden = true;
+#pragma unroll
+      for (int i = 0; i < kRows * kKeys; ++i) {
+        is_hidden &= bias[i / kKeys][i % kKeys / kKeyRun][i % kKeyRun] < -2.1f * kMostScore &&
+                     maxima_[i / kKeys] > -kMostScore;
+      }
+      if (!is_hidden) return false;
+      limit = Least(limit, rsqrt(fabsf(p.scale) * (kDepth / kMostScore)));
+    }
+    return tiles_.template AreModest<kPasses>(limit, [&](int pass) { return PlaceOfCopy(tile, pass); });
   }
 
   // Sets each score to change(score, h, i).

@@ -18,8 +18,11 @@ static_assert(kMaxSharedProducts <= kMaxSegments);
 constexpr int64_t kBytesPerThread = 256 << 10;
 constexpr int64_t kMostThreads = 8;
 
-Curve CurveOf(const Activation& activation) {
+Curve CurveOf(const ProductMatch& match) {
   using Kind = Activation::Kind;
+  if (match.step != 0)
+    return {.family = Curve::kLevels, .a = match.step, .c = match.lowest, .d = match.lowest + UINT8_MAX};
+  const Activation& activation = match.activation;
   switch (activation.kind) {
     case Kind::kNone:
       break;
@@ -114,7 +117,7 @@ absl::StatusOr<std::vector<ProductSlots>> ReadProductSlots(const KernelRequest& 
     products.push_back(
         {&product, call.InputSlot(match.left), call.InputSlot(match.right),
          call.InputSlot(match.bias != nullptr ? match.bias : product.input(2)),
-         call.InputSlot(match.residual), match.residual_last, CurveOf(match.activation)});
+         call.InputSlot(match.residual), match.residual_last, CurveOf(match)});
     ProductSlots& slots = products.back();
     slots.turned = match.transposed && match.dequantize == nullptr;
     slots.reshapes = match.reshapes;

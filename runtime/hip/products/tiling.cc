@@ -57,6 +57,8 @@ Tile GatherTile(bool has_instruction, const Architecture& architecture) {
 }
 
 constexpr int64_t kMostPrefetchedBytes = 16 << 20;
+// A block's sums times its steps. Shorter blocks gain more from leaving room for the next kernel.
+constexpr int64_t kLeastSpreadWork = 96 << 10;
 
 int64_t StepsOf(const ProductParams& problem) { return CeilDiv(problem.chunks, kStepChunks); }
 
@@ -291,8 +293,7 @@ absl::Status Tilings::Launch(const Variant& variant, int splits, const ProductPa
     grid.threads += properties_->architecture.lanes;
   }
   grid.shared_bytes += kSwizzleAlignment;
-  static const int kSpreadWork = getenv("SPREAD") ? atoi(getenv("SPREAD")) : 96;  // TMPDBG
-  if (!mapped.shuffles && params.steps_per_split * tile.rows * tile.columns >= kSpreadWork * 1024) {
+  if (!mapped.shuffles && int64_t{params.steps_per_split} * tile.rows * tile.columns >= kLeastSpreadWork) {
     Spread(*properties_, grid);
     const int64_t stage = int64_t{tile.rows + tile.columns} * kStepBytes;
     const int64_t room = (grid.shared_bytes - kSwizzleAlignment) / stage;

@@ -170,11 +170,15 @@ def attention_on_views(d):
     return d.node("MatMul", d.node("Softmax", scores, axis=-1), v)
 
 
-@cases("quantized_chain", SUMS, types="float", since=13, floor=16)
+@cases(repeated("quantized_chain", 4), SUMS, types="float", since=13, floor=16)
 def convolution_of_levels(d):
+    """Every scale is a power of two, so the sums are exact, and round to one level."""
     x, shape = image(d, 8)
     scale, zero = d.typed(0.25), np.array(d.pick(0, -3), "i1")
     x = d.node("DequantizeLinear", d.node("QuantizeLinear", x, scale, zero), scale, zero)
     levels = d.values([8, shape[1], 1, 1], "normal", "i1")
-    filters = d.node("DequantizeLinear", levels, d.values([8], "positive"), axis=0)
-    return d.node("Relu", d.node("Conv", x, filters))
+    filters = d.node("DequantizeLinear", levels, d.typed(2.0 ** -d.rng.integers(6, size=8)), axis=0)
+    y = d.node("Conv", x, filters)
+    if d.flip():
+        return d.node("Relu", y)
+    return d.node("DequantizeLinear", d.node("QuantizeLinear", y, scale, zero), scale, zero)
