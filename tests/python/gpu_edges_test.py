@@ -361,7 +361,7 @@ class GpuTest(Edges, Runs):
         y = self.run_graph(body, {"x": x}, ["y"], weights={**weights, "last": [-1]})["y"]
         np.testing.assert_array_equal(np.flatnonzero(np.isnan(y)), [5])
 
-    def test_hidden_tiles_are_skipped_only_where_they_add_nothing(self):
+    def test_what_a_causal_mask_hides_still_shows_a_nan_or_a_huge_score(self):
         q, k, v = np.random.default_rng(0).normal(size=(3, 1, 16, 330, 64)).astype(np.float16)
         k[0, 1, -1, 3] = v[0, 2, -1, 5] = NAN
         v[0, 3, -1, 0] = INF

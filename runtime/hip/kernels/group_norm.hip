@@ -73,7 +73,9 @@ ONNXOPT_DEVICE void NormalizeGroups(const Params& p) {
   constexpr int kVectors = kChannels / N;
   constexpr int kGroups = kChannels / kGroup;
   constexpr int kRows = kThreads / kVectors;
-  __shared__ Moments seen[kThreads * N];
+  // A spare one after each eight spreads the threads over the banks.
+  __shared__ Moments padded[kThreads * N / 8 * 9];
+  const auto seen = [&](U32 i) -> Moments& { return padded[i + i / 8]; };
   __shared__ float means[kGroups], inverses[kGroups];
   const Groups& g = p.own;
   const int row = threadIdx.x / kVectors;
@@ -127,11 +129,11 @@ ONNXOPT_DEVICE void NormalizeGroups(const Params& p) {
       };
       for_pixels(false, [](Position<N>, int) {}, add);
 #pragma unroll
-      for (int i = 0; i < N; ++i) seen[threadIdx.x * N + i] = drifts[i].Of(own_pixels);
+      for (int i = 0; i < N; ++i) seen(threadIdx.x * N + i) = drifts[i].Of(own_pixels);
       __syncthreads();
 #pragma unroll 1
       for (int i = threadIdx.x % team; group < kGroups && i < kRows * kGroup; i += team)
-        moments = AddMoments()(moments, seen[i / kGroup * kChannels + group * kGroup + i % kGroup]);
+        moments = AddMoments()(moments, seen(i / kGroup * kChannels + group * kGroup + i % kGroup));
     }
     moments = TeamReduce(moments, team, AddMoments());
     if (leads && g.phase == Groups::kMeasure) {

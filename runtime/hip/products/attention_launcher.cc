@@ -98,14 +98,15 @@ int AttentionLauncher::WaveKeys(const MatrixInstruction& instruction, int split)
   return 2 * keys < kFragment ? 0 : std::clamp(keys, kFragment, most);
 }
 
-// One or two tiles of keys and of values, which the waves' results overwrite at the end.
+// Up to three tiles of keys and of values, which the waves' results overwrite at the end.
 int64_t AttentionLauncher::SharedBytes(const Variant& variant, int keys) const {
   const int64_t tile = int64_t{variant.keys} *
                        (padded_size_ * element_bytes_ + (variant.by_group ? 0 : kChunkBytes));
-  const bool alternates = keys > variant.keys && gpu_->architecture().features.asynchronous_copies;
+  const int64_t most = variant.by_group ? kGroupStages : gpu_->architecture().features.asynchronous_copies ? 2 : 1;
+  const int64_t stages = std::clamp<int64_t>(CeilDiv(keys, variant.keys), 1, most);
   const bool merges = variant.queries < variant.waves * kFragment;
   const int64_t results = int64_t{variant.waves} * kFragment * (padded_size_ + kPartialExtra) * 4;
-  return std::max((alternates ? 4 : 2) * tile, merges ? results : 0) +
+  return std::max(2 * stages * tile, merges ? results : 0) +
  (variant.by_group ? kSwizzleAlignment : 0);
 }
 

@@ -87,19 +87,6 @@ class WaveTiles {
 
 #ifdef ONNXOPT_COPY_ENGINE
 
-// The largest magnitude among pairs of halves. It is NaN if any is.
-template <typename T>
-class Largest {
- public:
-  ONNXOPT_DEVICE void Add(U32 pair) {
-    asm("max.u16x2 %0, %0, %1;" : "+r"(both_) : "r"(pair & 0x7fff7fffu));
-  }
-  ONNXOPT_DEVICE float value() const { return Widen(T{U16(max(both_ >> 16, both_ & 0xffffu))}); }
-
- private:
-  U32 both_ = 0;
-};
-
 // A tile is panels of 64 keys by 64 columns, swizzled as the tensor cores want them.
 template <typename T, int kHeadSize>
 class GroupTiles {
@@ -133,25 +120,6 @@ class GroupTiles {
       const U32* words = reinterpret_cast<const U32*>(row_of(Matrix::Row(i % 2)) + column);
       queries_[i / 4][i % 4] = column < depth ? words[Matrix::Group()] : 0;
     }
-  }
-
-  // Whether what this thread holds of the queries, and the chunks of keys that it copied, are at most
-  // `limit`, and the values beside those are finite.
-  template <int kCopies, typename PlaceOf>
-  ONNXOPT_DEVICE bool AreModest(float limit, const PlaceOf& place_of) const {
-    Largest<T> factors, values;
-#pragma unroll
-    for (int i = 0; i < kDepth / 4; ++i) factors.Add(queries_[i / 4][i % 4]);
-#pragma unroll
-    for (int copy = 0; copy < kCopies; ++copy) {
-      const Chunk key = *place_of(copy), value = place_of(copy)[kTileChunks];
-#pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        factors.Add(key.at[i]);
-        values.Add(value.at[i]);
-      }
-    }
-    return factors.value() <= limit && values.value() < Infinity();
   }
 
   ONNXOPT_DEVICE void Score(const Chunk* keys) {

@@ -311,7 +311,11 @@ struct Gathered {
 
    private:
     ONNXOPT_DEVICE void Gather(const ProductParams& p, int chunk, Word (&values)[kWidth]) const {
-      bool inside = chunk < p.chunks;
+#pragma unroll
+      for (Word& value : values) value = 0;
+      // A network's first convolution has few chunks, of few elements each.
+      if (chunk >= p.chunks) return;
+      bool inside = true;
       const int first = Peel(chunk, p.taps[kLast]) * kWidth;
       const Bits* from = data_;
 #pragma unroll
@@ -351,6 +355,7 @@ struct Gathered {
       const Word zero = kLevels && zero_ != nullptr ? Word(LoadGlobal(zero_)) : 0;
 #pragma unroll
       for (int i = 0; i < kWidth; ++i, from += step) {
+        if (i == 4 && p.run <= 4) break;
         values[i] = valid >> i & 1 ? Word(LoadGlobal(from)) - zero : 0;
       }
     }

@@ -10,6 +10,7 @@
 namespace onnxopt::hip {
 
 constexpr int kAttentionWaves = 4;  // Or kSplit, if that is more.
+constexpr int kGroupStages = 3;     // The tiles in shared memory, where four warps work together.
 
 #ifdef ONNXOPT_DEVICE_CODE
 
@@ -64,25 +65,22 @@ class MatrixAttentionBlock {
     const int end = block_.FilledKeys(p);
     const int stop = Least(end, last);
     FetchTile(p, first_tile, stop);
+    if constexpr (Tiles::kTogether) FetchTile(p, first_tile + 1, stop);
     tiles_.template LoadQueries<kWhole>([&](int row) { return block_.QueryRow<T>(p.q, Least(top_ + row, p.queries - 1)); },
                        p.depth);
     // Without a mask, scores are scaled only as they are raised to weights.
     const bool is_plain = !HasBias(p) && !HasSecondBias(p) && !HasCondition(p) && p.scale > 0 && p.scale <= 1;
     Biases bias;
-    LoadNextBias(p, first_tile * kTileKeys + part_ * kWaveKeys, first_tile * kTileKeys < stop, bias);
-    [[maybe_unused]] const int unseen = block_.VisibleKeys(p, Least(block_.top + kQueries, p.queries) - 1);
+    if (HasBias(p) && kAsynchronousCopies && first_tile * kTileKeys < stop)
+      LoadBias(p, false, first_tile * kTileKeys + part_ * kWaveKeys, bias);
 #pragma unroll 1
     for (int tile = first_tile; tile * kTileKeys < stop; ++tile) {
       const int first_key = tile * kTileKeys + part_ * kWaveKeys;
       if constexpr (Tiles::kTogether) {
-        AwaitCopyGroups<0>();
+        AwaitCopyGroups<1>();
         Tiles::Publish();
-        const bool is_idle = __syncthreads_and(AddsNothing(p, tile, unseen, bias));
-        FetchTile(p, tile + 1, stop);
-        if (is_idle) {
-          LoadNextBias(p, first_key + kTileKeys, (tile + 1) * kTileKeys < stop, bias);
-          continue;
-        }
+        __syncthreads();
+        FetchTile(p, tile + 2, stop);
       } else {
         if (tile > first_tile) __syncthreads();
         DeliverTile();
@@ -95,7 +93,11 @@ class MatrixAttentionBlock {
       const Chunk* keys = Buffer(tile) + Tiles::Place(part_ * kWaveKeys, 0);
       tiles_.Score(keys);
       Mask(Reread(p), is_plain, first_key, end, bias);
-      LoadNextBias(p, first_key + kTileKeys, (tile + 1) * kTileKeys < stop, bias);
+      for (auto& row : bias) {  // Frees their registers.
+        for (auto& run : row) run = {};
+      }
+      if (HasBias(p) && kAsynchronousCopies && (tile + 1) * kTileKeys < stop)
+        LoadBias(p, false, first_key + kTileKeys, bias);
       Weigh(end, is_plain ? p.scale * kLog2E : kLog2E);
       tiles_.Add(keys + kTileChunks);
     }
@@ -111,9 +113,10 @@ class MatrixAttentionBlock {
   }
 
  private:
-  // Keys, then values. The next tile waits in a second of these, or else in registers.
-  static ONNXOPT_DEVICE Chunk* Buffer(int tile) {
-    return Tiles::Shared() + (kAsynchronousCopies ? tile % 2 * 2 * kTileChunks : 0);
+  // Keys, then values. Later tiles wait in more of these, or else in registers.
+  static ONNXOPT_DEVICE Chunk* Buffer(U32 tile) {
+    constexpr U32 kStages = Tiles::kTogether ? kGroupStages : kAsynchronousCopies ? 2 : 1;
+    return Tiles::Shared() + tile % kStages * 2 * kTileChunks;
   }
   // It shuffles the key's bits.
   static ONNXOPT_DEVICE int RowOf(U32 key) {
@@ -213,37 +216,6 @@ class MatrixAttentionBlock {
 #pragma unroll
     for (int i = 0; i < kRows * kRuns; ++i)
       bias[i / kRuns][i % kRuns].held = BitCast<decltype(bias[0][0].held)>(each[i]);
-  }
-
-  // A tile ahead, where registers allow that.
-  ONNXOPT_DEVICE void LoadNextBias(const AttentionParams& p, int first_key, bool exists,
-                                   Biases& bias) const {
-#pragma unroll
-    for (int i = 0; i < kRows * kKeys / kKeyRun; ++i) bias[i % kRows][i / kRows] = {};
-    if (HasBias(p) && kAsynchronousCopies && exists) LoadBias(p, false, first_key, bias);
-  }
-
-  // Whether this thread's weights in the tile are sure to be zero, and to meet no NaN. No query of
-  // the block sees the keys from `unseen` on. An added mask is often finite, and then hides only
-  // scores that are bounded.
-  ONNXOPT_DEVICE bool AddsNothing(const AttentionParams& p, int tile, int unseen,
-                                  const Biases& bias) const {
-    constexpr float kMostScore = 30000, kLargestHalf = 65504;
-    float limit = kLargestHalf;
-    if (HasSecondBias(p) || !(fabsf(p.scale) <= 1)) return false;
-    if (tile * kTileKeys < unseen) {
-      // In a causal mask, this key is the last to be hidden.
-      if (!HasBias(p) || HasCondition(p) || !(bias[kRows - 1][0][0] < -2.1f * kMostScore)) return false;
-      bool is_hidden = true;
-#pragma unroll
-      for (int i = 0; i < kRows * kKeys; ++i) {
-        is_hidden &= bias[i / kKeys][i % kKeys / kKeyRun][i % kKeyRun] < -2.1f * kMostScore &&
-                     maxima_[i / kKeys] > -kMostScore;
-      }
-      if (!is_hidden) return false;
-      limit = Least(limit, rsqrt(fabsf(p.scale) * (kDepth / kMostScore)));
-    }
-    return tiles_.template AreModest<kPasses>(limit, [&](int pass) { return PlaceOfCopy(tile, pass); });
   }
 
   // Sets each score to change(score, h, i).

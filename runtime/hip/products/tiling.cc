@@ -50,9 +50,9 @@ std::array<Tile, 5> RoundTiles(int threads) {
 }
 
 // Gathered operands pass through registers one step at a time, so more stages would not help.
-Tile GatherTile(bool has_instruction, const Architecture& architecture) {
+Tile GatherTile(bool has_instruction, bool packed, const Architecture& architecture) {
   const int stages = architecture.features.asynchronous_copies ? 2 : 1;
-  return has_instruction ? Tile{64, 64, architecture.tile_threads, stages, 4}
+  return has_instruction ? Tile{64, 64, architecture.tile_threads, stages, packed ? 4 : 3}
                          : Tile{64, 64, 256, stages, 1};
 }
 
@@ -136,7 +136,7 @@ absl::StatusOr<Tilings> Tilings::Create(Gpu& gpu, const ProductForm& form) {
                       .awaits_itself = true})});
   };
 
-  require(GatherTile(instruction != nullptr, gpu.architecture()), Loading::kGathered);
+  require(GatherTile(instruction != nullptr, form.packed, gpu.architecture()), Loading::kGathered);
   if (!form.contiguous) return tilings;
   const auto require_all = [&](absl::Span<const Tile> tiles, Loading loading) {
     for (const Tile& tile : tiles) require(tile, loading);
