@@ -77,6 +77,10 @@ def deeplab(lib: Any) -> Any:
     return lib.models.get_model("deeplabv3_resnet50", weights_backbone=None)
 
 
+def lraspp(lib: Any) -> Any:
+    return lib.models.get_model("lraspp_mobilenet_v3_large", weights_backbone=None)
+
+
 def detr(lib: Any) -> Any:
     backbone = lib.ResNetConfig(out_features=["stage4"])
     return lib.DetrForObjectDetection(lib.DetrConfig(backbone_config=backbone, num_labels=91))
@@ -103,6 +107,8 @@ def unet(lib: Any) -> Any:
 T5_BASE = {"d_model": 768, "d_ff": 3072, "num_layers": 12, "num_heads": 12}
 LLAMA_1B = {"vocab_size": 128256, "hidden_size": 2048, "intermediate_size": 8192}
 LLAMA_1B |= {"num_attention_heads": 32, "num_key_value_heads": 8, "num_hidden_layers": 6}
+QWEN3_SMALL = {"hidden_size": 1024, "intermediate_size": 3072, "num_hidden_layers": 6}
+QWEN3_SMALL |= {"num_attention_heads": 16, "num_key_value_heads": 8}
 LATENTS = [
     tensor(4, 64, 64, name="sample"),
     Input("timestep", lambda batch: torch.full((batch,), 500), {0: "batch"}),
@@ -163,7 +169,16 @@ TUNED = {
     "resnet50_int8": vision("int8", "resnet50", precision="int8"),
 }
 # Chosen after the last tuning.
-HELD_OUT: dict[str, Model] = {}
+HELD_OUT = {
+    "vgg16": vision("convolutional", "vgg16", batches=(32,)),
+    "efficientnet_v2_s": vision("depthwise", "efficientnet_v2_s", 384, exporter="dynamo"),
+    "ghostnet": timm("depthwise", "ghostnet_100"),
+    "beit_b": timm("attention", "beit_base_patch16_224", exporter="dynamo"),
+    "lraspp": Model("segmentation", "torchvision", lraspp, image(520), outputs=("out",)),
+    "ast": transformer("speech", "ASTModel", [tensor(1024, 128, name="input_values")]),
+    "mpnet": transformer("text", "MPNetModel", tokens(128), batches=(32,)),
+    "qwen3_6_layers": prompt("Qwen3ForCausalLM", 1024, QWEN3_SMALL, exporter="dynamo"),
+}
 MODELS = TUNED | HELD_OUT
 
 
@@ -207,6 +222,8 @@ def make_model(spec: Model, device: str) -> Call:
             parameter.normal_(0, 0.05)
         elif parameter.dim() == 1:
             parameter.uniform_(0.8, 1.2)
+        elif not parameter.any():
+            parameter.normal_(0, 0.02)
     norms = [module for module in model.modules() if isinstance(module, torch.nn.BatchNorm2d)]
     for norm in norms:
         # Mostly positive activations keep a random network from amplifying rounding errors.
