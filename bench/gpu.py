@@ -7,6 +7,7 @@ method.
 
 import argparse
 import json
+import math
 import multiprocessing
 import os
 import re
@@ -89,6 +90,7 @@ def serve(job: Job, args: argparse.Namespace, pipe: Connection) -> None:
             for row, run in runs.items()
         }
     )
+    pipe.recv()  # Its end would disturb the next timing.
 
 
 def measure_peers(args: argparse.Namespace, results: Results) -> None:
@@ -122,17 +124,18 @@ def measure_peers(args: argparse.Namespace, results: Results) -> None:
             busy.remove(pipe)
             receive(pipe)
     for pipe in busy:
-        workers.pop(pipe)[1].kill()
-    processes = [process for _, process in workers.values()]
+        job, process = workers.pop(pipe)
+        print(f"{job.peer} {job.rows[0]} was not ready in time", file=sys.stderr)
+        process.kill()
+        process.join()
     for pipe, (job, _) in list(workers.items()):
         pipe.send(None)
         for row, result in receive(pipe).items():
             results[row][job.peer] = result
             print(row, job.peer, result, file=sys.stderr, flush=True)
-        # Its end would disturb the next timing.
-        if pipe in workers:
-            workers[pipe][1].join()
-    for process in processes:
+    for _, process in workers.values():
+        process.kill()
+    for _, process in workers.values():
         process.join()
 
 
@@ -215,6 +218,7 @@ def main() -> int:
     parser.add_argument("--also", action="append", default=[], help="=FLAG: time that too")
     parser.add_argument("--repeats", type=int, default=100)
     parser.add_argument("--profile", type=int, default=8, help="nodes of each row, for --json")
+    parser.add_argument("--at-once", type=int, default=15, help="models; each takes about 5 GB")
     parser.add_argument("--patience", type=float, default=3600, help="seconds for the peers")
     parser.add_argument("--work", type=Path, help="keep the models in this folder")
     parser.add_argument("--json", type=Path, help="write every figure and profile to this file")
@@ -232,12 +236,16 @@ def main() -> int:
         for row in results:
             (args.work / row.model).mkdir(parents=True, exist_ok=True)
         gpu_peers.import_libraries({MODELS[row.model].library for row in results})
-        measure_peers(args, results)
-        for row, result in results.items():
-            result |= measure_ours(args, row)
-            print(row, result["ours"]["us"], result["cold"]["seconds"], file=sys.stderr, flush=True)
-            if args.json:
-                args.json.write_text(json.dumps({str(row): each for row, each in results.items()}))
+        names = list(dict.fromkeys(row.model for row in results))
+        waves = math.ceil(len(names) / args.at_once)
+        for wave in (names[first::waves] for first in range(waves)):
+            part = {row: result for row, result in results.items() if row.model in wave}
+            measure_peers(args, part)
+            for row, result in part.items():
+                result |= measure_ours(args, row)
+                print(row, "ours", result["ours"]["us"], file=sys.stderr, flush=True)
+                if args.json:
+                    args.json.write_text(json.dumps({str(row): it for row, it in results.items()}))
     card = torch.cuda.get_device_name() if args.device == "gpu" else "no GPU"
     print(f"{card}, PyTorch {torch.__version__}\n")
     report(results, args.also)
