@@ -142,11 +142,14 @@ def measure_peers(args: argparse.Namespace, results: Results) -> None:
 def onnx_run(args: argparse.Namespace, row: Row, *flags: str) -> dict[str, Any]:
     """Runs the program once. Returns its seconds to the written result, and what it measured."""
     folder = args.work / row.model
-    command = [str(args.program), str(folder / "model.onnx"), f"--device={args.device}", "--tf32"]
+    command = [str(args.program), str(folder / "model.onnx"), f"--device={args.device}"]
+    command += [] if MODELS[row.model].precision == "float32" else ["--tf32"]
     command += ["--input", str(folder / f"inputs_{row.batch}.npz"), f"--output-dir={folder}"]
     command += [f"--cache-dir={folder / 'cache'}", *flags]
     start = time.time()
-    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    # NVIDIA's compiler has a cache of its own.
+    environment = os.environ | {"CUDA_CACHE_DISABLE": "1"}
+    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env=environment)
     if done.returncode != 0:
         print(f"{' '.join(command)} failed:\n{done.stdout}", file=sys.stderr)
         return {"seconds": np.nan, "us": np.nan, "estimate": np.nan, "error": np.inf}
@@ -218,7 +221,7 @@ def main() -> int:
     parser.add_argument("--also", action="append", default=[], help="=FLAG: time that too")
     parser.add_argument("--repeats", type=int, default=100)
     parser.add_argument("--profile", type=int, default=8, help="nodes of each row, for --json")
-    parser.add_argument("--at-once", type=int, default=15, help="models; each takes about 5 GB")
+    parser.add_argument("--at-once", type=int, default=10, help="models; each takes up to 8 GB on the GPU")
     parser.add_argument("--patience", type=float, default=3600, help="seconds for the peers")
     parser.add_argument("--work", type=Path, help="keep the models in this folder")
     parser.add_argument("--json", type=Path, help="write every figure and profile to this file")
@@ -249,6 +252,8 @@ def main() -> int:
     card = torch.cuda.get_device_name() if args.device == "gpu" else "no GPU"
     print(f"{card}, PyTorch {torch.__version__}\n")
     report(results, args.also)
+    if missing := [f"{peer} on {row}" for row in results for peer in args.peers if peer not in results[row]]:
+        print("no figure from " + ", ".join(missing))
     wrong = [str(row) for row, result in results.items() if not is_right(row, result)]
     print("wrong: " + ", ".join(wrong) if wrong else "all outputs agree with full precision")
     return 1 if wrong else 0

@@ -22,7 +22,7 @@ class Model(NamedTuple):
     inputs: list[Input]
     batches: tuple[int, ...] = (1,)
     exporter: str = "script"  # Or "dynamo".
-    precision: str = "float16"  # Or "float32", or "int8", which is quantised from that.
+    precision: str = "float16"  # Or "float32", "tf32", or "int8", which is quantised from that.
     options: dict[str, Any] | None = None  # Further keywords of a call.
     outputs: tuple[str, ...] = ()  # Of a result that has several. The first is checked.
 
@@ -121,11 +121,12 @@ TUNED = {
     "densenet121": vision("convolutional", "densenet121"),
     "regnety_032": timm("grouped", "regnety_032", batches=(1, 32)),
     "efficientnet_b0": timm("depthwise", "efficientnet_b0", batches=(1, 32), exporter="dynamo"),
-    "mobilenet_v3": vision("depthwise", "mobilenet_v3_large", precision="float32"),
+    "mobilenet_v3": vision("depthwise", "mobilenet_v3_large", precision="tf32"),
     "convnext_t": vision("depthwise", "convnext_tiny", batches=(1, 32), exporter="dynamo"),
     "swin_t": timm("windowed", "swin_tiny_patch4_window7_224", batches=(1, 32)),
     "vit_b": timm("attention", "vit_base_patch16_224", batches=(1, 32), exporter="dynamo"),
-    # Random weights leave its boxes' order to rounding, so only their scores can be compared.
+    # Random weights leave its boxes' order to rounding, so only their scores can be compared. One box
+    # more or less shifts all of those, so we do without TF32. The peers keep it.
     "ssdlite": Model(
         "detection",
         "torchvision",

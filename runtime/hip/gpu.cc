@@ -2,7 +2,9 @@
 
 #include <set>
 #include <thread>
+#include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
@@ -56,13 +58,6 @@ ONNXOPT_KERNEL($0, $4, $2, $3) {
                           source.function);
 }
 
-struct Batch {
-  std::vector<DeviceFunction*> functions;
-  std::string text;
-  std::set<std::string_view> files;
-  absl::StatusOr<std::string> code;
-};
-
 // A hash of all device code, so that a changed file retires what was compiled from it.
 const std::string& SourcesHash() {
   static const std::string kHash = [] {
@@ -80,6 +75,8 @@ GpuProperties Restricted(GpuProperties properties, const SessionOptions& options
   }
   return properties;
 }
+
+size_t Cores() { return std::max(1U, std::thread::hardware_concurrency()); }
 
 thread_local std::string* remarks = nullptr;
 
@@ -116,7 +113,8 @@ Gpu::Gpu(GpuProperties properties, const SessionOptions& options, Device* device
       preamble_("#define ONNXOPT_DEVICE_CODE\n" + Definitions(architecture())),
       compiler_(absl::StrCat(CompilerVersion(), " ",
                              absl::StrJoin(CompilerFlags(architecture().name), " "))),
-      turn_(properties_.emulated ? options.seed : 0) {}
+      turn_(properties_.emulated ? options.seed : 0),
+ idle_cores_(static_cast<ptrdiff_t>(Cores())) {}
 
 const MatrixInstruction* Gpu::InstructionFor(DType dtype) const {
   const Architecture& offers = architecture();
@@ -173,42 +171,48 @@ bool Gpu::LoadFromCache(DeviceFunction& function) {
   return code && Load(function, *module, *code).ok();
 }
 
-absl::Status Gpu::CompileRequired() {
-  const std::lock_guard lock(mutex_);
+void Gpu::StartCompiling() {
   std::erase_if(pending_, [&](DeviceFunction* function) { return LoadFromCache(*function); });
-  // A call of the compiler has a large fixed cost, so there are no more batches than can run at
-  // once. Neighbours cost about the same, and are dealt to different batches.
-  const size_t most = CompilesInParallel() ? std::max(1U, std::thread::hardware_concurrency()) : 1;
-  std::vector<Batch> batches(std::min(pending_.size(), most));
-  for (Batch& batch : batches) batch.text = preamble_;
-  for (size_t i = 0; i < pending_.size(); ++i) {
-    Batch& batch = batches[i % batches.size()];
-    batch.functions.push_back(pending_[i]);
-    AppendFile(pending_[i]->source_.file, batch.files, batch.text);
-    batch.text += EntryPoint(pending_[i]->source_, pending_[i]->symbol_);
-  }
-  {
-    std::vector<std::jthread> threads;
-    threads.reserve(batches.size());
-    for (Batch& batch : batches) {
-      const auto compile = [&] { batch.code = CompileModule(batch.text, architecture().name); };
-      try {
-        threads.emplace_back(compile);
-      } catch (const std::system_error&) {
-        compile();
-      }
-    }
-  }
-  for (Batch& batch : batches) {
-    RETURN_IF_ERROR(batch.code.status());
-    const std::string module = StableHash(*batch.code);
-    cache_.Write(module, *batch.code);
-    for (DeviceFunction* function : batch.functions) {
-      RETURN_IF_ERROR(Load(*function, module, *batch.code));
-      cache_.Write(function->symbol_, module);
+  // A call of the compiler has a fixed cost, so kernels go in batches: a few for each core, which
+  // evens out their times. Neighbours cost about the same, and are dealt to different batches.
+  constexpr size_t kBatchesOfCore = 3;
+  const size_t count = std::min(pending_.size(), CompilesInParallel() ? kBatchesOfCore * Cores() : 1);
+  std::vector<std::pair<std::string, Batch>> batches(count);
+  for (size_t first = 0; first < count; ++first) {
+    auto& [text, batch] = batches[first];
+    text = preamble_;
+    std::set<std::string_view> files;
+    for (size_t i = first; i < pending_.size(); i += count) {
+      batch.functions.push_back(pending_[i]);
+      AppendFile(pending_[i]->source_.file, files, text);
+      text += EntryPoint(pending_[i]->source_, pending_[i]->symbol_);
     }
   }
   pending_.clear();
+  std::ranges::sort(batches, std::greater(), [](const auto& batch) { return batch.first.size(); });
+  for (auto& [text, batch] : batches) {
+    // Where no thread can be started, it runs when its result is asked for.
+    batch.code = std::async(std::launch::async | std::launch::deferred, [this, text = std::move(text)] {
+      idle_cores_.acquire();
+      const absl::Cleanup release = [&] { idle_cores_.release(); };
+      return CompileModule(text, architecture().name);
+    });
+    batches_.push_back(std::move(batch));
+  }
+}
+
+absl::Status Gpu::CompileRequired() {
+  const std::lock_guard lock(mutex_);
+  StartCompiling();
+  for (Batch& batch : std::exchange(batches_, {})) {
+    ASSIGN_OR_RETURN(const std::string code, batch.code.get());
+    const std::string module = StableHash(code);
+    cache_.Write(module, code);
+    for (DeviceFunction* function : batch.functions) {
+      RETURN_IF_ERROR(Load(*function, module, code));
+      cache_.Write(function->symbol_, module);
+    }
+  }
   return absl::OkStatus();
 }
 
@@ -218,6 +222,10 @@ absl::StatusOr<void*> Gpu::Hold(const void* host, int64_t bytes) {
   {
     const std::lock_guard lock(mutex_);
     held_.push_back(data);
+    // Packing a large model's weights takes as long as compiling, and its first layers have asked
+    // for most of the kernels.
+    constexpr int64_t kManyBytes = 32 << 20;
+    if (CompilesInParallel() && batches_.empty() && held_bytes_ > kManyBytes) StartCompiling();
   }
   held_bytes_ += bytes;
   if (host != nullptr) RETURN_IF_ERROR(UploadAndWait(data, host, bytes));

@@ -7,9 +7,11 @@
 #include <array>
 #include <atomic>
 #include <cstdint>
+#include <future>
 #include <map>
 #include <memory>
 #include <mutex>
+#include <semaphore>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -158,6 +160,12 @@ class Gpu {
   }
 
  private:
+  struct Batch {
+    std::vector<DeviceFunction*> functions;
+    std::future<absl::StatusOr<std::string>> code;
+  };
+
+  void StartCompiling();  // What is pending. These three need the mutex.
   bool LoadFromCache(DeviceFunction& function);
   absl::Status Load(DeviceFunction& function, const std::string& module, std::string_view code);
 
@@ -174,6 +182,8 @@ class Gpu {
   std::mutex mutex_;
   std::map<std::string, DeviceFunction> functions_;  // By symbol.
   std::vector<DeviceFunction*> pending_;
+  std::counting_semaphore<> idle_cores_;
+  std::vector<Batch> batches_;  // That have started.
   std::map<std::string, void*> modules_;  // By the hash of their code.
   std::vector<void*> held_;
   std::atomic<int64_t> held_bytes_ = 0;
