@@ -287,6 +287,19 @@ class CpuKernelsTest(BatchTest):
         batch.add("NonMaxSuppression", real(2, 200, 4), real(2, 3, 200), *limits)
         self.check(batch, atol=1e-4)
 
+    def test_ranking_many_elements(self) -> None:
+        batch = Batch(18)
+        ties = whole(-9, 9, 2, 700, 3, dtype=np.float32) * real(1, 700, 1).round().clip(-1, 1)
+        for x, k, largest in itertools.product([real(2, 700, 3), ties], [1, 70, 700], [0, 1]):
+            batch.add("TopK", x, ints(k), axis=1, largest=largest, outputs=2)
+        # Detectors move each class's boxes to a region of their own.
+        corners = real(1, 3000, 1, 2) * 3 + whole(0, 20, 1, 3000, 1, 1, dtype=np.float32) * 40
+        boxes = (corners + np.abs(real(1, 3000, 2, 2)) * floats([-1], [1])).reshape(1, 3000, 4)
+        boxes[0, :3] = [[-9, 0, 900, 1], [5, 5, 5, 5], [7, 7, 1, 1]]
+        for most in [5, 400, 2**62]:
+            batch.add("NonMaxSuppression", boxes, real(1, 2, 3000), ints(most), floats(0.1))
+        self.check(batch)
+
     def test_attention(self) -> None:
         batch = Batch(23)
         q, k, v = real(2, 4, 150, 16), real(2, 2, 150, 16), real(2, 2, 150, 8)

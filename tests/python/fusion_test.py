@@ -93,6 +93,17 @@ NORMS = [
     " i = Reciprocal(s) n = Mul(x, i) y = Mul(G, n)",
     "a[4,6] b[6,4] c[4]: t = Transpose(a) s = Add(t, b) u = Tanh(s) v = Mul(u, s) y = Sub(v, c)",
 ]
+# Each multiprocessor takes several tiles, with ragged edges. Only a real GPU is quick enough.
+LARGE = [
+    f"a[9001,200] B[200,{columns}] C[{columns}] r[9001,{columns}]:"
+    " p = MatMul(a, B) q = Add(p, C) s = Add(q, r) y = Relu(s)"
+    for columns in (56, 96, 376, 1000)
+]
+LARGE += [
+    "x[9,72,45,47] W[136,72,3,3] B[136] Z[8,136,1,1]: i = Neg(x)"
+    f" p = Conv<pads=[1,1,1,1]>(i, W, B) o = HardSwish(p) {ONWARD}",
+    "q[2,16,333,64] k[2,4,520,64] v[2,4,520,64] n[333,520]: y = Attention(q, k, v, n)",
+]
 FAMILIES = {"products": PRODUCTS, "convs": CONVOLUTIONS, "attention": ATTENTION, "norms": NORMS}
 SCALARS = {"Zero": 0, "Tenth": 0.125, "Half": 0.5, "One": 1, "Root": 2**0.5, "Low": -1e4}
 SCALARS["Never"] = -np.inf
@@ -226,6 +237,10 @@ class FusionTest(RunsFamilies):
 
     def test_gpu_float16(self) -> None:
         self.check_gpu("float16")
+
+    def test_gpu_large_products(self) -> None:
+        self.families = {"large": LARGE}
+        self.check_gpu("float16", "--no-vendor-libs")
 
     def test_gpu_with_only_what_amd_has(self) -> None:
         for precision in PRECISIONS:

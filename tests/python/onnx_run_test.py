@@ -122,6 +122,13 @@ class OnnxRunTest(unittest.TestCase):
         places = {e["args"]["node"]: threads[e["tid"]] for e in events if e["ph"] == "X"}
         self.assertEqual([places[n] for n in ("first", "wave")], ["stream 0", "host"])
 
+    def test_the_profile_lists_so_many_nodes_and_why_one_is_on_the_cpu(self):
+        def listed(count):
+            return run("onnx-run", self.model, *MIXED, f"--profile={count}").stdout
+
+        self.assertRegex(listed(99), r"[\d.]+ +[\d.]+  node 'wave'.*\n +on the CPU: pinned")
+        self.assertEqual(listed(1).count("  node '"), 1)
+
     def test_compare_names_the_first_node_that_disagrees(self):
         self.assertIn("agree on", run("onnx-run", self.model, *MIXED, "--compare=cpu").stdout)
         self.model.write_text(MODEL.replace("Sin(a)", "RandomUniformLike(a)"))
