@@ -101,9 +101,9 @@ def measure_peers(args: argparse.Namespace, results: Results) -> None:
     context = multiprocessing.get_context("fork")
     workers: dict[Any, tuple[Job, Any]] = {}
     for job in jobs:
-        pipe, other_end = context.Pipe()
-        workers[pipe] = job, context.Process(target=serve, args=(job, args, other_end))
-        workers[pipe][1].start()
+        own_end, other_end = context.Pipe()
+        workers[own_end] = job, context.Process(target=serve, args=(job, args, other_end))
+        workers[own_end][1].start()
         other_end.close()
 
     def receive(pipe: Any) -> Any:
@@ -149,7 +149,9 @@ def onnx_run(args: argparse.Namespace, row: Row, *flags: str) -> dict[str, Any]:
     start = time.time()
     # NVIDIA's compiler has a cache of its own.
     environment = os.environ | {"CUDA_CACHE_DISABLE": "1"}
-    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env=environment)
+    done = subprocess.run(
+        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env=environment
+    )
     if done.returncode != 0:
         print(f"{' '.join(command)} failed:\n{done.stdout}", file=sys.stderr)
         return {"seconds": np.nan, "us": np.nan, "estimate": np.nan, "error": np.inf}
@@ -170,7 +172,10 @@ def onnx_run(args: argparse.Namespace, row: Row, *flags: str) -> dict[str, Any]:
 def measure_ours(args: argparse.Namespace, row: Row) -> dict[str, Any]:
     shutil.rmtree(args.work / row.model / "cache", ignore_errors=True)
     timing = ["--benchmark", f"--repeat={args.repeats}"]
-    result = {"cold": onnx_run(args, row), "ours": onnx_run(args, row, *timing, f"--profile={args.profile}")}
+    result = {
+        "cold": onnx_run(args, row),
+        "ours": onnx_run(args, row, *timing, f"--profile={args.profile}"),
+    }
     return result | {flag: onnx_run(args, row, *timing, flag) for flag in args.also}
 
 
@@ -221,7 +226,9 @@ def main() -> int:
     parser.add_argument("--also", action="append", default=[], help="=FLAG: time that too")
     parser.add_argument("--repeats", type=int, default=100)
     parser.add_argument("--profile", type=int, default=8, help="nodes of each row, for --json")
-    parser.add_argument("--at-once", type=int, default=10, help="models; each takes up to 8 GB on the GPU")
+    parser.add_argument(
+        "--at-once", type=int, default=10, help="models; each takes up to 8 GB on the GPU"
+    )
     parser.add_argument("--patience", type=float, default=3600, help="seconds for the peers")
     parser.add_argument("--work", type=Path, help="keep the models in this folder")
     parser.add_argument("--json", type=Path, help="write every figure and profile to this file")
@@ -252,7 +259,9 @@ def main() -> int:
     card = torch.cuda.get_device_name() if args.device == "gpu" else "no GPU"
     print(f"{card}, PyTorch {torch.__version__}\n")
     report(results, args.also)
-    if missing := [f"{peer} on {row}" for row in results for peer in args.peers if peer not in results[row]]:
+    if missing := [
+        f"{peer} on {row}" for row in results for peer in args.peers if peer not in results[row]
+    ]:
         print("no figure from " + ", ".join(missing))
     wrong = [str(row) for row, result in results.items() if not is_right(row, result)]
     print("wrong: " + ", ".join(wrong) if wrong else "all outputs agree with full precision")

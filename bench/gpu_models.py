@@ -125,8 +125,8 @@ TUNED = {
     "convnext_t": vision("depthwise", "convnext_tiny", batches=(1, 32), exporter="dynamo"),
     "swin_t": timm("windowed", "swin_tiny_patch4_window7_224", batches=(1, 32)),
     "vit_b": timm("attention", "vit_base_patch16_224", batches=(1, 32), exporter="dynamo"),
-    # Random weights leave its boxes' order to rounding, so only their scores can be compared. One box
-    # more or less shifts all of those, so we do without TF32. The peers keep it.
+    # Random weights leave its boxes' order to rounding, so only their scores can be compared.
+    # One box more or less shifts all of those, so we do without TF32. The peers keep it.
     "ssdlite": Model(
         "detection",
         "torchvision",

@@ -81,7 +81,8 @@ class BackwardGrowth {
         claims_(claims),
         members_(m.nodes().begin(), m.nodes().end()),
         owned_(members_.begin(), members_.end()),
-        last_(*std::ranges::max(members_, [&](Node* a, Node* b) { return claims.IsBefore(*a, *b); })),
+        last_(
+            *std::ranges::max(members_, [&](Node* a, Node* b) { return claims.IsBefore(*a, *b); })),
         is_whole_(value.producer() == &m.root()),
         first_(is_whole_ ? 0 : members_.size()) {
     for (const Value* operand : operands) Keep(operand);
@@ -121,11 +122,12 @@ class BackwardGrowth {
     const bool moves = claims_.Moves(output, m_);
     const bool is_root = &node == &m_.root();
     if (!is_root && !((moves || IsChainable(node, m_)) && ReadsAlike(node, members_))) return;
-    const bool is_owned = is_root || std::ranges::all_of(node.outputs(), [&](const Value* each) {
-      return each == nullptr || std::ranges::all_of(each->uses(), [&](const Use& use) {
-        return owned_.contains(use.node);
-      });
-    });
+    const bool is_owned =
+        is_root || std::ranges::all_of(node.outputs(), [&](const Value* each) {
+          return each == nullptr || std::ranges::all_of(each->uses(), [&](const Use& use) {
+                   return owned_.contains(use.node);
+                 });
+        });
     const bool hands_out = !is_owned && !(moves && is_whole_) && MayHandOut(output);
     // A Concat that runs anyway is quicker to read than its parts.
     if (!is_owned && !hands_out && (!moves || MovedInputs(node) > 1)) return;

@@ -104,7 +104,8 @@ class Groups {
           node->SetAttribute({"stash_type", node->GetInt("stash_type", 1)});
       }
       std::string name = (main != nodes.end() ? *main : nodes.back())->name;
-      r_.InsertBefore(*(kind == FusedKind::kMatMul && results.size() > 1 ? nodes.front() : nodes.back()));
+      r_.InsertBefore(
+          *(kind == FusedKind::kMatMul && results.size() > 1 ? nodes.front() : nodes.back()));
       r_.Outline(nodes, results, absl::StrCat(kPlanDomain, ":", op)).name = std::move(name);
       r_.context().Count(FusedKindName(kind));
     }
@@ -159,8 +160,9 @@ Rule RowsRule(Groups& groups) {
 
 Rule ChainRule(Groups& groups) {
   const Claims& claims = groups.claims();
-  const Pattern end = AnyOp().If("elementwise or a movement, on the GPU",
-                                 [&](const Value& v, const Match& m) { return EndsChain(v, m, claims); });
+  const Pattern end =
+      AnyOp().If("elementwise or a movement, on the GPU",
+                 [&](const Value& v, const Match& m) { return EndsChain(v, m, claims); });
   return groups.RuleFor("fuse-elementwise", FusedKind::kElementwise, end, [&claims](Match& m) {
     std::vector<Value*> results = {m.root().output()};
     GrowBackwards(m, *m.root().output(), {}, results, claims);

@@ -18,9 +18,9 @@ namespace onnxopt {
 enum class FusedKind : uint8_t {
   kElementwise,  // See chains.h. Its results have one shape.
   kNorm,         // See ReadRowsCall in patterns.h, and ReadNormCall for the CPU's.
-  kMatMul,     // See ReadProductCall.
-  kConv,       // Likewise.
-  kAttention,  // See ReadAttentionCall.
+  kMatMul,       // See ReadProductCall.
+  kConv,         // Likewise.
+  kAttention,    // See ReadAttentionCall.
 };
 
 // "FusedElementwise", "FusedNorm", "FusedMatMul", "FusedConv", "FusedAttention".

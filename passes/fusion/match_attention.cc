@@ -1,5 +1,4 @@
 #include <cmath>
-#include <cmath>
 #include <numeric>
 
 #include "onnxopt/axes.h"
@@ -41,10 +40,10 @@ struct AttentionPatterns {
   const bool on_gpu;
   const Capture q{}, k{}, v{}, scores{}, condition{}, fill{}, bias{}, second_bias{}, windows{};
   const Capture so_far{};
-  const Pattern product = OneUse(on_gpu ? Op("MatMul", q, k)
-                                        : Op("MatMul", After(q, true, true),
-                                             After(MayRepeat(k), true, true)))
-                              .As(scores);
+  const Pattern product =
+      OneUse(on_gpu ? Op("MatMul", q, k)
+                    : Op("MatMul", After(q, true, true), After(MayRepeat(k), true, true)))
+          .As(scores);
   const Pattern scaled = After(product, true, false);
   const Pattern selected =
       AnyOf({OneUse(Op("Where", condition, scaled, Scalar().As(fill))),
@@ -63,10 +62,12 @@ struct AttentionPatterns {
   const Pattern weighted_sum =
       Op("MatMul", so_far, on_gpu ? Pattern(v) : After(MayRepeat(v), false, true));
   const Pattern transposed =
-      Op("Transpose", so_far).If("one that keeps rows whole", [this](const Value& t, const Match& m) {
-        const absl::Span<const int64_t> order = t.producer()->GetInts("perm");
-        return !on_gpu || InBody(m) || (!order.empty() && order.back() + 1 == std::ssize(order));
-      });
+      Op("Transpose", so_far)
+          .If("one that keeps rows whole", [this](const Value& t, const Match& m) {
+            const absl::Span<const int64_t> order = t.producer()->GetInts("perm");
+            return !on_gpu || InBody(m) ||
+                   (!order.empty() && order.back() + 1 == std::ssize(order));
+          });
 };
 
 const AttentionPatterns& Attentions(bool on_gpu) {
@@ -214,14 +215,15 @@ Origin FindOrigin(Value& seen, const Reading& reading, const Match& m, const Cla
   Value* at = &seen;
   for (int step = 0; step < kMostSteps; ++step, at = Upstream(*at, m.shapes())) {
     const std::optional<Dim> group =
-        gains ? GroupOf(ViewOf(seen, *at, Layout::kRowMajor, claims.shapes), reading) : std::nullopt;
+        gains ? GroupOf(ViewOf(seen, *at, Layout::kRowMajor, claims.shapes), reading)
+              : std::nullopt;
     if (group) best = {at, *group};
     const Node* node = at->producer();
     if (node == nullptr || !m.MayAdd(*node)) break;
     is_owned &= at->uses().size() == 1 && node->num_outputs() == 1;
     const double factor = std::abs(ScalingOf(*node, m).value_or(0));
-    const bool scales = reading.scales && is_owned && factor <= kLargestFactor &&
-                        factor >= 1 / kLargestFactor;
+    const bool scales =
+        reading.scales && is_owned && factor <= kLargestFactor && factor >= 1 / kLargestFactor;
     if (!scales && !claims.Moves(*at, m) && !(reading.repeats && HeadRepeats(*at, m.shapes()) > 1))
       break;
     gains = !IsView(*node);

@@ -30,15 +30,16 @@ Pattern Filled(double number) {
 struct NormPatterns {
   const Capture x, epsilon, so_far, other, spread, mean, grouped;
   const Pattern square = AnyOf({OneUse(Op("Pow", x, Scalar(2))), OneUse(Op("Mul", x, x))});
-  const Pattern root = OneUse(Op("Sqrt", OneUse(Op("Add", RowMean(square).As(spread), Scalar().As(epsilon)))));
+  const Pattern root =
+      OneUse(Op("Sqrt", OneUse(Op("Add", RowMean(square).As(spread), Scalar().As(epsilon)))));
   const Pattern inverse = OneUse(AnyOf({Op("Reciprocal", root), Op("Div", Scalar(1), root)}));
   const Pattern core = AnyOf({Op("LayerNormalization RMSNormalization", x, Rest()),
                               Op("Div", x, root), Op("Mul", x, inverse)});
-  const Pattern by_group = Op("InstanceNormalization",
-                                     OneUse(Op("Reshape", x, Rest())).As(grouped), Filled(1), Filled(0));
-  const Pattern operators = Op(
-      "Softmax LogSoftmax LayerNormalization RMSNormalization GroupNormalization "
-      "InstanceNormalization");
+  const Pattern by_group = Op("InstanceNormalization", OneUse(Op("Reshape", x, Rest())).As(grouped),
+                              Filled(1), Filled(0));
+  const Pattern operators =
+      Op("Softmax LogSoftmax LayerNormalization RMSNormalization GroupNormalization "
+         "InstanceNormalization");
   const Pattern rows = AnyOf({core, operators});
   const Pattern ungrouping = Op("Reshape", so_far, Rest());
   const Pattern centering = Op("Sub", x, RowMean(x).As(mean));

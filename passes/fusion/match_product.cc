@@ -171,9 +171,12 @@ void TakeDequantizedFilter(Match& m) {
     return node != nullptr && node->Is("DequantizeLinear") && m.MayAdd(*node) &&
            operand->uses().size() == 1 && IsInteger(m.fact(*node->input(0)).dtype) &&
            EstimateElements(m.fact(*operand)) < kMaxPackedWeights &&
-           std::ranges::all_of(node->inputs(), [&](const Value* input) {
-             return input == nullptr || (m.fact(*input).constant && m.fact(*input).constant->size() > 0);
-           });
+           std::ranges::all_of(
+               node->inputs(),
+               [&](const Value* input) {
+                 return input == nullptr ||
+                        (m.fact(*input).constant && m.fact(*input).constant->size() > 0);
+               });
   };
   for (const int slot : {1, 2}) {
     if (may_take(m.root().input(slot))) m.Add(*m.root().input(slot)->producer());
@@ -212,7 +215,8 @@ bool ReadsOperands(const FusedCall& call, const ProductMatch& match) {
     return writer == nullptr || (product.Is("Conv") && writer->Is("DequantizeLinear") &&
                                  AreOperands(call, writer->inputs()));
   };
-  return (match.dequantize ? AreOperands(call, match.dequantize->inputs()) : is_given(match.right)) &&
+  return (match.dequantize ? AreOperands(call, match.dequantize->inputs())
+                           : is_given(match.right)) &&
          std::ranges::all_of(product.inputs().subspan(2), is_given) &&
          AreOperands(call, {match.left, match.scale, match.bias, match.residual});
 }
@@ -298,7 +302,7 @@ absl::StatusOr<std::vector<ProductMatch>> ReadProductCall(const FusedCall& call,
                                                           const Shapes& shapes) {
   const Shapes facts = call.Facts(shapes);
   ASSIGN_OR_RETURN(auto matches, MatchBody(call, facts, ProductCore(),
- [](Match& m) { return GrowGpuProduct(m, nullptr); }));
+                                           [](Match& m) { return GrowGpuProduct(m, nullptr); }));
   for (const ProductMatch& match : matches) {
     const Node& product = *match.product;
     const bool shares =

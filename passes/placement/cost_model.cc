@@ -35,7 +35,8 @@ double Time(const Node& node, const DeviceCosts& device, const Shapes& shapes) {
 
 // Whether the node will probably be part of the kernel that computes one of its operands.
 bool MayJoinKernel(const Node& node, const Shapes& shapes) {
-  if (!IsPointwise(node, shapes) && !HasTrait(node, kOnlyMoves) && !node.Is("Softmax")) return false;
+  if (!IsPointwise(node, shapes) && !HasTrait(node, kOnlyMoves) && !node.Is("Softmax"))
+    return false;
   if (node.output() == nullptr || shapes[*node.output()].size_depends_on_data()) return false;
   return std::ranges::any_of(node.inputs(), [&](const Value* input) {
     return input && input->producer() && shapes[*input].source == Source::kData;

@@ -1,7 +1,7 @@
 // Convolutions are fastest when channels vary fastest. A backward sweep finds which axis the
-// readers of each value would like to be fastest, seeing through transposes and whatever else passes
-// a layout on. A forward sweep then gives each result a layout, and adds at most one Relayout a
-// value for the readers that need the other one.
+// readers of each value would like to be fastest, seeing through transposes and whatever else
+// passes a layout on. A forward sweep then gives each result a layout, and adds at most one
+// Relayout a value for the readers that need the other one.
 #include <algorithm>
 #include <vector>
 
@@ -27,8 +27,8 @@ bool IsConv(const Node& node) {
 }
 
 struct ConvRead {
-  int slot = -1;            // Of the convolution; -1 if that does not read the operand.
-  bool reorders = false;    // It reads a view, which was proved of a row-major operand.
+  int slot = -1;          // Of the convolution; -1 if that does not read the operand.
+  bool reorders = false;  // It reads a view, which was proved of a row-major operand.
 };
 
 ConvRead ReadByConv(const Use& use) {
@@ -176,7 +176,7 @@ class LayoutChooser {
     for (const Use& use : output.uses()) {
       if (channels_last ? NeedsRowMajor(use)
                         : !NeedsRowMajor(use) && use.access() == Access::kGpu &&
- ReadByConv(use).slot == 0 && HasWideChannels(output)) {
+                              ReadByConv(use).slot == 0 && HasWideChannels(output)) {
         moved.push_back(use);
       }
     }

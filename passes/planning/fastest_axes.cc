@@ -21,7 +21,8 @@ int AxisBefore(const Value& result, int slot, int axis, const Shapes& shapes) {
   const Node& node = *result.producer();
   const Fact& source = shapes[*node.input(slot)];
   if (axis < 0 || axis >= shapes[result].rank() || !source.shape) return -1;
-  if (IsView(node)) return slot > 0 ? -1 : AxisBeforeView(*source.shape, *shapes[result].shape, axis);
+  if (IsView(node))
+    return slot > 0 ? -1 : AxisBeforeView(*source.shape, *shapes[result].shape, axis);
   if (slot < MovedInputs(node)) {
     if (const absl::StatusOr<Movement> movement = MovementOf(result, shapes, slot); movement.ok()) {
       const auto* found = std::ranges::find(*movement, axis, &MovedAxis::from);
@@ -50,8 +51,8 @@ std::vector<int> FastestAxes(const Node& node, const Shapes& shapes, int axis) {
     for (int slot = 0; slot < node.num_inputs(); ++slot) {
       if (node.input(slot) == nullptr) continue;
       // A Concat's parts are alike, and there may be thousands.
-      axes[slot] = slot > 0 && node.Is("Concat") ? axes[0]
-                                                 : AxisBefore(*node.output(), slot, axis, shapes);
+      axes[slot] =
+          slot > 0 && node.Is("Concat") ? axes[0] : AxisBefore(*node.output(), slot, axis, shapes);
     }
     return axes;
   }

@@ -28,8 +28,7 @@ struct NameTransposes : Pass {
     ForEachNode(model.graph(), [&](Node& node) {
       applies = applies || (pattern.MayStartAt(node) && Match(none).Start(pattern, node));
     });
-    const absl::StatusOr<Shapes> facts =
-        applies ? InferNonEmptyShapes(model) : Unsupported();
+    const absl::StatusOr<Shapes> facts = applies ? InferNonEmptyShapes(model) : Unsupported();
     if (!facts.ok()) return absl::OkStatus();
 
     const auto apply = [&](Match& m, Rewriter& r) {

@@ -178,8 +178,9 @@ bool FoldPad(Match& m, Rewriter& r) {
   const std::string_view rule = conv.GetString("auto_pad", "NOTSET");
   if (!before || !after || after->size() < 3 || (rule != "NOTSET" && rule != "VALID")) return false;
   const absl::StatusOr<Movement> movement = ReadMovement({pad, r.shapes()}, *after);
-  const std::optional<PerChannel> fill =
-      pad.input(2) != nullptr ? ReadChannels(pad.input(2), 1) : PerChannel{pad.GetFloat("value", 0)};
+  const std::optional<PerChannel> fill = pad.input(2) != nullptr
+                                             ? ReadChannels(pad.input(2), 1)
+                                             : PerChannel{pad.GetFloat("value", 0)};
   const size_t axes = after->size() - 2;
   std::vector<int64_t> pads(conv.GetInts("pads").begin(), conv.GetInts("pads").end());
   if (pads.empty() || rule == "VALID") pads.assign(2 * axes, 0);
@@ -211,7 +212,9 @@ absl::Status FoldIntoConv(Rewriter& r, WeightBudget& budget) {
   const auto fold = [&](Match& m, Rewriter& r) {
     return Fold(r, budget, m.root(), m[product]->producer(), m[operand]);
   };
-  return SweepAs(r, "folded into convolutions", {{"fold-into-conv", affine.As(y), fold}, {"fold-pad", Op("Conv", Op("Pad"), Rest()), FoldPad}});
+  return SweepAs(r, "folded into convolutions",
+                 {{"fold-into-conv", affine.As(y), fold},
+                  {"fold-pad", Op("Conv", Op("Pad"), Rest()), FoldPad}});
 }
 
 }  // namespace onnxopt

@@ -257,7 +257,8 @@ Prepared PrepareFusedConv(const Node& node, const Shapes& shapes) {
   fused->match = matches->front();
   const Node& conv = *fused->match.product;
   if (!conv.Is("Conv") || call.InputSlot(conv.input(0)) != 0 ||
-      call.InputSlot(conv.input(1)) != 1 || node.input(1)->constant() == nullptr || fused->match.step != 0) {
+      call.InputSlot(conv.input(1)) != 1 || node.input(1)->constant() == nullptr ||
+      fused->match.step != 0) {
     return Unsupported("it does not start with a convolution with constant weights");
   }
   fused->bias_slot = call.InputSlot(conv.input(2));

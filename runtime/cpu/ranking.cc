@@ -61,7 +61,8 @@ std::vector<int64_t> Rank(const float* values, int64_t count, int64_t step, int6
   for (int64_t i = 0; i < count; ++i) keys[i] = KeyOf(values[i * step]) ^ (greatest ? ~0U : 0U);
   const uint32_t bound = Bound(keys, wanted);
   // With room for one more, no branch has to guess which are taken.
-  std::vector<Entry> entries(std::ranges::count_if(keys, [&](uint32_t key) { return key <= bound; }) + 1);
+  std::vector<Entry> entries(
+      std::ranges::count_if(keys, [&](uint32_t key) { return key <= bound; }) + 1);
   Entry* next = entries.data();
   for (int64_t i = 0; i < count; ++i) {
     *next = {keys[i], i};

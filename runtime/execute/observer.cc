@@ -104,7 +104,8 @@ absl::Status Observer::Finish() {
   for (const Span& span : spans_) {
     ASSIGN_OR_RETURN(const double start, Microseconds(span.start));
     ASSIGN_OR_RETURN(const double end, Microseconds(span.end));
-    options_.trace->push_back({span.step->node, span.step->stream, start, end - start, span.kernel});
+    options_.trace->push_back(
+        {span.step->node, span.step->stream, start, end - start, span.kernel});
   }
   return absl::OkStatus();
 }

@@ -114,7 +114,7 @@ Gpu::Gpu(GpuProperties properties, const SessionOptions& options, Device* device
       compiler_(absl::StrCat(CompilerVersion(), " ",
                              absl::StrJoin(CompilerFlags(architecture().name), " "))),
       turn_(properties_.emulated ? options.seed : 0),
- idle_cores_(static_cast<ptrdiff_t>(Cores())) {}
+      idle_cores_(static_cast<ptrdiff_t>(Cores())) {}
 
 const MatrixInstruction* Gpu::InstructionFor(DType dtype) const {
   const Architecture& offers = architecture();
@@ -176,7 +176,8 @@ void Gpu::StartCompiling() {
   // A call of the compiler has a fixed cost, so kernels go in batches: a few for each core, which
   // evens out their times. Neighbours cost about the same, and are dealt to different batches.
   constexpr size_t kBatchesOfCore = 3;
-  const size_t count = std::min(pending_.size(), CompilesInParallel() ? kBatchesOfCore * Cores() : 1);
+  const size_t count =
+      std::min(pending_.size(), CompilesInParallel() ? kBatchesOfCore * Cores() : 1);
   std::vector<std::pair<std::string, Batch>> batches(count);
   for (size_t first = 0; first < count; ++first) {
     auto& [text, batch] = batches[first];
@@ -192,11 +193,12 @@ void Gpu::StartCompiling() {
   std::ranges::sort(batches, std::greater(), [](const auto& batch) { return batch.first.size(); });
   for (auto& [text, batch] : batches) {
     // Where no thread can be started, it runs when its result is asked for.
-    batch.code = std::async(std::launch::async | std::launch::deferred, [this, text = std::move(text)] {
-      idle_cores_.acquire();
-      const absl::Cleanup release = [&] { idle_cores_.release(); };
-      return CompileModule(text, architecture().name);
-    });
+    batch.code =
+        std::async(std::launch::async | std::launch::deferred, [this, text = std::move(text)] {
+          idle_cores_.acquire();
+          const absl::Cleanup release = [&] { idle_cores_.release(); };
+          return CompileModule(text, architecture().name);
+        });
     batches_.push_back(std::move(batch));
   }
 }

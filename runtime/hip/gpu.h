@@ -183,7 +183,7 @@ class Gpu {
   std::map<std::string, DeviceFunction> functions_;  // By symbol.
   std::vector<DeviceFunction*> pending_;
   std::counting_semaphore<> idle_cores_;
-  std::vector<Batch> batches_;  // That have started.
+  std::vector<Batch> batches_;            // That have started.
   std::map<std::string, void*> modules_;  // By the hash of their code.
   std::vector<void*> held_;
   std::atomic<int64_t> held_bytes_ = 0;

@@ -48,11 +48,11 @@ absl::StatusOr<std::string> Benchmark(Session& session, const Inputs& inputs, in
   }
   std::ranges::sort(times);
   const std::optional<double> estimate = session.model().plan.estimated_us;
-  return absl::StrFormat("median %.1f us, least %.1f us, 90th percentile %.1f us; %d runs on %s%s%s",
-                         times[times.size() / 2], times[0], times[times.size() * 9 / 10], repeats,
-                         session.device_name(),
-                         session.stats().replays > replays_before ? ", by graph replay" : "",
-                         estimate ? absl::StrFormat("\nplacement estimated %.1f us", *estimate) : "");
+  return absl::StrFormat(
+      "median %.1f us, least %.1f us, 90th percentile %.1f us; %d runs on %s%s%s",
+      times[times.size() / 2], times[0], times[times.size() * 9 / 10], repeats,
+      session.device_name(), session.stats().replays > replays_before ? ", by graph replay" : "",
+      estimate ? absl::StrFormat("\nplacement estimated %.1f us", *estimate) : "");
 }
 
 absl::Status WriteTrace(Session& session, const Inputs& inputs, const std::string& path) {
@@ -66,7 +66,7 @@ absl::Status WriteTrace(Session& session, const Inputs& inputs, const std::strin
         R"({"name":%s,"ph":"X","pid":1,"tid":%d,"ts":%.3f,"dur":%.3f,"args":{"node":%s%s}})",
         JsonString(event.node->op), event.stream + 2, event.start_us, event.duration_us,
         JsonString(event.node->name),
- event.kernel.empty() ? "" : R"(,"kernel":)" + JsonString(event.kernel)));
+        event.kernel.empty() ? "" : R"(,"kernel":)" + JsonString(event.kernel)));
   }
   for (const int stream : streams) {
     lines.push_back(absl::StrFormat(

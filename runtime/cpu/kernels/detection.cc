@@ -95,7 +95,8 @@ class KeptBoxes {
       lengths += std::abs(box.high[0] - box.low[0]);
     }
     const auto count = static_cast<double>(candidates.size());
-    const double strips = std::min({(end - start_) * count / (2 * lengths), count / 64, kMostStrips});
+    const double strips =
+        std::min({(end - start_) * count / (2 * lengths), count / 64, kMostStrips});
     if (!(strips >= 2) || !std::isfinite(end - start_)) return;
     strips_.resize(static_cast<size_t>(strips));
     scale_ = static_cast<double>(strips_.size()) / (end - start_);
@@ -113,7 +114,8 @@ class KeptBoxes {
     int64_t near = 0;
     for (const BoxList& strip : strips) near += strip.size();
     if (strips_.empty() || near >= size()) return all_.Overlaps(box, threshold);
-    return std::ranges::any_of(strips, [&](const BoxList& it) { return it.Overlaps(box, threshold); });
+    return std::ranges::any_of(strips,
+                               [&](const BoxList& it) { return it.Overlaps(box, threshold); });
   }
 
  private:

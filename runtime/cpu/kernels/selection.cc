@@ -66,7 +66,8 @@ template <typename T>
 std::vector<int64_t> BestOf(const T* line, const AxisSplit& split, const TopK& top) {
   constexpr int64_t kLeastRanked = 256;
   if constexpr (std::is_same_v<T, float>) {
-    if (split.extent >= kLeastRanked) return Rank(line, split.extent, split.inner, top.k, top.largest);
+    if (split.extent >= kLeastRanked)
+      return Rank(line, split.extent, split.inner, top.k, top.largest);
   }
   const auto precedes = [&](int64_t i, int64_t j) {
     const T a = line[i * split.inner];

@@ -18,11 +18,15 @@ absl::StatusOr<Shapes> BodySizer::Infer(const KernelContext& context) const {
     if (node.input(slot) == nullptr) continue;
     // Indices are on the GPU, but their numbers are wanted here.
     const Tensor* constant = node.input(slot)->constant();
-    const bool is_small = constant != nullptr && (constant->size() <= 1 || (constant->rank() == 1 && IsInteger(constant->dtype())));
-    facts.Mutable(*call_.body().inputs()[slot]) = FactOf(is_small ? *constant : context.input(slot));
+    const bool is_small =
+        constant != nullptr &&
+        (constant->size() <= 1 || (constant->rank() == 1 && IsInteger(constant->dtype())));
+    facts.Mutable(*call_.body().inputs()[slot]) =
+        FactOf(is_small ? *constant : context.input(slot));
   }
   for (const Node& inner : call_.body().nodes()) {
-    if (needed_.contains(&inner)) RETURN_IF_ERROR(Within(inner.Describe(), InferNode(inner, facts)));
+    if (needed_.contains(&inner))
+      RETURN_IF_ERROR(Within(inner.Describe(), InferNode(inner, facts)));
   }
   return facts;
 }

@@ -15,7 +15,8 @@ struct StridedView {
   struct Axis {
     int64_t size = 1;
     int64_t step = 0;
-    int64_t repeats = 1;  // So many neighbours are one element, and `step` is from those to the next.
+    int64_t repeats =
+        1;  // So many neighbours are one element, and `step` is from those to the next.
   };
 
   void* data = nullptr;

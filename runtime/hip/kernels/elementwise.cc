@@ -22,7 +22,8 @@ KernelOr CreateElementwise(const KernelRequest& request) {
   const int rank = std::max(request.shapes[*node.output()].rank(), 0);
   ASSIGN_OR_RETURN(const GeneratedKernel kernel,
                    GeneratedKernel::Create(request, {chain},
-                                           {"kernels/elementwise.hip", "Elementwise<Chain", "U8", 1, MemoryOrder(rank, node.output()->plan.layout)}));
+                                           {"kernels/elementwise.hip", "Elementwise<Chain", "U8", 1,
+                                            MemoryOrder(rank, node.output()->plan.layout)}));
   return MakeKernel([kernel](KernelContext& context) -> absl::Status {
     for (int slot = context.node().num_outputs(); slot-- > 1;) {
       RETURN_IF_ERROR(OutputData(context, slot).status());
@@ -30,9 +31,11 @@ KernelOr CreateElementwise(const KernelRequest& request) {
     ASSIGN_OR_RETURN(const Tensor* output, context.Output(0));
     if (output->size() == 0) return absl::OkStatus();
     const Axes order = MemoryOrder(output->rank(), context.node().output()->plan.layout);
-    return kernel.Launch(context, order, true, [&](MappedLaunch& launch, const DeviceFunction& function) {
-      return launch.Start(function, GridFor(launch.positions / launch.length), U8{}, context.stream());
-    });
+    return kernel.Launch(context, order, true,
+                         [&](MappedLaunch& launch, const DeviceFunction& function) {
+                           return launch.Start(function, GridFor(launch.positions / launch.length),
+                                               U8{}, context.stream());
+                         });
   });
 }
 

@@ -41,8 +41,9 @@ class ChainWriter {
       const int entry = map_.Add(Entry{Entry::Kind::kOutput, 0, &value, slot});
       const std::string offset =
           Hold("Distance<N>", absl::Substitute("c0.Offset(p.linears[$0])", entry));
-      absl::SubstituteAndAppend(&ending, "if (stores) Put<$0, Form::kSpacings[$1]>(p.linears[$1], $2, $3);\n", type, entry,
-                                offset, vector);
+      absl::SubstituteAndAppend(
+          &ending, "if (stores) Put<$0, Form::kSpacings[$1]>(p.linears[$1], $2, $3);\n", type,
+          entry, offset, vector);
     }
     if (chain_.returned != nullptr) {
       ASSIGN_OR_RETURN(const std::string vector, Collect(*chain_.returned));
@@ -111,9 +112,9 @@ $5}
     const int path = map_.Add(Path{kind, parent, &result, input});
     guards_[path] = GuardOf(parent);
     if (map_.FrameOf(path) != map_.FrameOf(parent)) {
-      absl::SubstituteAndAppend(&loads_, "const Point<N, Form::kRanks[$1]> $0(p.frames[$1], $2.Value(p.linears[$3]));\n",
-                                PointOf(path), map_.FrameOf(path), PointOf(parent),
-                                map_.entries() - 1);
+      absl::SubstituteAndAppend(
+          &loads_, "const Point<N, Form::kRanks[$1]> $0(p.frames[$1], $2.Value(p.linears[$3]));\n",
+          PointOf(path), map_.FrameOf(path), PointOf(parent), map_.entries() - 1);
     }
     return path;
   }
@@ -122,17 +123,20 @@ $5}
     if (value == nullptr) return Invalid("a node lacks an input");
     if (const auto known = terms_.find({value, path}); known != terms_.end()) return known->second;
     const int slot = SlotOf(*value);
-    ASSIGN_OR_RETURN(std::string term, slot >= 0 ? Read(*value, slot, path) : Compute(*value, path));
+    ASSIGN_OR_RETURN(std::string term,
+                     slot >= 0 ? Read(*value, slot, path) : Compute(*value, path));
     return terms_[{value, path}] = std::move(term);
   }
 
   // From one of `count` entries, which `choice` picks.
-  Text Fetch(const Value& value, int path, int first, int count = 1, std::string_view choice = "0") {
+  Text Fetch(const Value& value, int path, int first, int count = 1,
+             std::string_view choice = "0") {
     ASSIGN_OR_RETURN(const std::string type, StoredType(value));
     const std::string name = NewName('x');
     const std::string linear = absl::Substitute("p.linears[$0 + $1]", first, choice);
-    absl::SubstituteAndAppend(&members_, "Operand<$0, N, CommonSpacing(Form::kSpacings + $1, $2)> $3;\n",
-                              type, first, count, name);
+    absl::SubstituteAndAppend(&members_,
+                              "Operand<$0, N, CommonSpacing(Form::kSpacings + $1, $2)> $3;\n", type,
+                              first, count, name);
     absl::SubstituteAndAppend(&loads_, "h.$0.from = $1.template Address<$2>($3);\n", name,
                               PointOf(path), type, linear);
     const bool is_weight = count == 1 && node_.input(SlotOf(value))->constant() != nullptr;
@@ -194,10 +198,11 @@ $5}
     }
     ASSIGN_OR_RETURN(const std::string type, TypeOf(value));
     ASSIGN_OR_RETURN(const std::string inside, Term(node.input(0), source));
-    ASSIGN_OR_RETURN(const std::string fill,
-                     node.input(2) != nullptr
-                         ? Term(node.input(2), path)
-                         : absl::StrCat("RoundTo<", type, ">(", Literal(node.GetFloat("value", 0)), ")"));
+    ASSIGN_OR_RETURN(
+        const std::string fill,
+        node.input(2) != nullptr
+            ? Term(node.input(2), path)
+            : absl::StrCat("RoundTo<", type, ">(", Literal(node.GetFloat("value", 0)), ")"));
     return absl::StrCat("(", guards_[source], " ? ", inside, " : ", fill, ")");
   }
 
@@ -210,7 +215,8 @@ $5}
     const int places = by_table ? static_cast<int>(std::bit_ceil<unsigned>(parts)) : parts;
     std::vector<Number> ends;
     for (int part = 0; part < places; ++part) {
-      const int own = part < parts ? Branch(Path::Kind::kMoved, path, value, part) : ends.back().path;
+      const int own =
+          part < parts ? Branch(Path::Kind::kMoved, path, value, part) : ends.back().path;
       ends.push_back({.path = own, .is_end = true});
     }
     const std::string chosen = FindPart(value, path, axis, absl::MakeSpan(ends).first(places - 1));
@@ -218,7 +224,8 @@ $5}
       const int first = map_.entries();
       for (int part = 0; part < places; ++part) {
         const Value* input = node.input(std::min(part, parts - 1));
-        if (input == nullptr || SlotOf(*input) < 0) return Invalid("a long Concat must read operands");
+        if (input == nullptr || SlotOf(*input) < 0)
+          return Invalid("a long Concat must read operands");
         map_.Add(Entry{Entry::Kind::kInput, ends[part].path, input, SlotOf(*input)});
       }
       return Fetch(value, path, first, places, chosen);
@@ -247,7 +254,8 @@ $5}
     for (int slot = 0; slot < node.num_inputs(); ++slot) {
       const Value* input = node.input(slot);
       if (input == nullptr) continue;
-      const Tensor* constant = SlotOf(*input) >= 0 ? node_.input(SlotOf(*input))->constant() : nullptr;
+      const Tensor* constant =
+          SlotOf(*input) >= 0 ? node_.input(SlotOf(*input))->constant() : nullptr;
       facts[slot] = constant != nullptr && constant->size() == 1
                         ? FactOf(*constant)
                         : Fact{TypeKind::kTensor, facts_[*input].dtype};
@@ -292,8 +300,9 @@ $5}
     }
     const std::string name = NewName('t');
     absl::SubstituteAndAppend(
-        &statements_, "Wide<$0> $1;\n{ const Fault fault = $2 ? p.fault : Fault{}; $1 = Wide<$0>($3); }\n",
-        type, name, GuardOf(path), text);
+        &statements_,
+        "Wide<$0> $1;\n{ const Fault fault = $2 ? p.fault : Fault{}; $1 = Wide<$0>($3); }\n", type,
+        name, GuardOf(path), text);
     return name;
   }
 
@@ -324,8 +333,7 @@ absl::StatusOr<GeneratedKernel> GeneratedKernel::Create(const KernelRequest& req
   std::string code;
   int longest = 8;  // Of a vector.
   for (const Chain& chain : chains) {
-    ChainWriter writer(request, is_call ? inner : request.shapes, chain, kernel.map_,
-                       longest);
+    ChainWriter writer(request, is_call ? inner : request.shapes, chain, kernel.map_, longest);
     ASSIGN_OR_RETURN(const std::string text, writer.Write());
     code += text;
   }
@@ -340,13 +348,14 @@ static constexpr int kRowVectors = $2;
 )",
                                                absl::StrJoin(form.ranks, ", "),
                                                absl::StrJoin(form.spacings, ", "), row_vectors);
-    return request.gpu.Require({.file = source.file,
-                                .function = absl::StrCat(source.function, ", Form, ", form.length, ">"),
-                                .params = "Params",
-                                .generated = fixed + code,
-                                .max_threads = source.max_threads,
-                                .min_blocks = source.min_blocks,
-                                .awaits_itself = true});
+    return request.gpu.Require(
+        {.file = source.file,
+         .function = absl::StrCat(source.function, ", Form, ", form.length, ">"),
+         .params = "Params",
+         .generated = fixed + code,
+         .max_threads = source.max_threads,
+         .min_blocks = source.min_blocks,
+         .awaits_itself = true});
   };
   const IndexMap::Form& form = kernel.form_ = kernel.map_.Foresee(
       is_call ? inner : request.shapes, source.order, source.row_length, longest);

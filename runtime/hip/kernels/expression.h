@@ -38,7 +38,8 @@ class GeneratedKernel {
     int min_blocks = 2;
   };
   static absl::StatusOr<GeneratedKernel> Create(const KernelRequest& request,
-                                                absl::Span<const Chain> chains, const Source& source);
+                                                absl::Span<const Chain> chains,
+                                                const Source& source);
 
   int vector_length() const { return form_.length; }
   int64_t row_vectors() const { return row_vectors_; }  // Form::kRowVectors of the vector form.

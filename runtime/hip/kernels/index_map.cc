@@ -21,7 +21,11 @@ struct BodyFacts : KernelState {
 class IndexMap::Binding {
  public:
   Binding(const IndexMap& map, KernelContext* context, const Shapes* facts, int64_t round = 0)
-      : map_(map), context_(context), facts_(facts), round_(round), frames_(map.positions_.size()) {}
+      : map_(map),
+        context_(context),
+        facts_(facts),
+        round_(round),
+        frames_(map.positions_.size()) {}
 
   absl::Status Bind(const Axes& order) {
     ASSIGN_OR_RETURN(const Dims result, OutputDims(0));
@@ -61,19 +65,19 @@ class IndexMap::Binding {
   }
 
  private:
-// base + step * (the frame's coordinate along `axis`)
-struct Coordinate {
-  int axis = -1;
-  int64_t step = 0;
-  int64_t base = 0;
-};
-using Coordinates = absl::InlinedVector<Coordinate, kMaxRank>;
+  // base + step * (the frame's coordinate along `axis`)
+  struct Coordinate {
+    int axis = -1;
+    int64_t step = 0;
+    int64_t base = 0;
+  };
+  using Coordinates = absl::InlinedVector<Coordinate, kMaxRank>;
 
-static Coordinates EachAxis(size_t rank) {
-  Coordinates all;
-  for (size_t axis = 0; axis < rank; ++axis) all.push_back({static_cast<int>(axis), 1});
-  return all;
-}
+  static Coordinates EachAxis(size_t rank) {
+    Coordinates all;
+    for (size_t axis = 0; axis < rank; ++axis) all.push_back({static_cast<int>(axis), 1});
+    return all;
+  }
 
   struct Place {
     Dims dims;
@@ -96,9 +100,8 @@ static Coordinates EachAxis(size_t rank) {
 
   // Unknowns may stand for anything, and have no sample.
   absl::StatusOr<int64_t> Sample(const Dim& dim) const {
-    const std::optional<int64_t> value = dim.Evaluate([&](const Dim& leaf) {
-      return leaf.input_axis() ? std::optional(round_) : std::nullopt;
-    });
+    const std::optional<int64_t> value = dim.Evaluate(
+        [&](const Dim& leaf) { return leaf.input_axis() ? std::optional(round_) : std::nullopt; });
     if (!value) return Invalid("a value inside it has no known size");
     return *value;
   }
@@ -195,7 +198,8 @@ static Coordinates EachAxis(size_t rank) {
         resolved.address = reinterpret_cast<intptr_t>(tensor->data());
       }
       if (!is_input && dims != places_[0].dims) return Invalid("its results differ in shape");
-      strides = LayoutStrides(dims, (is_input ? node.inputs() : node.outputs())[entry.index]->plan.layout);
+      strides = LayoutStrides(
+          dims, (is_input ? node.inputs() : node.outputs())[entry.index]->plan.layout);
     } else {
       ASSIGN_OR_RETURN(dims, DimsOf(*entry.value));
       strides = RowMajorStrides(dims);
@@ -209,7 +213,8 @@ static Coordinates EachAxis(size_t rank) {
     Dims& along_frame = loops.strides.emplace_back(loops.dims.size(), 0);
     for (size_t axis = 0; axis < at.size(); ++axis) {
       resolved.base += at[axis].base * strides[axis];
-      if (is_position) resolved.grains.emplace_back(strides[axis], std::gcd(dims[axis], at[axis].base));
+      if (is_position)
+        resolved.grains.emplace_back(strides[axis], std::gcd(dims[axis], at[axis].base));
       if (at[axis].axis >= 0) along_frame[at[axis].axis] += at[axis].step * strides[axis];
     }
     entries_.push_back(resolved);
@@ -248,7 +253,8 @@ static Coordinates EachAxis(size_t rank) {
     if (StepOf(entry) == 0) return kRepeated;
     const bool is_aligned =
         (entry.address + entry.base * entry.bytes) % std::min(16, length * entry.bytes) == 0;
-    return StepOf(entry) == 1 && is_aligned && StartsEvenly(entry, 0, length) ? kPacked : kAnySpacing;
+    return StepOf(entry) == 1 && is_aligned && StartsEvenly(entry, 0, length) ? kPacked
+                                                                              : kAnySpacing;
   }
 
   bool Suits(const Form& compiled) {
@@ -274,7 +280,8 @@ static Coordinates EachAxis(size_t rank) {
       const Dims& dims = frames_[entry.frame].loops.dims;
       double reach = std::abs(static_cast<double>(entry.base));
       for (size_t axis = 0; axis < dims.size(); ++axis)
-        reach += std::abs(static_cast<double>(StridesOf(entry)[axis])) * static_cast<double>(dims[axis] - 1);
+        reach += std::abs(static_cast<double>(StridesOf(entry)[axis])) *
+                 static_cast<double>(dims[axis] - 1);
       if (reach >= kMost || ElementCount(dims).value_or(INT64_MAX) >= INT32_MAX) return false;
     }
     return std::ranges::all_of(map_.numbers_, [&](const Number& number) {
@@ -290,7 +297,8 @@ static Coordinates EachAxis(size_t rank) {
       if (inner < 2 || inner >= loops.dims[axis] || loops.dims[axis] % inner != 0) continue;
       loops.dims.insert(loops.dims.begin() + axis, loops.dims[axis] / inner);
       loops.dims[axis + 1] = inner;
-      for (Dims& strides : loops.strides) strides.insert(strides.begin() + axis, strides[axis] * inner);
+      for (Dims& strides : loops.strides)
+        strides.insert(strides.begin() + axis, strides[axis] * inner);
       return;
     }
   }
@@ -332,14 +340,16 @@ static Coordinates EachAxis(size_t rank) {
       launch.size += sizeof(part);
     };
     for (const Frame& frame : frames_) {
-      ASSIGN_OR_RETURN(const Nest nest, MakeNest(&frame == frames_.data() ? root.dims : frame.loops.dims));
+      ASSIGN_OR_RETURN(const Nest nest,
+                       MakeNest(&frame == frames_.data() ? root.dims : frame.loops.dims));
       if (&frame == frames_.data()) launch.positions = nest.count;
       append(nest);
     }
     for (size_t index = 0; index < entries_.size(); ++index) {
       const Resolved& entry = entries_[index];
       Linear linear = {entry.base + (entry.frame == 0 ? offsets[entry.index] : 0),
-                       MakeStrides(StridesOf(entry)), static_cast<int>(StepOf(entry)), SpacingOf(entry, launch.length)};
+                       MakeStrides(StridesOf(entry)), static_cast<int>(StepOf(entry)),
+                       SpacingOf(entry, launch.length)};
       if (entry.bytes > 0) linear.base = entry.address + linear.base * entry.bytes;
       if (entry.bytes > 0 && std::abs(linear.step) > 1)
         Remark("by strides, since an operand's fastest axis is not the kernel's");
@@ -389,8 +399,8 @@ int IndexMap::Add(const Number& number) {
 
 absl::StatusOr<std::string> IndexMap::Type(std::string_view own, int own_bytes) const {
   const size_t numbers = std::max<size_t>(numbers_.size(), 1);
-  if (positions_.size() * sizeof(Nest) + entries_.size() * sizeof(Linear) + numbers * sizeof(Index) +
-          sizeof(Fault) + own_bytes >
+  if (positions_.size() * sizeof(Nest) + entries_.size() * sizeof(Linear) +
+          numbers * sizeof(Index) + sizeof(Fault) + own_bytes >
       MappedLaunch::kMostBytes) {
     return Unsupported("it has more operands than a GPU kernel takes");
   }
@@ -401,13 +411,15 @@ IndexMap::Form IndexMap::OpenForm(int length) const {
   return {length, std::vector<int>(positions_.size()), std::vector<int>(entries_.size())};
 }
 
-IndexMap::Form IndexMap::Foresee(const Shapes& facts, const Axes& order, int64_t row_length, int length) const {
+IndexMap::Form IndexMap::Foresee(const Shapes& facts, const Axes& order, int64_t row_length,
+                                 int length) const {
   // A model is unlikely to have these sizes of its own. The second outlasts many strides.
   for (const int64_t round : {352, 352 * 128}) {
     for (int shorter = length; shorter > 1; shorter /= 2) {
       Binding sample(*this, nullptr, &facts, round);
       if (!sample.Bind(order).ok()) break;
-      const std::optional<Form> form = row_length % shorter == 0 ? sample.FormOf(shorter) : std::nullopt;
+      const std::optional<Form> form =
+          row_length % shorter == 0 ? sample.FormOf(shorter) : std::nullopt;
       if (form) return *form;
     }
   }

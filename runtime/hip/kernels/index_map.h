@@ -19,7 +19,8 @@ struct MappedLaunch {
   static constexpr int kMostBytes = 4096;
 
   template <typename Own>
-  absl::Status Start(const DeviceFunction& function, const Grid& grid, const Own& own, void* stream) {
+  absl::Status Start(const DeviceFunction& function, const Grid& grid, const Own& own,
+                     void* stream) {
     std::memcpy(bytes + size, &own, sizeof(own));
     return function.Launch(grid, bytes, stream);
   }
@@ -87,8 +88,8 @@ class IndexMap {
   absl::StatusOr<std::string> Type(std::string_view own, int own_bytes) const;
 
   Form OpenForm(int length) const;
-  // The form where every dynamic axis has a round size, with the longest vectors up to `length` that
-  // also divide a row. `facts` are the body's, for a fused call.
+  // The form where every dynamic axis has a round size, with the longest vectors up to `length`
+  // that also divide a row. `facts` are the body's, for a fused call.
   Form Foresee(const Shapes& facts, const Axes& order, int64_t row_length, int length) const;
 
   // Calls `start` once, or for each point of the outer axes where there are too many. Positions

@@ -42,7 +42,8 @@ template <int N>
 using Distance = typename Choice<N == 1, Index, int>::Type;
 
 constexpr int CommonSpacing(const int* spacings, int count) {
-  return count == 1 || CommonSpacing(spacings + 1, count - 1) == *spacings ? *spacings : kAnySpacing;
+  return count == 1 || CommonSpacing(spacings + 1, count - 1) == *spacings ? *spacings
+                                                                           : kAnySpacing;
 }
 
 // An operand's vector: where it is, and then its elements.

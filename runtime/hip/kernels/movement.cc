@@ -27,7 +27,8 @@ absl::Status Relayout(const KernelContext& /*context*/, int /*output*/, Copying&
 }
 
 absl::Status Move(const KernelContext& context, int output, Copying& copying) {
-  ASSIGN_OR_RETURN(const Movement movement, ReadMovement(context, ToShape(copying.dims), 0, output));
+  ASSIGN_OR_RETURN(const Movement movement,
+                   ReadMovement(context, ToShape(copying.dims), 0, output));
   const Dims strides = std::exchange(copying.from.strides, Dims(copying.dims.size(), 0));
   for (size_t axis = 0; axis < movement.size(); ++axis) {
     copying.from.offset += movement[axis].start.lower_bound() * strides[axis];
@@ -59,7 +60,8 @@ absl::Status MoveBlocks(const KernelContext& context, int /*output*/, Copying& c
   const int64_t across = blocks_first ? wide[1] * depth[1] : depth[1];
   copying.dims = {wide[0], wide[1], wide[2] / block, block, wide[3] / block, block};
   space = {space[0], space[1], space[2] * block, space[2], space[3] * block, space[3]};
-  depth = {depth[0], blocks_first ? depth[1] : depth[1] * block * block, depth[2], across * block,
+  depth = {depth[0], blocks_first ? depth[1] : depth[1] * block * block,
+           depth[2], across * block,
            depth[3], across};
   return absl::OkStatus();
 }
@@ -111,7 +113,8 @@ KernelOr CreateCopy(const KernelRequest& request) {
 
 constexpr int kPadBytes = 16;  // Of a vector.
 
-absl::Status Pad(KernelContext& context, const DeviceFunction& scalar, const DeviceFunction& vector) {
+absl::Status Pad(KernelContext& context, const DeviceFunction& scalar,
+                 const DeviceFunction& vector) {
   ASSIGN_OR_RETURN(Tensor * output, context.Output(0));
   if (output->size() == 0) return absl::OkStatus();
   ASSIGN_OR_RETURN(const Padding padding, ReadPad(context));
@@ -162,7 +165,8 @@ absl::Status Pad(KernelContext& context, const DeviceFunction& scalar, const Dev
   params.strides = MakeStrides(strides);
   params.begin = MakeStrides(begin);
   params.sizes = MakeStrides(sizes);
-  return (by_vectors ? vector : scalar).Launch(GridFor(params.nest.count), params, context.stream());
+  return (by_vectors ? vector : scalar)
+      .Launch(GridFor(params.nest.count), params, context.stream());
 }
 
 KernelOr CreatePad(const KernelRequest& request) {
@@ -189,7 +193,8 @@ Copier::Copier(Gpu& gpu, int element_bytes, bool transposes)
 absl::Status Copier::Queue::Add(void* to, const void* from, const Copying& copying) {
   const int bytes = copier_.element_bytes_;
   Axes order = MemoryOrder(static_cast<int>(copying.dims.size()), Layout::kRowMajor);
-  std::ranges::stable_sort(order, std::greater(), [&](int axis) { return copying.to.strides[axis]; });
+  std::ranges::stable_sort(order, std::greater(),
+                           [&](int axis) { return copying.to.strides[axis]; });
   const LoopNest all =
       Coalesce(Permuted(copying.dims, order),
                {Permuted(copying.to.strides, order), Permuted(copying.from.strides, order)});
@@ -221,7 +226,8 @@ absl::Status Copier::Queue::AddNest(void* to, const void* from, LoopNest loops) 
     }
   }
   ASSIGN_OR_RETURN(const Nest nest, MakeNest(loops.dims));
-  params_.parts[size_++] = {nest, MakeStrides(loops.strides[0]), MakeStrides(reads), to, from, width};
+  params_.parts[size_++] = {nest, MakeStrides(loops.strides[0]), MakeStrides(reads), to, from,
+                            width};
   most_words_ = std::max<int64_t>(most_words_, nest.count);
   return size_ == CopyParams::kMaxParts ? Flush() : absl::OkStatus();
 }

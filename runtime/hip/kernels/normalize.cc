@@ -14,8 +14,9 @@ namespace {
 
 // What comes before the rows' statistics, and what after.
 std::array<Chain, 2> ChainsAround(const Node& node, const RowsMatch& rows) {
-  std::array<Chain, 2> chains = {Chain{.name = "Before", .returned = rows.x},
-                                 Chain{.name = "After", .given = rows.result, .affine = rows.affine}};
+  std::array<Chain, 2> chains = {
+      Chain{.name = "Before", .returned = rows.x},
+      Chain{.name = "After", .given = rows.result, .affine = rows.affine}};
   if (!FusedKindOf(node)) {
     chains[1].outputs = {0};
     return chains;
@@ -45,7 +46,8 @@ std::optional<int64_t> GroupSize(const KernelRequest& request, const RowsMatch& 
   const int64_t channels = (*result.shape)[1].constant().value_or(0);
   const int64_t size = *rows.groups == 0 ? 1 : channels / *rows.groups;
   const bool fits = size > 0 && size <= (size % 8 == 0 ? 2 : 1) * kGroupThreads && channels > 0 &&
-                    channels <= INT32_MAX / 2 && (FusedKindOf(node) || result.dtype != DType::kFloat64);
+                    channels <= INT32_MAX / 2 &&
+                    (FusedKindOf(node) || result.dtype != DType::kFloat64);
   return fits ? std::optional(size) : std::nullopt;
 }
 
@@ -71,8 +73,8 @@ class RowsKernel final : public Kernel {
         return Unsupported("the GPU gives a normalisation's statistics only as float");
       }
     }
-    ASSIGN_OR_RETURN(const RowsMatch rows,
-                     is_call ? ReadRowsCall(FusedCall(node), request.shapes) : ReadRowsOperator(node));
+    ASSIGN_OR_RETURN(const RowsMatch rows, is_call ? ReadRowsCall(FusedCall(node), request.shapes)
+                                                   : ReadRowsOperator(node));
     ASSIGN_OR_RETURN(const std::string type,
                      DeviceFloatType(is_call ? DType::kFloat32 : request.input_type(0)));
     const std::string arguments = absl::StrCat("<Wide<", type, ">, Before, After");
@@ -138,7 +140,8 @@ class RowsKernel final : public Kernel {
       rows.count = dims[0] * groups;
       length = result->size() / rows.count;
     } else {
-      const AxisSplit split = SplitAround(Permuted(dims, order.first), order.second, result->rank());
+      const AxisSplit split =
+          SplitAround(Permuted(dims, order.first), order.second, result->rank());
       rows.count = split.outer;
       length = split.extent;
     }
@@ -176,8 +179,9 @@ class RowsKernel final : public Kernel {
       const int64_t slabs = dims[0] * dims[1] / slab;
       const int64_t partial_bytes = dims[0] * dims[1] / *group_ * int64_t{sizeof(Moments)};
       const int64_t per_thread = CeilDiv(groups.pixels, threads / (slab / launch.length));
-      const int64_t most = std::min({kMostStretches, std::ssize(context.workspace()) / partial_bytes,
-                                     2 * gpu_.properties().multiprocessors / slabs, per_thread});
+      const int64_t most =
+          std::min({kMostStretches, std::ssize(context.workspace()) / partial_bytes,
+                    2 * gpu_.properties().multiprocessors / slabs, per_thread});
       const bool splits = most > 2 && per_thread > kPerThread;
       groups.stretch = CeilDiv(groups.pixels, splits ? most : 1);
       groups.stretches = static_cast<int>(CeilDiv(groups.pixels, groups.stretch));
@@ -196,8 +200,12 @@ class RowsKernel final : public Kernel {
   // Sees whether it is a plain normalisation along the last axis.
   void LookAtRows(const KernelRequest& request) {
     const Node& node = request.node;
-    RowNorm norm = {0, 1, node.input(2) != nullptr ? 2 : -1,
-                    rows_.kind == RowsMatch::Kind::kCenterAndNormalize, false, rows_.epsilon};
+    RowNorm norm = {0,
+                    1,
+                    node.input(2) != nullptr ? 2 : -1,
+                    rows_.kind == RowsMatch::Kind::kCenterAndNormalize,
+                    false,
+                    rows_.epsilon};
     bool adds = false;
     if (FusedKindOf(node)) {
       const FusedCall call(node);
@@ -210,19 +218,22 @@ class RowsKernel final : public Kernel {
       adds = !match->addends.empty();
     }
     const auto is_vector = [&](const Value* value) {
-      return value == nullptr || (value->constant() != nullptr && request.shapes[*value].rank() <= 1);
+      return value == nullptr ||
+             (value->constant() != nullptr && request.shapes[*value].rank() <= 1);
     };
     const int rank = request.shapes[*node.input(norm.input)].rank();
     by_rows_ = rank > 0 && (rows_.axis == -1 || rows_.axis == rank - 1) &&
                !node.input(norm.input)->is_weight() && node.num_outputs() == 1 &&
                std::ranges::all_of(node.inputs(), [&](const Value* value) {
-                 return is_vector(value) || (!value->is_weight() && value->plan.layout == Layout::kRowMajor);
+                 return is_vector(value) ||
+                        (!value->is_weight() && value->plan.layout == Layout::kRowMajor);
                });
     // The squares of float16 cannot overflow a float.
     if (by_rows_ && !adds && request.input_type(norm.input) == DType::kFloat16 &&
         request.output_type() == DType::kFloat16 &&
         std::ranges::all_of(std::array{norm.scale, norm.bias}, [&](int slot) {
-          return slot < 0 || (is_vector(node.input(slot)) && request.input_type(slot) == DType::kFloat16);
+          return slot < 0 ||
+                 (is_vector(node.input(slot)) && request.input_type(slot) == DType::kFloat16);
         })) {
       row_norm_ = norm;
     }

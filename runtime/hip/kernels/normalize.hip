@@ -125,7 +125,8 @@ ONNXOPT_DEVICE void ForEachRow(const Rows& rows, Visit visit) {
   }
 }
 
-template <typename W, typename Before, typename After, bool kLog, typename Form, int N, typename Params>
+template <typename W, typename Before, typename After, bool kLog, typename Form, int N,
+          typename Params>
 ONNXOPT_DEVICE void Softmax(const Params& p) {
   ForEachRow<Form>(p.own, [&](Index row) {
     const RowShare<W, Before, After, Form, N, Params> share(p, row);
@@ -157,7 +158,8 @@ struct Squares {
   W plain, shrunk;
 };
 
-template <typename W, typename Before, typename After, bool kCenters, typename Form, int N, typename Params>
+template <typename W, typename Before, typename After, bool kCenters, typename Form, int N,
+          typename Params>
 ONNXOPT_DEVICE void Normalize(const Params& p) {
   const Rows& rows = p.own;
   const W columns = W((Form::kRowVectors > 0 ? Form::kRowVectors : rows.vectors) * N);

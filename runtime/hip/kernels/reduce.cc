@@ -116,7 +116,8 @@ KernelOr CreateReduce(const KernelRequest& request) {
   std::string output = type;
   std::string reducer = Instance(node.Is("GlobalMaxPool") ? "ReduceMax" : node.op, {wide});
   if (node.Is("GlobalAveragePool") || node.Is("ReduceMean")) {
-    const bool is_careful = IsFloat(request.input_type(0)) && request.input_type(0) != DType::kFloat16;
+    const bool is_careful =
+        IsFloat(request.input_type(0)) && request.input_type(0) != DType::kFloat16;
     reducer = Instance("ReduceMean", {wide, is_careful ? "true" : "false"});
   }
   if (node.op.starts_with("Arg")) {
@@ -125,8 +126,11 @@ KernelOr CreateReduce(const KernelRequest& request) {
                                       node.GetInt("select_last_index", 0) != 0 ? "true" : "false"});
   }
   const auto require = [&](int length) {
-    return request.gpu.Require(
-        {.file = kReduceFile, .function = Instance("Reduce", {type, output, reducer, length}), .params = "ReduceParams", .min_blocks = 2, .awaits_itself = true});
+    return request.gpu.Require({.file = kReduceFile,
+                                .function = Instance("Reduce", {type, output, reducer, length}),
+                                .params = "ReduceParams",
+                                .min_blocks = 2,
+                                .awaits_itself = true});
   };
   const int bytes = ElementBytes(request.input_type(0));
   const DeviceFunction* scalar = require(1);

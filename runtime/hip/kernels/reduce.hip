@@ -189,7 +189,8 @@ ONNXOPT_DEVICE void Reduce(const ReduceParams& p) {
       for (int split = member; output < p.kept.count && split < p.splits; split += p.team) {
 #pragma unroll
         for (int i = 0; i < N; ++i) {
-          if (i < width) states[i] = reducer(states[i], partials[(output * p.splits + split) * width + i]);
+          if (i < width)
+            states[i] = reducer(states[i], partials[(output * p.splits + split) * width + i]);
         }
       }
     } else if (p.reduced.rank == 1) {

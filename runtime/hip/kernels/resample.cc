@@ -91,7 +91,8 @@ KernelOr CreateResample(const KernelRequest& request) {
   const auto require = [&](int first, int moving) {
     return request.gpu.Require(
         {.file = "kernels/resample.hip",
-         .function = Instance("Resample", {type, taps, VectorLength(request.input_type(0)), first, moving}),
+         .function =
+             Instance("Resample", {type, taps, VectorLength(request.input_type(0)), first, moving}),
          .params = "ResampleParams",
          .min_blocks = taps < 4 ? 3 : 1});
   };

@@ -41,7 +41,9 @@ ONNXOPT_DEVICE float Nearest(float x, int rounding) {
 // Channels before those are whole aligned vectors.
 template <typename T, int kTaps, int N, int kFirst, int kMoving>
 ONNXOPT_DEVICE void Resample(const ResampleParams& p) {
-  constexpr int kAllTaps = kMoving == 1 ? kTaps : kMoving == 2 ? kTaps * kTaps : kTaps * kTaps * kTaps;
+  constexpr int kAllTaps = kMoving == 1   ? kTaps
+                           : kMoving == 2 ? kTaps * kTaps
+                                          : kTaps * kTaps * kTaps;
   [[maybe_unused]] constexpr int kUnrolled = kMoving > 0 ? kAllTaps : 1;
   const int rank = kMoving > 0 ? kMoving + 2 : p.nest.rank;
   const auto has_taps = [&](int a) {
@@ -81,7 +83,8 @@ ONNXOPT_DEVICE void Resample(const ResampleParams& p) {
       if constexpr (kFirst > 0) return LoadWide<N>(input + offset);
       Vec<Wide<T>, N> x;
 #pragma unroll
-      for (int i = 0; i < N; ++i) x.at[i] = Widen(input[offset + (i < channels ? i : 0) * input_step]);
+      for (int i = 0; i < N; ++i)
+        x.at[i] = Widen(input[offset + (i < channels ? i : 0) * input_step]);
       return x;
     };
     Vec<Wide<T>, N> sums = {};

@@ -1,8 +1,8 @@
 // TopK, by one block for each line.
 //
 // An element's key has its number above its place, so no two are equal. The block finds the least
-// key that it wants digit by digit (radix selection), gathers those that reach it, and ranks each by
-// counting. A large k takes several rounds.
+// key that it wants digit by digit (radix selection), gathers those that reach it, and ranks each
+// by counting. A large k takes several rounds.
 #include "runtime/hip/kernels/numbers.hip"
 
 namespace onnxopt::hip {

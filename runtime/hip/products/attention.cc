@@ -130,7 +130,8 @@ class FusedAttentionKernel final : public Kernel {
         .depth = static_cast<int64_t>(EstimateAxis(facts[*match.q.seen], -1)),
         .width = static_cast<int64_t>(EstimateAxis(facts[*match.v.seen], -1)),
         .has_cache = MayReadCache(request),
-        .has_masks = match.bias.seen != nullptr || match.second_bias.seen != nullptr || match.condition.seen != nullptr};
+        .has_masks = match.bias.seen != nullptr || match.second_bias.seen != nullptr ||
+                     match.condition.seen != nullptr};
     ASSIGN_OR_RETURN(kernel->launcher_, AttentionLauncher::Create(request.gpu, outlook));
     for (const int i : {0, 1}) {
       const Value* source = (i == 0 ? match.bias : match.second_bias).value;
@@ -198,7 +199,8 @@ class FusedAttentionKernel final : public Kernel {
       return operand.seen == nullptr ||
              padded_[i].Replace(heads, context.input(sizer_.call().InputSlot(operand.value)), keys);
     };
-    params.even_biases = pad(0, match_.bias, params.bias) && pad(1, match_.second_bias, params.second_bias);
+    params.even_biases =
+        pad(0, match_.bias, params.bias) && pad(1, match_.second_bias, params.second_bias);
     return launcher_.Launch(params, batch, context);
   }
 

@@ -68,7 +68,7 @@ struct AttentionParams {
   int partial_pitch = 0;
   float* partials = nullptr;
   bool even_biases = false;  // Their rows are aligned, and may be read in whole chunks.
-  bool prefetches = false;  // A block's keys and values are few enough to wait in the cache.
+  bool prefetches = false;   // A block's keys and values are few enough to wait in the cache.
 };
 
 constexpr int kPartialExtra = 8;  // The floats of a row of partials after its sums.

@@ -32,7 +32,8 @@ void ShareKeys(AttentionParams& params) {
   params.queries = group;
   params.heads = MakeDivisor(params.heads.value / group);
   params.group = {};
-  for (Heads* heads : {&params.q, &params.out, &params.bias, &params.second_bias, &params.condition}) {
+  for (Heads* heads :
+       {&params.q, &params.out, &params.bias, &params.second_bias, &params.condition}) {
     heads->row = std::exchange(heads->head, heads->head * group);
   }
 }
@@ -70,15 +71,19 @@ absl::StatusOr<AttentionLauncher> AttentionLauncher::Create(Gpu& gpu, const Outl
       continue;
     const std::string tiles =
         by_group ? Instance("GroupTiles", {type, launcher.padded_size_})
-                 : Instance("WaveTiles", {Instance(instruction->name, {type}), launcher.padded_size_,
-                                          split * wave_keys, wave_keys});
-    const int blocks = launcher.padded_size_ <= 64 ? (has_masks || !by_group ? 3 : 4) : launcher.padded_size_ <= 128 ? 2 : 1;
-    variant.function = gpu.Require({.file = "products/matrix_attention.hip",
-                                    .function = Instance("MatrixAttention", {tiles, split, has_masks ? "true" : "false", launcher.whole_chunks_ ? "true" : "false"}),
-                                    .params = "AttentionParams",
-                                    .max_threads = waves * gpu.lanes(),
-                                    .min_blocks = blocks * kAttentionWaves / waves,
-                                    .awaits_itself = true});
+                 : Instance("WaveTiles", {Instance(instruction->name, {type}),
+                                          launcher.padded_size_, split * wave_keys, wave_keys});
+    const int blocks = launcher.padded_size_ <= 64    ? (has_masks || !by_group ? 3 : 4)
+                       : launcher.padded_size_ <= 128 ? 2
+                                                      : 1;
+    variant.function = gpu.Require(
+        {.file = "products/matrix_attention.hip",
+         .function = Instance("MatrixAttention", {tiles, split, has_masks ? "true" : "false",
+                                                  launcher.whole_chunks_ ? "true" : "false"}),
+         .params = "AttentionParams",
+         .max_threads = waves * gpu.lanes(),
+         .min_blocks = blocks * kAttentionWaves / waves,
+         .awaits_itself = true});
     launcher.matrix_.push_back(variant);
     if (split == 1 || !has_cache) continue;
     launcher.merge_ =
@@ -102,12 +107,14 @@ int AttentionLauncher::WaveKeys(const MatrixInstruction& instruction, int split)
 int64_t AttentionLauncher::SharedBytes(const Variant& variant, int keys) const {
   const int64_t tile = int64_t{variant.keys} *
                        (padded_size_ * element_bytes_ + (variant.by_group ? 0 : kChunkBytes));
-  const int64_t most = variant.by_group ? kGroupStages : gpu_->architecture().features.asynchronous_copies ? 2 : 1;
+  const int64_t most = variant.by_group                                    ? kGroupStages
+                       : gpu_->architecture().features.asynchronous_copies ? 2
+                                                                           : 1;
   const int64_t stages = std::clamp<int64_t>(CeilDiv(keys, variant.keys), 1, most);
   const bool merges = variant.queries < variant.waves * kFragment;
   const int64_t results = int64_t{variant.waves} * kFragment * (padded_size_ + kPartialExtra) * 4;
   return std::max(2 * stages * tile, merges ? results : 0) +
- (variant.by_group ? kSwizzleAlignment : 0);
+         (variant.by_group ? kSwizzleAlignment : 0);
 }
 
 bool AttentionLauncher::SuitsMatrixKernel(const AttentionParams& params) const {
@@ -115,9 +122,13 @@ bool AttentionLauncher::SuitsMatrixKernel(const AttentionParams& params) const {
   const auto operands = {params.q, params.k.latest, params.v.latest, params.out};
   return !matrix_.empty() && params.past == 0 && params.softcap <= 0 && params.depth > 0 &&
          (!whole_chunks_ || (params.depth | params.width) % width == 0) &&
-         std::max(params.depth, params.width) <= padded_size_ && std::ranges::all_of(std::array{params.bias, params.second_bias, params.condition},
-                             [](const Heads& mask) { return mask.column == 0 || mask.column == 1; }) &&
-         std::ranges::all_of(operands, [&](const Heads& heads) { return whole_chunks_ ? HasEvenRows(heads) : heads.column == 1; });
+         std::max(params.depth, params.width) <= padded_size_ &&
+         std::ranges::all_of(
+             std::array{params.bias, params.second_bias, params.condition},
+             [](const Heads& mask) { return mask.column == 0 || mask.column == 1; }) &&
+         std::ranges::all_of(operands, [&](const Heads& heads) {
+           return whole_chunks_ ? HasEvenRows(heads) : heads.column == 1;
+         });
 }
 
 bool AttentionLauncher::HasEvenRows(const Heads& heads) const {
@@ -171,12 +182,14 @@ absl::Status AttentionLauncher::Launch(AttentionParams params, int64_t batch,
     const Grid grid = {.x = blocks_of(kScalarQueries) * params.column_tiles.value};
     return scalar_->LaunchInPieces(grid, params, stream);
   }
-  params.even_biases |= params.visible_keys % (kChunkBytes / element_bytes_) == 0 &&
-                       std::ranges::all_of(std::array{params.bias, params.second_bias}, [&](const Heads& bias) {
-                         return bias.data == nullptr || HasEvenRows(bias);
-                       });
-  const bool fills_gpu = params.queries > kFragment && (matrix_.front().by_group ? 2 : 1) * blocks_of(matrix_.front().queries) >=
-                                                           gpu_->properties().multiprocessors;
+  params.even_biases |=
+      params.visible_keys % (kChunkBytes / element_bytes_) == 0 &&
+      std::ranges::all_of(std::array{params.bias, params.second_bias}, [&](const Heads& bias) {
+        return bias.data == nullptr || HasEvenRows(bias);
+      });
+  const bool fills_gpu = params.queries > kFragment &&
+                         (matrix_.front().by_group ? 2 : 1) * blocks_of(matrix_.front().queries) >=
+                             gpu_->properties().multiprocessors;
   const Variant& variant =
       matrix_[gpu_->Pick(fills_gpu ? 0 : std::ssize(matrix_) - 1, std::ssize(matrix_))];
   if (merge_ != nullptr && &variant == &matrix_.back() && params.queries <= kFragment &&
@@ -184,8 +197,8 @@ absl::Status AttentionLauncher::Launch(AttentionParams params, int64_t batch,
     return LaunchFewQueries(variant, params, blocks_of(kFragment), context);
   }
   Grid grid = {.x = blocks_of(variant.queries),
-                     .threads = variant.waves * gpu_->lanes(),
-                     .shared_bytes = SharedBytes(variant, params.keys)};
+               .threads = variant.waves * gpu_->lanes(),
+               .shared_bytes = SharedBytes(variant, params.keys)};
   if (params.keys > kMostHeapedKeys && grid.x > 0) Spread(gpu_->properties(), grid);
   return variant.function->LaunchInPieces(grid, params, stream);
 }

@@ -130,7 +130,8 @@ class GroupTiles {
 #pragma unroll
     for (int i = 0; i < kDepth / 16; ++i) {
       GroupMultiplyHeld<T, false>(
-          scores_, queries_[i], MatrixDescriptor(SharedAddress(keys), i / 4 * kPanelChunks + i % 4 * 2));
+          scores_, queries_[i],
+          MatrixDescriptor(SharedAddress(keys), i / 4 * kPanelChunks + i % 4 * 2));
     }
     EndGroupProducts();
     AwaitGroupProducts<0>();
@@ -150,7 +151,8 @@ class GroupTiles {
     for (int i = 0; i < 4 * kPanels; ++i) {
       GroupMultiplyHeld<T, true>(
           results_ + i % kPanels * 32, weights[i / kPanels],
-          MatrixDescriptor(SharedAddress(values), i % kPanels * kPanelChunks + i / kPanels * 16 * 8));
+          MatrixDescriptor(SharedAddress(values),
+                           i % kPanels * kPanelChunks + i / kPanels * 16 * 8));
     }
     EndGroupProducts();
     AwaitGroupProducts<0>();

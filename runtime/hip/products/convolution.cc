@@ -35,12 +35,15 @@ absl::StatusOr<Tensor> Dequantized(const Node& node, const Shapes& facts) {
   ASSIGN_OR_RETURN(const Quantization q, ReadQuantization(node, levels.dims(), operands[1].dims()));
   ASSIGN_OR_RETURN(Tensor result, Tensor::Allocate(facts[*node.output()].dtype, levels.dims()));
   for (int64_t i = 0, line = 0; i < levels.size(); ++line) {
-    const int64_t first = line / q.extent * q.outer_stride + line % q.extent / q.block * q.extent_stride;
+    const int64_t first =
+        line / q.extent * q.outer_stride + line % q.extent / q.block * q.extent_stride;
     for (int64_t inner = 0; inner < q.inner; ++inner, ++i) {
       const int64_t at = first + inner * q.inner_stride;
-      const int64_t zero = operands.size() > 2 ? LoadInt64(levels.dtype(), operands[2].data(), at) : 0;
+      const int64_t zero =
+          operands.size() > 2 ? LoadInt64(levels.dtype(), operands[2].data(), at) : 0;
       const auto steps = static_cast<float>(LoadInt64(levels.dtype(), levels.data(), i) - zero);
-      const auto scale = static_cast<float>(LoadDouble(operands[1].dtype(), operands[1].data(), at));
+      const auto scale =
+          static_cast<float>(LoadDouble(operands[1].dtype(), operands[1].data(), at));
       StoreDouble(result.dtype(), result.mutable_data(), i, steps * scale);
     }
   }
@@ -55,7 +58,8 @@ absl::StatusOr<ConvOperands> ConvOperands::Create(const KernelRequest& request) 
   ConvOperands operands;
   const ProductSlots& slots = operands.slots_ = products[0];
   const Node& conv = *slots.product;
-  if (const Tensor* weights = PackableWeights(node, products, slots.right)) operands.filter_ = *weights;
+  if (const Tensor* weights = PackableWeights(node, products, slots.right))
+    operands.filter_ = *weights;
   const Shapes inner = &conv != &node ? FusedCall(node).Facts(request.shapes) : Shapes();
   const Shapes& facts = &conv != &node ? inner : request.shapes;
   operands.filter_rank_ = facts[*conv.input(1)].rank();
@@ -105,13 +109,17 @@ absl::StatusOr<Plane> ConvOperands::ReadImage(const KernelContext& context, Dims
   }
   const Value& image = *slots_.product->input(0);
   ASSIGN_OR_RETURN(const Shapes facts, sizer_->Infer(context));
-  ASSIGN_OR_RETURN(const StridedView view,
-                   sizer_->ViewOf(image, *sizer_->call().body().inputs()[slots_.left], facts, context, 2));
+  ASSIGN_OR_RETURN(
+      const StridedView view,
+      sizer_->ViewOf(image, *sizer_->call().body().inputs()[slots_.left], facts, context, 2));
   dims = *facts[image].dims();
-  if (view.axes.size() != 3 ||
-      std::ranges::any_of(view.axes, [](const StridedView::Axis& axis) { return axis.repeats != 1; }))
+  if (view.axes.size() != 3 || std::ranges::any_of(view.axes, [](const StridedView::Axis& axis) {
+        return axis.repeats != 1;
+      }))
     return Invalid("its input is no image");
-  const auto step = [&](int axis, Index alone) { return view.axes[axis].size > 1 ? view.axes[axis].step : alone; };
+  const auto step = [&](int axis, Index alone) {
+    return view.axes[axis].size > 1 ? view.axes[axis].step : alone;
+  };
   const Index row = step(2, step(0, dims[1]));
   return Plane{view.data, step(0, row * view.axes[2].size), row, step(1, 1)};
 }
@@ -233,7 +241,8 @@ absl::StatusOr<std::vector<Tensor>> PhaseFilters(const Node& node, const Tensor&
     auto* to = phases.back().mutable_data<std::byte>();
     for (int64_t pair = 0; pair < groups * outputs * inputs; ++pair) {
       const int64_t output = pair / inputs;
-      const int64_t matrix = (output / outputs * inputs + pair % inputs) * outputs + output % outputs;
+      const int64_t matrix =
+          (output / outputs * inputs + pair % inputs) * outputs + output % outputs;
       for (int64_t y = rows; y-- > 0;) {
         const int64_t line = (matrix * height + phase / across + y * down) * width + phase % across;
         for (int64_t x = columns; x-- > 0; to += bytes)

@@ -33,7 +33,7 @@ class ConvOperands {
   const Tensor* filter() const { return filter_.data() != nullptr ? &filter_ : nullptr; }
   void DropFilter() { filter_ = Tensor(filter_.dtype(), filter_.dims(), nullptr); }
   bool channels_last() const { return channels_last_; }  // The image is expected to be.
-  int filter_rank() const { return filter_rank_; }        // -1 when unknown.
+  int filter_rank() const { return filter_rank_; }       // -1 when unknown.
 
   // Whether the node's input is a part of the filter or of a bias that was dequantised.
   bool Holds(int slot, bool has_filter) const;

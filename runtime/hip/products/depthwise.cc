@@ -39,15 +39,15 @@ class DepthwiseKernel final : public Kernel {
       return conv.GetInts(name).empty() ? 1 : conv.GetInts(name).back();
     };
     const auto require = [&](int vector, int strip) {
-      const std::string shape = Instance(
-          "Filter", {taps / columns, columns, group, strip > 1 ? last_of("strides") : 1});
+      const std::string shape =
+          Instance("Filter", {taps / columns, columns, group, strip > 1 ? last_of("strides") : 1});
       kernel->variants_.push_back(
           {vector, strip,
            request.gpu.Require({.file = "products/depthwise.hip",
                                 .function = Instance("Depthwise", {type, shape, vector, strip}),
                                 .params = "DepthwiseParams",
                                 .max_threads = kThreads,
- .min_blocks = 3,
+                                .min_blocks = 3,
                                 .awaits_itself = true})});
     };
     require(1, 1);
@@ -96,16 +96,16 @@ class DepthwiseKernel final : public Kernel {
                                        plane.row % kVector == 0 && plane.image % kVector == 0);
     };
     if (variants_.size() == 1 ||
-        !std::ranges::all_of(std::array{conv.in, conv.out, conv.epilogue.bias, conv.epilogue.residual}, is_even))
-    {
+        !std::ranges::all_of(
+            std::array{conv.in, conv.out, conv.epilogue.bias, conv.epilogue.residual}, is_even)) {
       Remark("by single channels, since they are not aligned vectors");
       return variants_[0];
     }
     const Window& window = conv.window;
     const auto cost = [&](const Variant& variant) {
       const int64_t loads = (variant.strip - 1) * window.strides[1] + 2 * window.kernel[1];
-      const int64_t threads = std::max<int64_t>(ThreadsOf(window, variant),
-                                                kEnoughThreads * gpu_->properties().multiprocessors);
+      const int64_t threads = std::max<int64_t>(
+          ThreadsOf(window, variant), kEnoughThreads * gpu_->properties().multiprocessors);
       return threads * (variant.strip * window.kernel[1] + 3 * loads);
     };
     const auto best = std::ranges::min_element(variants_.begin() + 1, variants_.end(), {}, cost);
@@ -153,7 +153,8 @@ KernelOr CreateDepthwise(const KernelRequest& request, ConvOperands operands) {
   const int64_t groups = conv.GetInt("group", 1);
   if (filter == nullptr || !conv.Is("Conv") || filter->rank() > 4 || groups < 2) return nullptr;
   const int64_t group = filter->dims()[1];
-  const bool is_narrow = group == 1 || (kVector % group == 0 && filter->dims()[0] == groups * group);
+  const bool is_narrow =
+      group == 1 || (kVector % group == 0 && filter->dims()[0] == groups * group);
   return is_narrow ? DepthwiseKernel::Create(request, std::move(operands)) : nullptr;
 }
 

@@ -43,7 +43,8 @@ ONNXOPT_DEVICE void Depthwise(const DepthwiseParams& p) {
   // A burst of loads is issued before any is used, so that their latencies overlap.
   constexpr int kAcross = kStrip > 1 || F::kWidth <= 9 ? F::kWidth : 1;
   constexpr int kSpan = (kStrip - 1) * F::kStride + kAcross;
-  constexpr bool kOneBurst = kAcross == F::kWidth && F::kHeight * (kSpan + kAcross * F::kGroup) <= 56;
+  constexpr bool kOneBurst =
+      kAcross == F::kWidth && F::kHeight * (kSpan + kAcross * F::kGroup) <= 56;
   constexpr int kDown = kOneBurst ? F::kHeight : 1;
   // Without strips there is little work, and the time is that of one thread's bursts.
   [[maybe_unused]] constexpr int kUnrolled =
@@ -93,7 +94,8 @@ ONNXOPT_DEVICE void Depthwise(const DepthwiseParams& p) {
 #pragma unroll
       for (int j = 0; j < kReads; ++j) {
         if (inside)
-          values[i / kSpan][i % kSpan][j].Load(in + down * p.y.step + across * p.x.step + j * p.in.column);
+          values[i / kSpan][i % kSpan][j].Load(in + down * p.y.step + across * p.x.step +
+                                               j * p.in.column);
       }
     }
     if constexpr (!kOneBurst) load_weights(first);
@@ -103,24 +105,29 @@ ONNXOPT_DEVICE void Depthwise(const DepthwiseParams& p) {
       const int j = i % F::kGroup;
 #pragma unroll
       for (int k = 0; k < kStrip * V; ++k) {
-        const Loaded<T, V>(&read)[kReads] = values[tap / kAcross][k / V * F::kStride + tap % kAcross];
-        const Wide<T> value = V == 1 ? read[j % kReads][0] : read[0][(k % V / F::kGroup * F::kGroup + j) % V];
+        const Loaded<T, V>(&read)[kReads] =
+            values[tap / kAcross][k / V * F::kStride + tap % kAcross];
+        const Wide<T> value =
+            V == 1 ? read[j % kReads][0] : read[0][(k % V / F::kGroup * F::kGroup + j) % V];
         sums[k] = MultiplyAdd(value, weights[i][k % V], sums[k]);
       }
     }
   }
   const auto place = [&](const Plane& plane, int i) {
-    return image * plane.image + (Index(y) * p.x.outputs + x + i) * plane.row + channel * plane.column;
+    return image * plane.image + (Index(y) * p.x.outputs + x + i) * plane.row +
+           channel * plane.column;
   };
   Loaded<T, V> residuals[kStrip];
 #pragma unroll
   for (int i = 0; i < kStrip; ++i) {
-    if (x + i < p.x.outputs) residuals[i] = LoadFrom<T, V>(p.epilogue.residual, place(p.epilogue.residual, i));
+    if (x + i < p.x.outputs)
+      residuals[i] = LoadFrom<T, V>(p.epilogue.residual, place(p.epilogue.residual, i));
   }
   ApplyEpilogue(p.epilogue, bias, residuals, sums);
 #pragma unroll
   for (int i = 0; i < kStrip; ++i) {
-    if (x + i < p.x.outputs) StoreSums<V>(static_cast<T*>(p.out.data) + place(p.out, i), sums + i * V);
+    if (x + i < p.x.outputs)
+      StoreSums<V>(static_cast<T*>(p.out.data) + place(p.out, i), sums + i * V);
   }
 }
 

@@ -109,19 +109,19 @@ absl::StatusOr<ProductEngine> ProductEngine::Create(Gpu& gpu, const ProductForm&
 void ProductEngine::DescribeStores(ProductParams& problem) const {
   const int width = form_.chunk_width();
   const auto is_even = [&](const Plane& plane) {
-    return plane.data == nullptr ||
-           (IsAligned(plane.data) && plane.column == 1 && plane.row % width == 0 &&
-            plane.image % width == 0);
+    return plane.data == nullptr || (IsAligned(plane.data) && plane.column == 1 &&
+                                     plane.row % width == 0 && plane.image % width == 0);
   };
   const Epilogue& epilogue = problem.epilogue;
   problem.even_rows = HasEvenRows(problem, problem.segments[0].out);
-  problem.vector_stores = problem.columns % width == 0 && is_even(epilogue.bias) && epilogue.bias.row == 0 &&
-         is_even(epilogue.residual) && HasEvenRows(problem, epilogue.residual) &&
-         std::all_of(problem.segments, problem.segments + kMaxSegments,
-                     [&](const Segment& segment) { return is_even(segment.out); }) &&
-         AllBatchAxes(problem, [&](const BatchOffsets& steps) {
-           return steps.out % width == 0 && steps.bias % width == 0 && steps.residual % width == 0;
-         });
+  problem.vector_stores =
+      problem.columns % width == 0 && is_even(epilogue.bias) && epilogue.bias.row == 0 &&
+      is_even(epilogue.residual) && HasEvenRows(problem, epilogue.residual) &&
+      std::all_of(problem.segments, problem.segments + kMaxSegments,
+                  [&](const Segment& segment) { return is_even(segment.out); }) &&
+      AllBatchAxes(problem, [&](const BatchOffsets& steps) {
+        return steps.out % width == 0 && steps.bias % width == 0 && steps.residual % width == 0;
+      });
 }
 
 ProductEngine::Alignment ProductEngine::AlignmentOf(const ProductParams& problem) const {
@@ -139,8 +139,8 @@ ProductEngine::Alignment ProductEngine::AlignmentOf(const ProductParams& problem
                          problem.run % width == 0 && a.image_step % width == 0 &&
                          a.axes[0].step % width == 0 && a.axes[1].step % width == 0 &&
                          images * a.image_step <= std::numeric_limits<int32_t>::max();
-  alignment.libraries =
-      finish_ != nullptr && aligned && IsAligned(problem.b.data) && problem.vector_stores && problem.even_rows;
+  alignment.libraries = finish_ != nullptr && aligned && IsAligned(problem.b.data) &&
+                        problem.vector_stores && problem.even_rows;
   return alignment;
 }
 
@@ -250,7 +250,7 @@ absl::StatusOr<ProductMethod> ProductEngine::Choose(const ProductParams& problem
 }
 
 absl::Status ProductEngine::Run(ProductParams problem, std::unique_ptr<KernelState>& state,
- KernelContext& context) const {
+                                KernelContext& context) const {
   if (problem.rows == 0 || problem.columns == 0 || BatchCount(problem) == 0)
     return absl::OkStatus();
   DescribeStores(problem);
@@ -264,7 +264,8 @@ absl::Status ProductEngine::Run(ProductParams problem, std::unique_ptr<KernelSta
   const auto& choice = static_cast<const Choice&>(*state);
   Remark(choice.method.name);
   if (!alignment.contiguous)
-    Remark(form_.packed ? "its input is not whole, aligned chunks of channels" : "it has no plain constant weights");
+    Remark(form_.packed ? "its input is not whole, aligned chunks of channels"
+                        : "it has no plain constant weights");
   if (!problem.vector_stores) Remark("its result is not whole, aligned chunks of columns");
   if (choice.alignment == alignment) return choice.method.launch(problem, PlaceOf(context));
   // The caller's memory has moved. This run may be recorded, so nothing is timed.

@@ -26,7 +26,8 @@ class ProductEngine {
 
   // Keeps its choice in `state`. The first run of new sizes may time the methods,
   // which waits for the stream.
-  absl::Status Run(ProductParams problem, std::unique_ptr<KernelState>& state, KernelContext& context) const;
+  absl::Status Run(ProductParams problem, std::unique_ptr<KernelState>& state,
+                   KernelContext& context) const;
   // For one of several problems of an execution, whose sizes may differ. It times nothing.
   absl::Status RunPart(ProductParams problem, KernelContext& context) const;
 

@@ -165,7 +165,8 @@ ONNXOPT_DEVICE void ApplyEpilogue(const Epilogue& e, const Loaded<T, V>& bias,
       for (int i = 0; i < N; ++i) sums[i] += residuals[i / V][i % V];
     };
 #pragma unroll
-    for (int i = 0; i < N; ++i) sums[i] = MultiplyAdd<Wide<T> >(e.alpha, sums[i], e.beta * bias[i % V]);
+    for (int i = 0; i < N; ++i)
+      sums[i] = MultiplyAdd<Wide<T> >(e.alpha, sums[i], e.beta * bias[i % V]);
     if (e.residual.data != nullptr && !e.residual_last) add_residual();
     if constexpr (kSame<T, float>) {
       const Curve& f = e.curve;

@@ -15,7 +15,7 @@ struct MappedParams {
   TensorMap b;
   int stages;
   bool shuffles;  // The weights' columns: see persistent.hip.
-  bool unfolds;  // `a` is an image, not a matrix.
+  bool unfolds;   // `a` is an image, not a matrix.
   int tap_depth;  // Of the weights. A tap's last step may reach beyond it, where `a` has zeros.
   ProductParams product;
 };

@@ -104,7 +104,8 @@ struct Packed {
 #pragma unroll
       for (int pass = 0; pass < Base::kPasses; ++pass) {
         // Were the last row repeated, all blocks would queue for its line of the cache.
-        const bool valid = chunk_ < end_ && (!kAsynchronousCopies || pass * Base::kRowsPerPass < rows_left_);
+        const bool valid =
+            chunk_ < end_ && (!kAsynchronousCopies || pass * Base::kRowsPerPass < rows_left_);
         held[pass].Start(Base::Place(tile, pass), data_ + (starts_[pass] + chunk_), valid);
       }
       chunk_ += kStepChunks;
@@ -340,15 +341,19 @@ struct Gathered {
       // A word may hold two halves, if the next holds none.
       if constexpr (!kLevels && sizeof(T) <= 4) {
         if (operand_.grain == kChunkBytes) {
-          const Chunk whole = valid != 0 ? LoadGlobal(reinterpret_cast<const Chunk*>(from)) : Chunk{};
+          const Chunk whole =
+              valid != 0 ? LoadGlobal(reinterpret_cast<const Chunk*>(from)) : Chunk{};
 #pragma unroll
-          for (int i = 0; i < kWidth; ++i) values[i] = i % (kWidth / 4) == 0 ? whole.at[i * 4 / kWidth] : 0;
+          for (int i = 0; i < kWidth; ++i)
+            values[i] = i % (kWidth / 4) == 0 ? whole.at[i * 4 / kWidth] : 0;
           return;
         }
         if (sizeof(T) == 2 && operand_.grain >= 4) {
 #pragma unroll
           for (int i = 0; i < kWidth; ++i)
-            values[i] = i % 2 == 0 && valid >> i & 1 ? LoadGlobal(reinterpret_cast<const U32*>(from + i)) : 0;
+            values[i] = i % 2 == 0 && valid >> i & 1
+                            ? LoadGlobal(reinterpret_cast<const U32*>(from + i))
+                            : 0;
           return;
         }
       }

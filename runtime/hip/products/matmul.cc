@@ -244,8 +244,8 @@ class MatMulKernel final : public StreamableKernel {
       return slot < 0 || !node.input(slot)->is_weight() ||
              request.shapes[*node.input(slot)].rank() <= 1;
     };
-    by_rows_ = !first.reshapes && !node.input(first.left)->is_weight() && follows_rows(first.bias) &&
-               follows_rows(first.residual);
+    by_rows_ = !first.reshapes && !node.input(first.left)->is_weight() &&
+               follows_rows(first.bias) && follows_rows(first.residual);
     const std::optional<Shape>& left = request.shapes[*node.input(first.left)].shape;
     if (left && !left->empty() &&
         Below(kMostStreamedRows, Product(absl::MakeSpan(*left).first(left->size() - 1))))

@@ -66,10 +66,12 @@ class MatrixAttentionBlock {
     const int stop = Least(end, last);
     FetchTile(p, first_tile, stop);
     if constexpr (Tiles::kTogether) FetchTile(p, first_tile + 1, stop);
-    tiles_.template LoadQueries<kWhole>([&](int row) { return block_.QueryRow<T>(p.q, Least(top_ + row, p.queries - 1)); },
-                       p.depth);
+    tiles_.template LoadQueries<kWhole>(
+        [&](int row) { return block_.QueryRow<T>(p.q, Least(top_ + row, p.queries - 1)); },
+        p.depth);
     // Without a mask, scores are scaled only as they are raised to weights.
-    const bool is_plain = !HasBias(p) && !HasSecondBias(p) && !HasCondition(p) && p.scale > 0 && p.scale <= 1;
+    const bool is_plain =
+        !HasBias(p) && !HasSecondBias(p) && !HasCondition(p) && p.scale > 0 && p.scale <= 1;
     Biases bias;
     if (HasBias(p) && kAsynchronousCopies && first_tile * kTileKeys < stop)
       LoadBias(p, false, first_tile * kTileKeys + part_ * kWaveKeys, bias);
@@ -169,7 +171,8 @@ class MatrixAttentionBlock {
           if constexpr (kWhole) {
             copy.Start(to + which * kTileChunks, from, is_key && column < columns);
           } else {
-            copy.StartWith(to + which * kTileChunks, GatherChunk(from, is_key ? columns - column : 0));
+            copy.StartWith(to + which * kTileChunks,
+                           GatherChunk(from, is_key ? columns - column : 0));
           }
         };
         start(0, keys_, p.depth);
@@ -234,7 +237,8 @@ class MatrixAttentionBlock {
     // Most tiles hide nothing, not even from the wave's first query.
     if (!HasCondition(p) && first_key + kWaveKeys <= block_.VisibleKeys(p, top_)) {
       if (is_plain) return;
-      ChangeScores([&](float score, int h, int i) { return MultiplyAdd(score, p.scale, bias_at(h, i)); });
+      ChangeScores(
+          [&](float score, int h, int i) { return MultiplyAdd(score, p.scale, bias_at(h, i)); });
     } else {
       int visible[kRows];
       U32 filled[kRows] = {};

@@ -21,7 +21,10 @@ constexpr int64_t kMostThreads = 8;
 Curve CurveOf(const ProductMatch& match) {
   using Kind = Activation::Kind;
   if (match.step != 0)
-    return {.family = Curve::kLevels, .a = match.step, .c = match.lowest, .d = match.lowest + UINT8_MAX};
+    return {.family = Curve::kLevels,
+            .a = match.step,
+            .c = match.lowest,
+            .d = match.lowest + UINT8_MAX};
   const Activation& activation = match.activation;
   switch (activation.kind) {
     case Kind::kNone:
@@ -114,10 +117,9 @@ absl::StatusOr<std::vector<ProductSlots>> ReadProductSlots(const KernelRequest& 
         matches.size() > kMaxSegments) {
       return Invalid("the function ", node.op, " does not hold what its name says");
     }
-    products.push_back(
-        {&product, call.InputSlot(match.left), call.InputSlot(match.right),
-         call.InputSlot(match.bias != nullptr ? match.bias : product.input(2)),
-         call.InputSlot(match.residual), match.residual_last, CurveOf(match)});
+    products.push_back({&product, call.InputSlot(match.left), call.InputSlot(match.right),
+                        call.InputSlot(match.bias != nullptr ? match.bias : product.input(2)),
+                        call.InputSlot(match.residual), match.residual_last, CurveOf(match)});
     ProductSlots& slots = products.back();
     slots.turned = match.transposed && match.dequantize == nullptr;
     slots.reshapes = match.reshapes;
@@ -133,7 +135,8 @@ const Tensor* PackableWeights(const Node& node, absl::Span<const ProductSlots> p
       std::any_of(products.begin(), products.end(), [&](const ProductSlots& slots) {
         return slots.left == slot || slots.bias == slot || slots.residual == slot;
       });
-  const Tensor* weights = slot >= 0 && node.input(slot) != nullptr ? node.input(slot)->constant() : nullptr;
+  const Tensor* weights =
+      slot >= 0 && node.input(slot) != nullptr ? node.input(slot)->constant() : nullptr;
   const bool fits =
       weights != nullptr && weights->size() > 0 && weights->size() < kMaxPackedWeights;
   return fits && !read_otherwise && IsFloat(weights->dtype()) && BitWidth(weights->dtype()) <= 32

@@ -71,8 +71,8 @@ bool HasPlainRows(const ProductParams& problem) {
   return true;
 }
 
-int GrainOf(const ProductParams& problem, const ProductOperand& operand, Index BatchOffsets::* batch,
-            int axes, int element_bytes) {
+int GrainOf(const ProductParams& problem, const ProductOperand& operand,
+            Index BatchOffsets::* batch, int axes, int element_bytes) {
   const OperandAxis& last = operand.axes[axes - 1];
   if (last.step != 1 || last.dilation != 1) return 0;
   int64_t bits = last.pad | last.extent | problem.run | operand.image_step;
@@ -107,13 +107,14 @@ absl::StatusOr<Tilings> Tilings::Create(Gpu& gpu, const ProductForm& form) {
   const auto require = [&](const Tile& tile, Loading loading) {
     if (loading == Loading::kPersistent) {
       const std::string shape = Instance("PersistentTile", {type, tile.columns});
-      tilings.variants_.push_back({tile, loading,
-                                   gpu.Require({.file = "products/persistent.hip",
-                                                .function = Instance("MultiplyPersistently", {shape}),
-                                                .params = "MappedParams",
-                                                .max_threads = tile.threads,
-                                                .min_blocks = tile.blocks,
-                                                .awaits_itself = true})});
+      tilings.variants_.push_back(
+          {tile, loading,
+           gpu.Require({.file = "products/persistent.hip",
+                        .function = Instance("MultiplyPersistently", {shape}),
+                        .params = "MappedParams",
+                        .max_threads = tile.threads,
+                        .min_blocks = tile.blocks,
+                        .awaits_itself = true})});
       return;
     }
     const bool mapped = loading == Loading::kMapped;
@@ -167,7 +168,8 @@ int64_t Tilings::SumsBytes(const Tile& tile) const {
 // The copy engine takes a step from one tap, so each tap is padded to whole steps.
 MappedParams Tilings::Mapped(const ProductParams& problem) const {
   const int chunks = problem.taps[kMinDepthAxes - 1].value;
-  MappedParams params = {.tap_depth = chunks * kChunkBytes * 8 / BitWidth(dtype_), .product = problem};
+  MappedParams params = {.tap_depth = chunks * kChunkBytes * 8 / BitWidth(dtype_),
+                         .product = problem};
   if (finite_ && problem.chunks > chunks) {
     const int padded = static_cast<int>(CeilDiv(chunks, kStepChunks)) * kStepChunks;
     params.product.taps[kMinDepthAxes - 1] = MakeSmallDivisor(padded);
@@ -201,8 +203,9 @@ double Tilings::Estimate(const Tile& tile, int64_t tiles, int64_t steps, int spl
 bool Tilings::SuitsPersistence(const ProductParams& problem, const Tile& tile) const {
   const int64_t covered = CeilDiv(problem.columns, tile.columns) * tile.columns;
   const Epilogue& e = problem.epilogue;
-  return problem.vector_stores && problem.even_rows && e.curve.family != Curve::kTanh && e.alpha == 1 && e.beta == 1 &&
-         (!e.residual_last || e.curve.family == Curve::kIdentity) && 2 * TilesOf(problem, tile) >= properties_->multiprocessors &&
+  return problem.vector_stores && problem.even_rows && e.curve.family != Curve::kTanh &&
+         e.alpha == 1 && e.beta == 1 && (!e.residual_last || e.curve.family == Curve::kIdentity) &&
+         2 * TilesOf(problem, tile) >= properties_->multiprocessors &&
          (tile.columns == kPersistentTiles[0].columns || 3 * covered <= 4 * problem.columns);
 }
 
@@ -216,8 +219,9 @@ std::vector<ProductMethod> Tilings::Methods(const ProductParams& problem, bool c
     // Padded taps can cost more than the copy engine saves.
     const bool competes = is_mapped && variant.loading == Loading::kContiguous &&
                           Mapped(problem).product.chunks > problem.chunks;
-    if (variant.loading == Loading::kPersistent ? !is_mapped || !SuitsPersistence(problem, variant.tile)
-                                                : variant.loading != loading && !competes)
+    if (variant.loading == Loading::kPersistent
+            ? !is_mapped || !SuitsPersistence(problem, variant.tile)
+            : variant.loading != loading && !competes)
       continue;
     const int64_t steps = StepsOf(is_mapped && !competes ? Mapped(problem).product : problem);
     const int64_t tiles = TilesOf(problem, variant.tile);
@@ -237,8 +241,8 @@ std::vector<ProductMethod> Tilings::Methods(const ProductParams& problem, bool c
           return Launch(variant, splits, params, place);
         };
         ranked.push_back({Estimate(tile, tiles, steps, splits),
-                          {absl::StrCat(kNames[static_cast<int>(variant.loading)], tile.rows,
-                                        "x", tile.columns, "x", tile.stages, "/", splits),
+                          {absl::StrCat(kNames[static_cast<int>(variant.loading)], tile.rows, "x",
+                                        tile.columns, "x", tile.stages, "/", splits),
                            launch}});
       }
     }
@@ -293,7 +297,8 @@ absl::Status Tilings::Launch(const Variant& variant, int splits, const ProductPa
     grid.threads += properties_->architecture.lanes;
   }
   grid.shared_bytes += kSwizzleAlignment;
-  if (!mapped.shuffles && int64_t{params.steps_per_split} * tile.rows * tile.columns >= kLeastSpreadWork) {
+  if (!mapped.shuffles &&
+      int64_t{params.steps_per_split} * tile.rows * tile.columns >= kLeastSpreadWork) {
     Spread(*properties_, grid);
     const int64_t stage = int64_t{tile.rows + tile.columns} * kStepBytes;
     const int64_t room = (grid.shared_bytes - kSwizzleAlignment) / stage;

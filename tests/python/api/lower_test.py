@@ -82,11 +82,9 @@ class ParityTest(Case):
         self.assert_same(chain, ["--shape=x=3x4", "--opset=19"], shapes={"x": (3, 4)}, opset=19)
 
     def test_each_flag_has_a_keyword(self):
-        of_data = (
-            "input data output-dir output-format check compare rtol atol benchmark repeat trace profile"
-        )
+        of_data = "input data output-dir output-format check compare rtol atol benchmark repeat"
         exempt = {"help", "version", "list-passes", "list-targets", "calibrate", "self-test"}
-        exempt.update(of_data.split())
+        exempt.update(of_data.split(), ["trace", "profile"])
         for program in ("onnx-opt", "onnx-run"):
             listing = run(program, "--help").stdout.partition("Examples:")[0]
             flags = set(re.findall(r"^\s+(?:-\w,\s+)?--([a-z0-9-]+)", listing, re.MULTILINE))

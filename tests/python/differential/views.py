@@ -70,7 +70,9 @@ def image(d, channels):
     """The result of a convolution, which may then be channels-last. Its sums are exact."""
     shape = [d.pick(1, 2), channels, d.pick(1, 4, 6), d.pick(2, 5, 8)]
     x = d.data([shape[0], 8, *shape[2:]], "normal")
-    return d.node("Conv", x, d.typed(np.eye(8)[d.rng.integers(8, size=channels), :, None, None])), shape
+    return d.node(
+        "Conv", x, d.typed(np.eye(8)[d.rng.integers(8, size=channels), :, None, None])
+    ), shape
 
 
 def convolved(d, x, shape):
