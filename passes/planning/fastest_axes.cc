@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/container/flat_hash_map.h"
+#include "onnxopt/status.h"
 #include "passes/fusion/patterns.h"
 
 namespace onnxopt {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "runtime/cpu/interpolation.h"
+#include "runtime/cpu/parallel.h"
 #include "runtime/cpu/ranking.h"
 #include "runtime/cpu/registry.h"
 #include "runtime/cpu/vector_math.h"
