@@ -301,7 +301,7 @@ $5}
     const std::string name = NewName('t');
     absl::SubstituteAndAppend(
         &statements_,
-        "Wide<$0> $1;\n{ const Fault fault = $2 ? p.fault : Fault{}; $1 = Wide<$0>($3); }\n", type,
+        "Wide<$0> $1;\n{ const Fault fault = $2 ? p.fault : Fault{}; $1 = Wrapped<Wide<$0>>($3); }\n", type,
         name, GuardOf(path), text);
     return name;
   }

@@ -34,7 +34,7 @@ ONNXOPT_DEVICE T Magnitude(T x) {
   if constexpr (kIsFloat<T>) {
     return fabs(x);
   } else {
-    return x < 0 ? T(-Wrapping(x)) : x;
+    return x < 0 ? Wrapped<T>(-Wrapping(x)) : x;
   }
 }
 

@@ -287,17 +287,28 @@ ONNXOPT_DEVICE auto Wrapping(T x) {
   }
 }
 
+// The way back from Wrapping(), and any other conversion.
+template <typename T, typename From>
+ONNXOPT_DEVICE T Wrapped(From x) {
+#ifdef __CUDA_ARCH__
+  // Keeps NVRTC from negating in 16 bits, after which -32768 compares as positive.
+  if constexpr (!kIsFloat<T> && sizeof(T) < 4 && (kSame<From, U32> || kSame<From, int>))
+    asm("" : "+r"(x));
+#endif
+  return T(x);
+}
+
 struct Sum {
   template <typename T>
   ONNXOPT_DEVICE T operator()(T a, T b) const {
-    return T(Wrapping(a) + Wrapping(b));
+    return Wrapped<T>(Wrapping(a) + Wrapping(b));
   }
 };
 
 struct Product {
   template <typename T>
   ONNXOPT_DEVICE T operator()(T a, T b) const {
-    return T(Wrapping(a) * Wrapping(b));
+    return Wrapped<T>(Wrapping(a) * Wrapping(b));
   }
 };
 
