@@ -95,8 +95,8 @@ class MutantsTest(unittest.TestCase):
         self.check(SOFTMAX, old, "i<=team / kLanes; ++i", "no thread has written")
         old = "__shared__ T partial[1024 / kLanes];"
         self.check(SOFTMAX, old, "__shared__ T partial[3];", "indexes an array at 3")
-        old = "const bool valid = chunk_ < end_;"
-        self.check(PRODUCT, old, "const bool valid = chunk_<=end_;", "past the end|outside")
+        old = "chunk_ < end_ && ("
+        self.check(PRODUCT, old, "chunk_<=end_  && (", "past the end|outside")
 
     def test_a_seed_reaches_the_splits_and_the_largest_tile(self):
         old = "if (split < int(gridDim.z)) parts[split]"

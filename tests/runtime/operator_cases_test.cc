@@ -71,7 +71,7 @@ void RunCase(const std::filesystem::path& folder, const SessionOptions& options,
 }
 
 // Those in which a node lands on the GPU. The simulated one has the same table of kernels.
-constexpr int kLeastPassedOnGpu = 1264;
+constexpr int kLeastPassedOnGpu = 1267;
 
 void RunCases(const std::string& device) {
   const std::string cases = Environment("ONNXOPT_OPERATOR_CASES", "");

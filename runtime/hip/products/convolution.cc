@@ -58,6 +58,7 @@ absl::StatusOr<ConvOperands> ConvOperands::Create(const KernelRequest& request) 
   ConvOperands operands;
   const ProductSlots& slots = operands.slots_ = products[0];
   const Node& conv = *slots.product;
+  if (conv.input(0) == nullptr || conv.input(1) == nullptr) return Invalid("an input is missing");
   if (const Tensor* weights = PackableWeights(node, products, slots.right))
     operands.filter_ = *weights;
   const Shapes inner = &conv != &node ? FusedCall(node).Facts(request.shapes) : Shapes();
