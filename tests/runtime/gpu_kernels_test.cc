@@ -64,7 +64,9 @@ TEST(GpuCacheTest, AWarmOneIsReadAndADamagedOneIsRewritten) {
   };
   const Stamps cold = compile("g (float[4] x) => (y) { y = Neg(x) }");
   ASSERT_FALSE(cold.empty());
-  EXPECT_EQ(compile("g (float[7,3] x) => (y) { y = Neg(x) }"), cold) << "a shape compiled a kernel";
+  // Shapes that divide into vectors alike share their kernels, and so does any dynamic one.
+  EXPECT_EQ(compile("g (float[7,12] x) => (y) { y = Neg(x) }"), cold);
+  EXPECT_EQ(compile("g (float[n,3,m] x) => (y) { y = Neg(x) }"), cold);
 
   for (const auto& [path, time] : cold) std::ofstream(path, std::ios::app) << "damage";
   compile("g (float[4] x) => (y) { y = Neg(x) }");
