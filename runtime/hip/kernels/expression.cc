@@ -299,10 +299,10 @@ $5}
       text += part;
     }
     const std::string name = NewName('t');
-    absl::SubstituteAndAppend(
-        &statements_,
-        "Wide<$0> $1;\n{ const Fault fault = $2 ? p.fault : Fault{}; $1 = Wrapped<Wide<$0>>($3); }\n", type,
-        name, GuardOf(path), text);
+    absl::SubstituteAndAppend(&statements_,
+                              "Wide<$0> $1;\n{ const Fault fault = $2 ? p.fault : Fault{}; $1 = "
+                              "Wrapped<Wide<$0>>($3); }\n",
+                              type, name, GuardOf(path), text);
     return name;
   }
 
