@@ -61,13 +61,16 @@ absl::Status RunHardmax(Call& call) {
   return absl::OkStatus();
 }
 
-// Equal elements keep their order, and a NaN is greater than every number.
+// Puts the places of the best first in `order`, which serves line after line. Equal elements keep
+// their order, and a NaN is greater than every number.
 template <typename T>
-std::vector<int64_t> BestOf(const T* line, const AxisSplit& split, const TopK& top) {
+void FindBest(const T* line, const AxisSplit& split, const TopK& top, std::vector<int64_t>& order) {
   constexpr int64_t kLeastRanked = 256;
   if constexpr (std::is_same_v<T, float>) {
-    if (split.extent >= kLeastRanked)
-      return Rank(line, split.extent, split.inner, top.k, top.largest);
+    if (split.extent >= kLeastRanked) {
+      order = Rank(line, split.extent, split.inner, top.k, top.largest);
+      return;
+    }
   }
   const auto precedes = [&](int64_t i, int64_t j) {
     const T a = line[i * split.inner];
@@ -75,10 +78,9 @@ std::vector<int64_t> BestOf(const T* line, const AxisSplit& split, const TopK& t
     if (a < b || b < a) return (b < a) == top.largest;
     return std::isnan(a) != std::isnan(b) ? std::isnan(a) == top.largest : i < j;
   };
-  std::vector<int64_t> order(split.extent);
+  order.resize(split.extent);
   std::iota(order.begin(), order.end(), 0);
   std::partial_sort(order.begin(), order.begin() + top.k, order.end(), precedes);
-  return order;
 }
 
 absl::Status RunTopK(Call& call) {
@@ -90,9 +92,10 @@ absl::Status RunTopK(Call& call) {
     const T* x = call.Read<T>(0);
     T* values = call.Write<T>(0);
     ParallelFor(split.outer * split.inner, 8 * split.extent, [&](int64_t begin, int64_t end) {
+      std::vector<int64_t> best;
       for (int64_t i = begin; i < end; ++i) {
         const T* line = x + LineStart(split, i);
-        const std::vector<int64_t> best = BestOf(line, split, top);
+        FindBest(line, split, top, best);
         for (int64_t j = 0, at = LineStart(kept, i); j < top.k; ++j, at += split.inner) {
           if (values != nullptr) values[at] = line[best[j] * split.inner];
           if (indices != nullptr) indices[at] = best[j];
