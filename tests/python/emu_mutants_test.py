@@ -89,7 +89,7 @@ class MutantsTest(unittest.TestCase):
 
     def test_an_index_that_is_off_by_one(self):
         old = "i < end_; i += team_"
-        stray = "Softmax.*reads [24] bytes outside the node's tensors"
+        stray = "Softmax.*reads 4 bytes outside the node's tensors"
         self.check(SOFTMAX, old, "i<=end_; i += team_", stray)
         old = "i < team / kLanes; ++i"
         self.check(SOFTMAX, old, "i<=team / kLanes; ++i", "no thread has written")
