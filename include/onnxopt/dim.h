@@ -91,6 +91,8 @@ Dim FloorDiv(const Dim& a, const Dim& b);
 Dim CeilDiv(const Dim& a, const Dim& b);
 Dim TruncDiv(const Dim& a, const Dim& b);  // Rounds towards zero.
 Dim FloorMod(const Dim& a, const Dim& b);
+// The q for which a is q*b at every size, if there is one.
+std::optional<Dim> ExactQuotient(const Dim& a, const Dim& b);
 Dim Min(const Dim& a, const Dim& b);
 Dim Max(const Dim& a, const Dim& b);
 // The size to which two sizes broadcast, given that they do. Either may be 1.

@@ -386,6 +386,14 @@ void ForEachNode(const Graph& graph, const Visit& visit) {
   }
 }
 
+// Whether `test` holds for one of the nodes that ForEachNode visits.
+template <typename Test>
+bool AnyNode(const Graph& graph, const Test& test) {
+  bool found = false;
+  ForEachNode(graph, [&](Node& node) { found = found || test(node); });
+  return found;
+}
+
 // Calls `visit` on `graph`, then on the graphs that are in it by then.
 template <typename Visit>
 void ForEachGraph(Graph& graph, const Visit& visit) {

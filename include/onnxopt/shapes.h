@@ -83,6 +83,9 @@ absl::StatusOr<std::vector<Fact>> InferOutputs(const Node& node,
 absl::StatusOr<std::vector<Fact>> InferOutputs(const Node& node,
                                                absl::Span<const Fact* const> inputs);
 
+// Sets the facts of the node's outputs from those of its inputs.
+absl::Status InferNode(const Node& node, Shapes& facts);
+
 // The facts inside the local function that `call` calls, for that call.
 absl::StatusOr<Shapes> InferCall(const Node& call, const Shapes& shapes);
 

@@ -369,9 +369,7 @@ Access DefaultAccess(const Node& node, int slot) {
 
 bool HasPlan(const Model& model) {
   if (model.plan.stage != Stage::kPlain) return true;
-  bool placed = false;
-  ForEachNode(model.graph(), [&](const Node& node) { placed |= !node.plan.target.empty(); });
-  return placed;
+  return AnyNode(model.graph(), [](const Node& node) { return !node.plan.target.empty(); });
 }
 
 bool IsPlanKey(std::string_view key) {

@@ -144,13 +144,7 @@ absl::Status ByExpansion(Site& site) {
   }
   for (const Node& member : graph.nodes()) {
     if (!member.subgraphs().empty()) continue;
-    std::vector<const Fact*> inputs;
-    for (const Value* input : member.inputs()) inputs.push_back(input ? &inner[*input] : nullptr);
-    absl::StatusOr<std::vector<Fact>> results = InferOutputs(member, inputs);
-    RETURN_IF_ERROR(Within("the " + member.op + " of its expansion", results.status()));
-    for (const Value* output : member.outputs()) {
-      if (output != nullptr) inner.Mutable(*output) = (*results)[output->output_index()];
-    }
+    RETURN_IF_ERROR(Within("the " + member.op + " of its expansion", InferNode(member, inner)));
   }
   const auto* result = graph.outputs().begin();
   for (int slot = 0; slot < site.num_outputs(); ++slot) {

@@ -63,8 +63,6 @@ Dim Compound(Atom::Kind kind, const Dim& a, const Dim& b, Interval bounds);
 Dim Overflowed();
 // The atom that `dim` is, or null.
 const Atom* AsAtom(const Dim& dim);
-// The polynomial q for which a is q*b, if there is one.
-std::optional<Dim> ExactQuotient(const Dim& a, const Dim& b);
 
 }  // namespace onnxopt
 

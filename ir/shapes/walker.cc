@@ -441,6 +441,16 @@ absl::StatusOr<std::vector<Fact>> InferOutputs(const Node& node,
   return facts;
 }
 
+absl::Status InferNode(const Node& node, Shapes& facts) {
+  absl::InlinedVector<const Fact*, 8> inputs;
+  for (const Value* input : node.inputs()) inputs.push_back(input ? &facts[*input] : nullptr);
+  ASSIGN_OR_RETURN(std::vector<Fact> results, InferOutputs(node, inputs));
+  for (int slot = 0; slot < node.num_outputs(); ++slot) {
+    if (node.output(slot) != nullptr) facts.Mutable(*node.output(slot)) = std::move(results[slot]);
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<Shapes> InferCall(const Node& call, const Shapes& shapes) {
   Function* function = call.graph().model().FindFunction(call);
   if (function == nullptr) return Invalid(call.Describe(), " calls no local function");

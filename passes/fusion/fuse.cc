@@ -17,12 +17,6 @@
 namespace onnxopt {
 namespace {
 
-bool Holds(const Model& model, absl::FunctionRef<bool(const Node&)> test) {
-  bool found = false;
-  ForEachNode(model.graph(), [&](const Node& node) { found = found || test(node); });
-  return found;
-}
-
 class Groups {
  public:
   struct Group {
@@ -210,7 +204,7 @@ struct Fuse : Pass {
       return targets.RunsOnOwnKernels(node) && std::ranges::all_of(node.outputs(), is_row_major) &&
              std::ranges::all_of(node.inputs(), is_row_major);
     };
-    if (!Holds(model, is_free)) return absl::OkStatus();
+    if (!AnyNode(model.graph(), is_free)) return absl::OkStatus();
 
     Rewriter r(model, context);
     // A model that runs only on empty inputs has none of these facts.
@@ -276,7 +270,8 @@ struct FuseForCpu : Pass {
       return HostProductCore().MayStartAt(node) || NormCore().MayStartAt(node);
     };
     const auto is_fused = [](const Node& node) { return FusedKindOf(node).has_value(); };
-    if (!Holds(model, may_start) || Holds(model, is_fused)) return absl::OkStatus();
+    if (!AnyNode(model.graph(), may_start) || AnyNode(model.graph(), is_fused))
+      return absl::OkStatus();
     RETURN_IF_ERROR(FuseCalls(model, context));
     return Rewriter(model, context).Apply({TransposedOperandRule()});
   }

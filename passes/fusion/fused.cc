@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <array>
 
-#include "onnxopt/status.h"
-
 namespace onnxopt {
 namespace {
 
@@ -53,16 +51,6 @@ Shapes FusedCall::Facts(const Shapes& outer) const {
   Shapes facts = OperandFacts(outer);
   for (const Node& node : body_->nodes()) InferNode(node, facts).IgnoreError();
   return facts;
-}
-
-absl::Status InferNode(const Node& node, Shapes& facts) {
-  absl::InlinedVector<const Fact*, 8> inputs;
-  for (const Value* input : node.inputs()) inputs.push_back(input ? &facts[*input] : nullptr);
-  ASSIGN_OR_RETURN(std::vector<Fact> results, InferOutputs(node, inputs));
-  for (int slot = 0; slot < node.num_outputs(); ++slot) {
-    if (node.output(slot) != nullptr) facts.Mutable(*node.output(slot)) = std::move(results[slot]);
-  }
-  return absl::OkStatus();
 }
 
 LayoutRule LayoutRuleOf(const Node& node) {

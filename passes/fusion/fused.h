@@ -52,9 +52,6 @@ class FusedCall {
   Graph* body_;
 };
 
-// Sets the facts of the node's outputs from those of its inputs.
-absl::Status InferNode(const Node& node, Shapes& facts);
-
 // OpDef::layout, for fused calls too.
 LayoutRule LayoutRuleOf(const Node& node);
 

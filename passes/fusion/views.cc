@@ -15,12 +15,6 @@ View::Runs RunsOf(const Dim& size, const Dim& step) {
   return size == 1 ? View::Runs() : View::Runs{{size, step}};
 }
 
-std::optional<Dim> ExactQuotient(const Dim& a, const Dim& b) {
-  if (b == 0) return std::nullopt;
-  const Dim quotient = FloorDiv(a, b);
-  return quotient * b == a ? std::optional(quotient) : std::nullopt;
-}
-
 }  // namespace
 
 Axes MemoryOrder(int rank, Layout layout) {
@@ -104,8 +98,7 @@ std::optional<View> View::Moved(const Movement& movement, const Shape& result) c
 absl::StatusOr<Movement> MovementOf(const Value& value, const Shapes& shapes, int input) {
   const Node& node = *value.producer();
   if (!shapes[value].shape) return Unsupported("the rank of its result is not known");
-  const auto output = std::ranges::find(node.outputs(), &value) - node.outputs().begin();
-  return ReadMovement({node, shapes}, *shapes[value].shape, input, static_cast<int>(output));
+  return ReadMovement({node, shapes}, *shapes[value].shape, input, value.output_index());
 }
 
 int64_t HeadRepeats(const Value& value, const Shapes& shapes) {

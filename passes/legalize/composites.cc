@@ -17,12 +17,6 @@ constexpr int kMaxRoundsOfExpansion = 16;
 
 using NodeTest = absl::FunctionRef<bool(const Node&)>;
 
-bool AnyNode(const Model& model, NodeTest test) {
-  bool found = false;
-  ForEachNode(model.graph(), [&](const Node& node) { found = found || test(node); });
-  return found;
-}
-
 absl::Status RunPass(std::string_view name, Model& model, PassContext& context) {
   ASSIGN_OR_RETURN(const std::unique_ptr<Pass> pass, context.extensions().passes.Create(name));
   return pass->Run(model, context);
@@ -31,7 +25,7 @@ absl::Status RunPass(std::string_view name, Model& model, PassContext& context) 
 // Also those that the expansions bring in. `refusal` names the first node that has to stay.
 absl::Status ExpandEach(Model& model, PassContext& context, NodeTest wanted,
                         absl::Status& refusal) {
-  for (int round = 0; round < kMaxRoundsOfExpansion && AnyNode(model, wanted); ++round) {
+  for (int round = 0; round < kMaxRoundsOfExpansion && AnyNode(model.graph(), wanted); ++round) {
     Rewriter r(model, context);
     RETURN_IF_ERROR(r.Refresh());
     std::vector<std::pair<Node*, Body>> bodies;
@@ -67,7 +61,7 @@ struct Standardize : Pass {
 
   absl::Status Run(Model& model, PassContext& context) const override {
     RETURN_IF_ERROR(RunPass("inline-functions", model, context));
-    if (AnyNode(model, IsNonstandard)) RETURN_IF_ERROR(Rewrite(model, context));
+    if (AnyNode(model.graph(), IsNonstandard)) RETURN_IF_ERROR(Rewrite(model, context));
     const auto is_unused = [&](const OpsetImport& entry) {
       return !entry.domain.empty() && !entry.domain.starts_with("ai.onnx") &&
              model.functions().empty();
@@ -92,7 +86,7 @@ struct Standardize : Pass {
     }
     absl::Status refusal = Invalid("an expansion never comes to ONNX's operators");
     RETURN_IF_ERROR(ExpandEach(model, context, IsNonstandard, refusal));
-    if (AnyNode(model, IsNonstandard)) {
+    if (AnyNode(model.graph(), IsNonstandard)) {
       return Invalid("cannot be said with ONNX's operators: ", refusal.message());
     }
     return context.options().optimize ? SimplifyAgain(model, context) : absl::OkStatus();
@@ -111,7 +105,7 @@ struct ExpandForCpu : Pass {
              !model.FindFunction(node) &&
              !FindCustomKernel(context.extensions().kernels, node, Side::kHost);
     };
-    if (!AnyNode(model, lacks_kernel)) return absl::OkStatus();
+    if (!AnyNode(model.graph(), lacks_kernel)) return absl::OkStatus();
     ImportOnnxForExpansions(model);
     if (model.opset() < 7) return absl::OkStatus();
     // What stays runs through an expansion of its own, or is refused, when the session loads.
@@ -125,7 +119,7 @@ struct ExpandForCpu : Pass {
 
 void ImportOnnxForExpansions(Model& model) {
   if (model.opset() == 0 &&
-      AnyNode(model, [](const Node& node) { return HasTrait(node, kComposite); })) {
+      AnyNode(model.graph(), [](const Node& node) { return HasTrait(node, kComposite); })) {
     model.SetOpset("", OpsetForExpansions(model));
   }
 }

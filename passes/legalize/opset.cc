@@ -149,9 +149,8 @@ absl::StatusOr<Body> ExpandAt(const Node& node, const Shapes& shapes, int opset)
 
 absl::Status MoveToOpset(Model& model, const Shapes& shapes, int opset, Missing missing) {
   for (const auto& function : model.functions()) {
-    bool changes = false;
-    ForEachNode(function->body, [&](const Node& node) { changes |= Changes(node, opset); });
-    if (changes) return Unsupported("function ", function->name, " would change; inline it first");
+    if (AnyNode(function->body, [&](const Node& node) { return Changes(node, opset); }))
+      return Unsupported("function ", function->name, " would change; inline it first");
   }
   std::vector<Node*> changed;
   ForEachNode(model.graph(), [&](Node& node) {

@@ -10,9 +10,8 @@ struct AgreedShapes {
   static absl::StatusOr<AgreedShapes> Of(const Model& model, Analyses& analyses) {
     ASSIGN_OR_RETURN(std::shared_ptr<const Shapes> all, analyses.Symbolic(model));
     // Most models have no dispute, and share their facts with the passes that follow.
-    bool disputed = false;
-    ForEachNode(model.graph(), [&](const Node& node) {
-      disputed = disputed || FindDispute({node, *all}) || model.FindFunction(node) != nullptr;
+    const bool disputed = AnyNode(model.graph(), [&](const Node& node) {
+      return FindDispute({node, *all}) || model.FindFunction(node) != nullptr;
     });
     if (!disputed) return AgreedShapes{std::move(all)};
     ASSIGN_OR_RETURN(Shapes agreed, InferAgreedShapes(model));

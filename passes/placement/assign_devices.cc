@@ -15,9 +15,7 @@ namespace {
 
 void WarnOfIdlePins(const Model& model, const TargetSet& targets, PassContext& context) {
   for (const ResolvedPin& pin : targets.pins()) {
-    bool matches = false;
-    ForEachNode(model.graph(), [&](const Node& node) { matches = matches || pin.Matches(node); });
-    if (matches) continue;
+    if (AnyNode(model.graph(), [&](const Node& node) { return pin.Matches(node); })) continue;
     std::set<std::string> ops;
     ForEachNode(model.graph(), [&](const Node& node) { ops.insert(node.op); });
     const bool by_op = pin.pin.by == Pin::By::kOp;

@@ -212,9 +212,8 @@ struct ChooseLayout : Pass {
 
   absl::Status Run(Model& model, PassContext& context) const override {
     ASSIGN_OR_RETURN(const TargetSet targets, TargetSet::Resolve(context));
-    bool applies = false;
-    ForEachNode(model.graph(), [&](const Node& node) {
-      applies |= targets.RunsOnOwnKernels(node) && IsConv(node);
+    const bool applies = AnyNode(model.graph(), [&](const Node& node) {
+      return targets.RunsOnOwnKernels(node) && IsConv(node);
     });
     if (!applies) return absl::OkStatus();
 

@@ -23,10 +23,9 @@ struct NameTransposes : Pass {
     const Pattern swapped = Op("Transpose", Op("Reshape", x, Rest()).As(flat))
                                 .With("perm", std::vector<int64_t>{0, 2, 1});
     const Pattern pattern = Op("Reshape", OneUse(swapped), Rest());
-    bool applies = false;
     const Shapes none;
-    ForEachNode(model.graph(), [&](Node& node) {
-      applies = applies || (pattern.MayStartAt(node) && Match(none).Start(pattern, node));
+    const bool applies = AnyNode(model.graph(), [&](Node& node) {
+      return pattern.MayStartAt(node) && Match(none).Start(pattern, node);
     });
     const absl::StatusOr<Shapes> facts = applies ? InferNonEmptyShapes(model) : Unsupported();
     if (!facts.ok()) return absl::OkStatus();
