@@ -69,18 +69,37 @@ class Matcher {
     if (const absl::Status known = strict() ? CheckVariant(node_) : absl::OkStatus(); !known.ok()) {
       return Fail(Obstacle::kAttribute, op(), ": ", known.message());
     }
-    const int version = opset.value_or(node_.opset());
-    KernelMatch nearest;
-    for (const KernelRule& rule : *rules) {
-      if (!rule.opsets.Has(version)) continue;
-      KernelMatch match = MatchRule(rule);
-      if (match.ok()) return {.rule = &rule, .message = ""};
-      if (match.obstacle > nearest.obstacle) nearest = std::move(match);
+    return MatchRules(*rules, opset.value_or(node_.opset()));
+  }
+
+  KernelMatch MatchAsProvider(const OpTable& ops) const {
+    const auto found = ops.find(OpName(node_));
+    if (found == ops.end()) {
+      // A table that was written by hand need not list them.
+      return IsControlFlow(node_) ? KernelMatch() : Lacks(Obstacle::kNoKernel, "kernel");
     }
-    return nearest.ok() ? WrongOpset(*rules, version) : nearest;
+    if (found->second.empty()) return Lacks(Obstacle::kNoKernel, "kernel");
+    for (const auto slots : {node_.inputs(), node_.outputs()}) {
+      for (const Value* value : slots) {
+        if (value == nullptr || IsControlFlow(node_)) continue;
+        if (value->type.dtype == DType::kString) return Lacks(Obstacle::kType, "for string");
+      }
+    }
+    return MatchRules(found->second, node_.opset());
   }
 
  private:
+  KernelMatch MatchRules(const std::vector<KernelRule>& rules, int version) const {
+    KernelMatch nearest;
+    for (const KernelRule& rule : rules) {
+      if (!rule.opsets.Has(version)) continue;
+      KernelMatch match = IsControlFlow(node_) ? KernelMatch() : MatchRule(rule);
+      if (match.ok()) return {.rule = &rule, .message = ""};
+      if (match.obstacle > nearest.obstacle) nearest = std::move(match);
+    }
+    return nearest.ok() ? WrongOpset(rules, version) : nearest;
+  }
+
   std::string op() const { return Printable(OpName(node_)); }
   template <typename... Parts>
   static KernelMatch Fail(Obstacle obstacle, const Parts&... parts) {
@@ -179,6 +198,10 @@ class Matcher {
     } else if (limit.absent) {
       scalars = {*limit.absent};
     }
+    const auto middle = scalars.begin() + std::ssize(scalars) / 2;
+    if (limit.symmetric && !std::equal(scalars.begin(), middle, middle, scalars.end())) {
+      return Lacks(Obstacle::kAttribute, Printable(absl::StrCat("with asymmetric ", limit.name)));
+    }
     for (const Scalar& scalar : scalars) {
       if (Admits(limit, scalar)) continue;
       const auto text = std::visit([](const auto& held) { return absl::StrCat(held); }, scalar);
@@ -225,6 +248,10 @@ KernelMatch MatchKernel(const TargetTable& target, const Node& node, const Shape
   return Matcher(target, node, shapes).Match(opset);
 }
 
+KernelMatch MatchProviderKernel(const TargetTable& target, const OpTable& ops, const Node& node) {
+  return Matcher(target, node, Shapes()).MatchAsProvider(ops);
+}
+
 Access GpuAccess(const KernelRule* rule, const Node& node, int slot) {
   if (node.input(slot) == nullptr || IsShapeOnlySlot(node, slot)) return Access::kShape;
   if (slot == 0 && IsView(node)) return Access::kGpu;
@@ -235,7 +262,10 @@ Access GpuAccess(const KernelRule* rule, const Node& node, int slot) {
 }
 
 DType ElementTypeOf(const Value& value, const Shapes& shapes) {
-  return shapes[value].dtype != DType::kUndefined ? shapes[value].dtype : value.type.dtype;
+  if (shapes[value].dtype != DType::kUndefined) return shapes[value].dtype;
+  const Type* type = &value.type;
+  while (type->kind != TypeKind::kMap && type->element != nullptr) type = type->element.get();
+  return type->dtype;
 }
 
 bool IsHostOnly(const Value& value, const Shapes& shapes) {

@@ -113,7 +113,8 @@ absl::Status Read(const Json& json, AttributeLimit& limit) {
     if (key == "min") return Read(value, limit.min.emplace());
     if (key == "max") return Read(value, limit.max.emplace());
     if (key == "default") return Read(value, limit.absent.emplace());
-    return UnknownKey(key, "in min max default");
+    if (key == "symmetric") return Read(value, limit.symmetric);
+    return UnknownKey(key, "in min max default symmetric");
   });
 }
 
@@ -207,6 +208,7 @@ absl::Status ReadRule(const Json& json, const TargetTable& table, KernelRule& ru
     if (key == "ranks_of") return Read(value, rule.ranks_of.emplace());
     if (key == "longest_axis") return Read(value, rule.longest_axis);
     if (key == "host_inputs") return Read(value, rule.host_inputs.emplace());
+    if (key == "host_outputs") return Read(value, rule.host_outputs);
     if (key == "constant_inputs") return Read(value, rule.constant_inputs);
     if (key == "known_sizes") return Read(value, rule.known_sizes);
     if (key == "note") return absl::OkStatus();
@@ -219,18 +221,18 @@ absl::Status ReadRule(const Json& json, const TargetTable& table, KernelRule& ru
     return UnknownKey(
         key,
         "opsets types inputs outputs ranks ranks_of longest_axis attributes host_inputs "
-        "constant_inputs known_sizes note");
+        "host_outputs constant_inputs known_sizes note");
   });
 }
 
-absl::Status ReadOps(const Json& json, TargetTable& table) {
+absl::Status ReadOps(const Json& json, const TargetTable& table, OpTable& ops) {
   return ReadEntries(json, [&](const std::string& key, const Json& value) {
     std::vector<KernelRule> rules;
     const auto add = [&](const Json& rule) { return ReadRule(rule, table, rules.emplace_back()); };
     if (!value.is_null()) RETURN_IF_ERROR(value.is_array() ? ReadItems(value, add) : add(value));
     for (std::string_view op : Words(key)) {
       absl::ConsumePrefix(&op, "ai.onnx:");
-      table.ops[std::string(op)] = rules;
+      ops[std::string(op)] = rules;
     }
     return absl::OkStatus();
   });
@@ -254,16 +256,19 @@ absl::Status ReadTable(const Json& json, TargetTable& table) {
         return absl::OkStatus();
       });
     }
-    if (key == "format" || key == "extends" || key == "source" || key == "ops") {
+    if (key == "format" || key == "extends" || key == "source" || key == "ops" ||
+        key == "expands") {
       return absl::OkStatus();
     }
     return UnknownKey(key,
                       "format name vendor extends description release source caveats runtime "
-                      "functions types ops cost");
+                      "functions types ops expands cost");
   }));
   // Last, so that the groups may stand anywhere in the file.
-  const auto ops = json.find("ops");
-  return ops == json.end() ? absl::OkStatus() : Within("'ops'", ReadOps(*ops, table));
+  return ReadEntries(json, [&](const std::string& key, const Json& value) {
+    if (key == "ops") return ReadOps(value, table, table.ops);
+    return key == "expands" ? ReadOps(value, table, table.expands) : absl::OkStatus();
+  });
 }
 
 absl::StatusOr<Json> ParseJson(std::string_view text) {

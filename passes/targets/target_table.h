@@ -61,6 +61,7 @@ struct AttributeLimit {
   std::optional<std::vector<Scalar>> allowed;
   std::optional<double> min;
   std::optional<double> max;
+  bool symmetric = false;        // The list's two halves are equal, as symmetric pads' are.
   std::optional<Scalar> absent;  // What leaving the attribute out means. Unset: it is allowed.
 };
 
@@ -75,6 +76,7 @@ struct KernelRule {
   int longest_axis = Interval::kOpen;  // Of any input, where its size is known.
   std::vector<AttributeLimit> attributes;
   std::optional<std::vector<int>> host_inputs;  // Unset: the operator's traits decide.
+  std::vector<int> host_outputs;
   std::vector<int> constant_inputs;
   bool known_sizes = false;  // No slot's size may depend on data.
 };
@@ -103,6 +105,10 @@ inline constexpr Costs kDefaultCosts;
 // Whose rules a target's nodes run under.
 enum class TargetRuntime : uint8_t { kOther, kOnnxOpt, kOnnxRuntime };
 
+// By "Op", or by "domain:Op" outside ONNX's own domain. A node needs one of the rules, so an empty
+// list says that there is no kernel.
+using OpTable = std::map<std::string, std::vector<KernelRule>, std::less<>>;
+
 struct TargetTable {
   std::string name;
   std::string vendor;
@@ -113,9 +119,8 @@ struct TargetTable {
   bool claims_functions = false;  // Runs a local function when it runs every node of its body.
   Costs costs;
   std::map<std::string, TypeSet, std::less<>> type_groups;
-  // By "Op", or by "domain:Op" outside ONNX's own domain. A node needs one of the rules, so an
-  // empty list says that there is no kernel.
-  std::map<std::string, std::vector<KernelRule>, std::less<>> ops;
+  OpTable ops;
+  OpTable expands;  // The nodes that ONNX Runtime replaces with their function's body.
 
   // Null when the target has no kernel for the operator at all.
   const std::vector<KernelRule>* Find(const Node& node) const;

@@ -198,7 +198,7 @@ class LegalizeTest(unittest.TestCase):
                     self.assert_same_results(model, changed)
 
     def test_emits_models_for_onnx_runtime(self):
-        model = make_model(IMAGE, "a = Mish(x) b = Atan(a) y = Relu(b)", 18)
+        model = make_model(IMAGE, "a = Mean(x, x) b = Atan(a) y = Relu(b)", 18)
         plain, _ = self.transform(model, "--target=cuda", "--emit=plain")
         self.assertFalse(plain.functions or plain.metadata_props)
         self.assertFalse(any(node.domain or node.metadata_props for node in plain.graph.node))
@@ -207,14 +207,7 @@ class LegalizeTest(unittest.TestCase):
         annotated, text = self.transform(model, "--target=cuda", "--emit=ort")
         sides = {node.op_type: node.metadata_props[0].value for node in annotated.graph.node}
         self.assertEqual(
-            sides,
-            {
-                "Softplus": "on_gpu",
-                "Tanh": "on_gpu",
-                "Mul": "on_gpu",
-                "Atan": "on_cpu",
-                "Relu": "on_gpu",
-            },
+            sides, {"Add": "on_gpu", "Div": "on_gpu", "Atan": "on_cpu", "Relu": "on_gpu"}
         )
         self.assert_same_results(model, annotated, settings=text.split('"')[-4::2])
 
