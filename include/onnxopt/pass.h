@@ -74,6 +74,12 @@ class PassContext {
   // The passes that follow the running one in its pipeline.
   absl::Span<const std::unique_ptr<Pass>> later_passes() const { return later_passes_; }
 
+  // `model` as it was before its first pipeline, for the reports that compare the two. It is kept
+  // only under ONNX Runtime's targets, and else null.
+  const Model* original(const Model& model) const {
+    return original_of_ == model.id() ? original_.get() : nullptr;
+  }
+
  private:
   friend class PassCheck;
   friend class Pipeline;
@@ -83,6 +89,8 @@ class PassContext {
   std::unique_ptr<Extensions> extensions_;
   Analyses analyses_;
   std::shared_ptr<Evaluator> evaluator_;
+  std::unique_ptr<const Model> original_;
+  uint64_t original_of_ = 0;
   std::string running_pass_;
   absl::Span<const std::unique_ptr<Pass>> later_passes_;
   bool checks_rules_ = true;

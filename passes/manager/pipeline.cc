@@ -10,6 +10,7 @@
 #include "onnxopt/status.h"
 #include "passes/manager/check.h"
 #include "passes/manager/given_sizes.h"
+#include "passes/targets/target_set.h"
 
 namespace onnxopt {
 namespace {
@@ -52,6 +53,14 @@ absl::Status Pipeline::Run(Model& model, PassContext& context, const Hooks& hook
   // A model whose sizes are frozen already has lost the names.
   if (!context.options().freeze_dims || model.plan.stage == Stage::kPlain) {
     RETURN_IF_ERROR(CheckAxisNames(model, context.options()));
+  }
+  if (context.running_pass_.empty() && context.original(model) == nullptr) {
+    const absl::StatusOr<TargetSet> targets = TargetSet::Resolve(context);
+    if (targets.ok() && targets->runtime() == TargetRuntime::kOnnxRuntime &&
+        !targets->gpus().empty()) {
+      context.original_ = model.Clone();
+      context.original_of_ = model.id();
+    }
   }
   // A pass may run a pipeline of its own.
   auto running =

@@ -9,6 +9,7 @@
 #include <algorithm>
 
 #include "onnxopt/op.h"
+#include "passes/onnxruntime/partition.h"
 #include "passes/placement/ties.h"
 
 namespace onnxopt {
@@ -24,7 +25,6 @@ class RoleFinder {
         shapes_(shapes),
         choices_(choices),
         successors_(model.value_id_limit() + model.node_id_limit()),
-        marked_by_fallback_(model.node_id_limit()),
         roles_(model.node_id_limit(), Role::kData) {}
 
   std::vector<Role> Find(bool as_onnx_runtime) && {
@@ -41,14 +41,14 @@ class RoleFinder {
     varying_ = Spread(std::move(varying_seeds_));
     built_ = Spread(BuiltSeeds());
 
-    ForEachNode(model_.graph(), [&](const Node& node) {
-      if (as_onnx_runtime) {
-        roles_[node.id()] = RoleInOnnxRuntime(node);
-      } else if (IsArithmetic(Vertex(node))) {
-        roles_[node.id()] = Role::kShapeArithmetic;
-      }
-    });
-    PullWhatTheHostNeeds(/*only_constants=*/as_onnx_runtime);
+    if (as_onnx_runtime) {
+      FollowOnnxRuntime();
+    } else {
+      ForEachNode(model_.graph(), [&](const Node& node) {
+        if (IsArithmetic(Vertex(node))) roles_[node.id()] = Role::kShapeArithmetic;
+      });
+      PullWhatTheHostNeeds();
+    }
     return std::move(roles_);
   }
 
@@ -145,38 +145,25 @@ class RoleFinder {
     return marked;
   }
 
-  // ONNX Runtime's GetCpuPreferredNodes. It starts from the results of Shape and Size, and looks at
-  // their readers in order. One without a kernel passes the mark on. One with a kernel goes to the
-  // CPU if each input is marked and not wanted on the host anyway, or is a small constant or a
-  // graph input, and none is a float of under 32 bits.
-  Role RoleInOnnxRuntime(const Node& node) {
-    const NodeChoice& choice = choices_[node.id()];
-    if (IsControlFlow(node) || choice.pinned_to(Side::kGpu)) return Role::kData;
-    bool reached = false;
-    bool movable = true;
-    for (int slot = 0; slot < node.num_inputs(); ++slot) {
-      const Value* input = node.input(slot);
-      if (input == nullptr) continue;
-      const Node* writer = input->producer();
-      const bool marked = writer != nullptr && !IsControlFlow(*writer)
-                              ? marked_by_fallback_[writer->id()]
-                              : IsArithmetic(input->id());
-      const bool constant = !data_[input->id()] && !varying_[input->id()];
-      const bool given = input->is_input() && input->graph().parent() == nullptr;
-      const DType dtype = shapes_[*input].dtype;
-      reached |= marked;
-      movable &= (marked ? AccessOf(node, slot) != Access::kHost : constant || given) &&
-                 !(IsFloat(dtype) && BitWidth(dtype) < 32);
-    }
-    const bool reads_shape =
-        IsShapeOnlySlot(node, 0) && varying_[Vertex(node)] && !data_[Vertex(node)];
-    if (!reads_shape && (!reached || (choice.may_use_gpu() && !movable))) return Role::kData;
-    marked_by_fallback_[node.id()] = true;
-    if (!data_[Vertex(node)]) return Role::kShapeArithmetic;
-    return choice.may_use_gpu() ? Role::kWithItsInputs : Role::kData;
+  void FollowOnnxRuntime() {
+    const std::vector<bool> taken =
+        ort::FindTakenBack(model_, shapes_, [&](const Node& node) -> const Candidate& {
+          static const Candidate kNone;
+          return choices_[node.id()].may_use_gpu() ? choices_[node.id()].candidate : kNone;
+        });
+    ForEachNode(model_.graph(), [&](const Node& node) {
+      const NodeChoice& choice = choices_[node.id()];
+      if (IsControlFlow(node) || choice.pinned_to(Side::kGpu)) return;
+      const bool is_size = varying_[Vertex(node)] && !data_[Vertex(node)];
+      if (is_size && (IsShapeOnlySlot(node, 0) || !choice.may_use_gpu())) {
+        roles_[node.id()] = Role::kShapeArithmetic;
+      } else if (taken[node.id()]) {
+        roles_[node.id()] = data_[Vertex(node)] ? Role::kWithItsInputs : Role::kShapeArithmetic;
+      }
+    });
   }
 
-  void PullWhatTheHostNeeds(bool only_constants) {
+  void PullWhatTheHostNeeds() {
     std::vector<const Value*> needed;
     const auto note_reads = [&](const Node& node) {
       for (int slot = 0; slot < node.num_inputs(); ++slot) {
@@ -205,7 +192,7 @@ class RoleFinder {
       if (writer == nullptr || IsControlFlow(*writer) || roles_[writer->id()] != Role::kData)
         continue;
       const bool varying = varying_[Vertex(*writer)];
-      if (data_[Vertex(*writer)] || (varying && only_constants)) continue;
+      if (data_[Vertex(*writer)]) continue;
       roles_[writer->id()] = varying ? Role::kShapeArithmetic : Role::kHostConstant;
       note_reads(*writer);
     }
@@ -221,7 +208,6 @@ class RoleFinder {
   std::vector<bool> data_;
   std::vector<bool> varying_;
   std::vector<bool> built_;
-  std::vector<bool> marked_by_fallback_;  // By Node::id().
   std::vector<Role> roles_;
 };
 

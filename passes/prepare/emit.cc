@@ -1,10 +1,15 @@
 #include "passes/prepare/emit.h"
 
+#include <algorithm>
+
 #include "onnxopt/pass.h"
 #include "onnxopt/status.h"
 
 namespace onnxopt {
 namespace {
+
+constexpr char kLayerKey[] = "layer_ann";
+constexpr char kCpuLayer[] = "on_cpu";
 
 absl::StatusOr<std::unique_ptr<Model>> Strip(std::unique_ptr<Model> model) {
   ASSIGN_OR_RETURN(const Pipeline pipeline, Pipeline::Parse("strip-lowering"));
@@ -14,12 +19,18 @@ absl::StatusOr<std::unique_ptr<Model>> Strip(std::unique_ptr<Model> model) {
 }
 
 void Annotate(Node& node, Side side) {
-  constexpr char kKey[] = "layer_ann";
-  std::erase_if(node.annotations.metadata, [&](const auto& entry) { return entry.first == kKey; });
-  node.annotations.metadata.emplace_back(kKey, side == Side::kGpu ? "on_gpu" : "on_cpu");
+  std::erase_if(node.annotations.metadata,
+                [&](const auto& entry) { return entry.first == kLayerKey; });
+  node.annotations.metadata.emplace_back(kLayerKey, side == Side::kGpu ? "on_gpu" : kCpuLayer);
 }
 
 }  // namespace
+
+bool IsAnnotatedForCpu(const Node& node) {
+  return std::ranges::any_of(node.annotations.metadata, [](const auto& entry) {
+    return entry.first == kLayerKey && entry.second == kCpuLayer;
+  });
+}
 
 absl::StatusOr<std::unique_ptr<Model>> EmitPlain(const Model& model) {
   return Strip(model.Clone());

@@ -18,6 +18,7 @@ absl::StatusOr<std::unique_ptr<Model>> EmitPlain(const Model& model);
 
 // The same, with each node's side in its `layer_ann` metadata. Fails unless devices are assigned.
 absl::StatusOr<std::unique_ptr<Model>> EmitForOnnxRuntime(const Model& model);
+bool IsAnnotatedForCpu(const Node& node);
 
 }  // namespace onnxopt
 

@@ -105,6 +105,7 @@ class ReportWriter {
     Texts("capture_blockers", FindCaptureBlockers(view_));
     Table("nodes", view_.nodes, [&](const Node* node) { FillNode(*node); });
     Table("copies", view_.copies, [&](const CopyView& copy) { FillCopy(copy); });
+    if (view_.predictions != nullptr) WritePredictions(*view_.predictions);
     std::vector<const Value*> written;
     for (const Node* node : view_.nodes) {
       std::ranges::remove_copy(node->outputs(), std::back_inserter(written), nullptr);
@@ -221,6 +222,22 @@ class ReportWriter {
 
   Json Region(const Node* node) const {
     return node != nullptr ? OrNull(regions_[node->id()]) : Json(-1);
+  }
+
+  void WritePredictions(const Predictions& both) {
+    Object("prediction", {{"before", both.before.nodes.size()},
+                          {"before_unoptimized", both.before.unoptimized},
+                          {"after", both.after.nodes.size()},
+                          {"after_unoptimized", both.after.unoptimized}});
+    for (const auto& [key, prediction] :
+         {std::pair("memcpy_before", &both.before), {"memcpy_after", &both.after}}) {
+      Table(key, prediction->nodes, [&](const ort::Memcpy& node) {
+        SetText(Cell("value"), node.value);
+        SetText(Cell("direction"), node.to_gpu ? "from_host" : "to_host");
+        SetText(Cell("graph"), node.graph);
+        SetText(Cell("cause"), node.cause);
+      });
+    }
   }
 
   void FillCause(const Cause& cause) {

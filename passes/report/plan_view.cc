@@ -99,9 +99,7 @@ absl::StatusOr<PlanView> PlanView::Of(const Model& model, PassContext& context) 
   if (model.plan.options.empty() || model.plan.options == context.options().ToString()) {
     view.placement = targets.placement();
   }
-  view.legalized = std::ranges::any_of(context.statistics(), [](const auto& entry) {
-    return entry.first.starts_with("legalize.") && entry.second > 0;
-  });
+  ASSIGN_OR_RETURN(view.predictions, Predictions::Of(model, context));
   const bool planned = model.plan.stage == Stage::kPlanned;
   ASSIGN_OR_RETURN(view.shapes, planned ? ShapesOfPlan(model, model.plan, context.analyses())
                                         : context.analyses().Bound(model));

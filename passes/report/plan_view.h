@@ -14,6 +14,7 @@
 #include "passes/placement/cost_model.h"
 #include "passes/planning/binding.h"
 #include "passes/planning/footprint.h"
+#include "passes/report/predictions.h"
 
 namespace onnxopt {
 
@@ -81,7 +82,7 @@ struct PlanView {
   std::shared_ptr<const Shapes> shapes;   // At the plan's sizes.
   std::shared_ptr<const Shapes> at_limits;  // For costs, if it has limits that can all be met.
   std::vector<const Node*> nodes;           // In issue order: a node, then its graphs.
-  bool legalized = false;  // This run has cured the model, so the plan is not that of its file.
+  std::shared_ptr<const Predictions> predictions;  // Under ONNX Runtime's targets.
   std::vector<CopyView> copies;
   std::optional<Binding> binding;         // From Stage::kPlanned on.
   std::optional<GpuFootprint> footprint;  // Likewise, under a memory limit, if all has a bound.

@@ -130,6 +130,16 @@ void AppendCauses(const std::vector<Cause>& causes, std::string& text) {
   }
 }
 
+void AppendMemcpys(const Prediction& prediction, std::string_view model, std::string& text) {
+  absl::StrAppend(&text, "\n", prediction.Describe(model),
+                  prediction.nodes.empty() ? ".\n" : ":\n");
+  for (const ort::Memcpy& node : prediction.nodes) {
+    absl::StrAppend(&text, node.to_gpu ? "  to GPU   " : "  to host  ", Printable(node.value),
+                    node.graph.empty() ? "" : " in ", Printable(node.graph), "\n           ",
+                    Printable(node.cause), "\n");
+  }
+}
+
 void AppendMemory(const PlanView& view, std::string& text) {
   const auto row = [&](std::string_view name, auto... cells) {
     absl::StrAppendFormat(&text, "  %-7s%11s%13s%11s%11s%13s%15s\n", name, cells...);
@@ -175,12 +185,9 @@ std::vector<std::pair<std::string, std::string>> SummaryLines(const PlanView& vi
                                                 assumed.empty() ? "" : ", assuming ",
                                                 absl::StrJoin(assumed, "; ")));
   }
-  const int inner = view.Total(CopyView::Kind::kInner).count;
-  if (view.is_for(TargetRuntime::kOnnxRuntime) && view.placement == Placement::kGpuFirst &&
-      plan.stage >= Stage::kCopied) {
-    lines.emplace_back(
-        "prediction", absl::StrCat("ONNX Runtime adds ", Counted(inner, "Memcpy node"),
-                                   view.legalized ? " to the model that --emit=plain writes" : ""));
+  if (const Predictions* both = view.predictions.get()) {
+    if (both->differ) lines.emplace_back("before", both->before.Describe("the file as it is"));
+    lines.emplace_back("prediction", both->after.Describe(both->written()));
   }
   const auto cheaper = [](const Node* node) { return node->plan.reason == reason::kCheaper; };
   if (view.Count(Standing::kGpu) == 0 && std::ranges::any_of(view.nodes, cheaper)) {
@@ -218,6 +225,10 @@ absl::StatusOr<std::string> Explain(const Model& model, PassContext& context) {
     for (const std::string& line : blockers) absl::StrAppend(&text, "  ", line, "\n");
   }
   if (view.binding) AppendMemory(view, text);
+  if (const Predictions* both = view.predictions.get()) {
+    if (both->differ) AppendMemcpys(both->before, "the file as it is", text);
+    AppendMemcpys(both->after, both->written(), text);
+  }
   if (view.is_for(TargetRuntime::kOnnxRuntime)) {
     absl::StrAppend(&text, "\nThis is a prediction from the table for ", view.primary->name(), " (",
                     Printable(view.primary->release()), "), not a run of a GPU build.\n");

@@ -1,48 +1,10 @@
-// Common subexpressions, by value numbering: equal keys mean equal results.
+// Common subexpressions, by value numbering.
 #include "absl/container/flat_hash_map.h"
-#include "absl/strings/str_cat.h"
-#include "onnxopt/weights.h"
 #include "passes/simplify/rewrites.h"
+#include "passes/simplify/value_keys.h"
 
 namespace onnxopt {
 namespace {
-
-// Larger weights would have to be read to be compared.
-constexpr int64_t kMaxComparedBytes = 256;
-
-void AppendNumber(std::string& key, int64_t number) {
-  key.append(reinterpret_cast<const char*>(&number), sizeof(number));
-}
-
-// False for a tensor that is not compared.
-bool AppendTensor(std::string& key, const Tensor& tensor) {
-  if (BitWidth(tensor.dtype()) == 0 || !tensor.has_data() ||
-      tensor.byte_size() > kMaxComparedBytes) {
-    return false;
-  }
-  AppendNumber(key, static_cast<int64_t>(tensor.dtype()));
-  AppendNumber(key, tensor.rank());
-  for (const int64_t size : tensor.dims()) AppendNumber(key, size);
-  if (tensor.size() > 0) key.append(tensor.data<char>(), tensor.byte_size());
-  return true;
-}
-
-std::optional<std::string> KeyOf(const Node& node) {
-  std::string key = absl::StrCat(node.domain, ":", node.op, ":", node.overload, ":");
-  AppendNumber(key, node.num_inputs());
-  for (const Value* input : node.inputs()) AppendNumber(key, input != nullptr ? input->id() : -1);
-  for (const Value* output : node.outputs()) key += output != nullptr ? 'o' : '-';
-  absl::InlinedVector<const Attribute*, 8> attributes;
-  for (const Attribute& attribute : node.attributes()) attributes.push_back(&attribute);
-  std::ranges::sort(attributes, {}, &Attribute::name);
-  for (const Attribute* attribute : attributes) {
-    const std::string encoded = EncodePlainAttribute(*attribute);
-    absl::StrAppend(&key, ":", encoded.size(), ":", encoded.empty() ? attribute->name : encoded);
-    const auto* tensor = std::get_if<Tensor>(&attribute->data);
-    if (encoded.empty() && (tensor == nullptr || !AppendTensor(key, *tensor))) return std::nullopt;
-  }
-  return key;
-}
 
 int MergeConstants(Graph& root) {
   absl::flat_hash_map<std::string, Value*> first;
@@ -51,7 +13,7 @@ int MergeConstants(Graph& root) {
     for (Value* weight : graph.initializers()) {
       std::string key;
       if (weight->uses().empty() || weight->constant() == nullptr ||
-          !AppendTensor(key, *weight->constant())) {
+          !AppendTensorKey(key, *weight->constant())) {
         continue;
       }
       Value*& same = first[key];
@@ -92,7 +54,7 @@ absl::Status MergeDuplicates(Rewriter& r, WeightBudget& /*budget*/) {
   const auto merge = [&](Match& m, Rewriter& r) {
     Node& node = m.root();
     if (node.Is("Identity") || node.output() == nullptr || !node.subgraphs().empty()) return false;
-    std::optional<std::string> key = KeyOf(node);
+    std::optional<std::string> key = NodeKey(node);
     if (!key) return false;
     Node*& same = first[*std::move(key)];
     if (same == nullptr || !InScope(*same->output(), node)) same = &node;
