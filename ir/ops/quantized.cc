@@ -54,6 +54,9 @@ absl::Status ReadCodedLevels(const Operands& in, QuantizedMatrix& m) {
 absl::Status ReadLinearLevels(const Operands& in, QuantizedMatrix& m) {
   const int64_t bits = in.node().GetInt("bits", 4);
   if (bits != 2 && bits != 4 && bits != 8) return Unsupported("bits=", bits, " is not supported");
+  if (const int64_t layout = in.node().GetInt("weight_prepacked", 0); layout != 0) {
+    return Unsupported("weight_prepacked=", layout, " is not supported");
+  }
   if (m.block * bits % 8 != 0) return Unsupported("block_size=", m.block, " is not supported");
   m.bits = static_cast<int>(bits);
   m.default_zero = 1 << (bits - 1);

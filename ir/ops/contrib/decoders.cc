@@ -264,6 +264,8 @@ std::string WhyNotExpandGrouped(const Operands& in) {
       (in.has(kPastK) && in.dtype(kPastK) != in.dtype(kQ))) {
     return "a quantised cache (k_scale, v_scale, kv_cache_bit_width)";
   }
+  if (node.GetInt("causal", 1) != 1) return "attention that is not causal";
+  if (node.GetInt("sliding_window_cache", 0) != 0) return "sliding_window_cache";
   if (node.GetInt("local_window_size", -1) == 0) return "local_window_size=0";
   if (const int64_t stage = node.GetInt("qk_output", 0); stage < 0 || stage > 2) {
     return absl::StrCat("qk_output=", stage);
@@ -316,7 +318,9 @@ void AddDecoderOps(OpRegistry& ops) {
                               {"softcap", 0.0F}, Integer("do_rotary"), Integer("rotary_interleaved"),
                               Integer("local_window_size", -1), Integer("smooth_softmax", -1),
                               Integer("qk_output"), Text("k_quant_type", "NONE"),
-                              Text("v_quant_type", "NONE"), Integer("kv_cache_bit_width")},
+                              Text("v_quant_type", "NONE"), Integer("kv_cache_bit_width"),
+                              Integer("causal", 1), Integer("sliding_window_cache"),
+                              {"qk_norm_epsilon", 1e-6F}},
                .infer = InferGrouped, .cost = {.work = GroupedWork}, .expand = ExpandGrouped});
   // clang-format on
 }

@@ -205,7 +205,7 @@ void AddPackedWeightOps(OpRegistry& ops) {
   // `accuracy_level` allows a runtime to round the left operand, and none here does.
   Define(ops, {.name = "com.microsoft:MatMulNBits", .inputs = {.required = 3, .most = 6},
                .attributes = {Required("K"), Required("N"), Required("block_size"), Integer("bits", 4),
-                              Integer("accuracy_level")},
+                              Integer("accuracy_level"), Integer("weight_prepacked")},
                .infer = InferPackedProduct, .traits = kHostKernel, .cost = product,
                .expand = ExpandPackedProduct});
   Define(ops, {.name = "com.microsoft:MatMulBnb4", .inputs = {.required = 3, .most = 3},

@@ -68,6 +68,8 @@ class RefusalTest(unittest.TestCase):
             (varied("MultiHeadAttention", {9: int32([[[0]]])}), "cache_indirection"),
             (varied("GroupQueryAttention", k_quant_type="PER_TENSOR"), "k_quant_type"),
             (varied("GroupQueryAttention", {12: real(1)}), "k_scale"),
+            (varied("GroupQueryAttention", causal=0), "not causal"),
+            (varied("GroupQueryAttention", sliding_window_cache=1), "sliding_window_cache"),
             (varied("GroupNorm", activation=2), "activation=2"),
             (varied("FusedConv", activation="Mish"), "Mish"),
         ]:
