@@ -80,6 +80,11 @@ struct Options {
   std::string ToString() const;
 };
 
+class Model;
+
+// Fails where `dims`, `max_dims` or `shapes` name no input or axis of the model, or do not fit it.
+absl::Status CheckGivenSizes(const Model& model, const Options& options);
+
 }  // namespace onnxopt
 
 #endif  // ONNXOPT_OPTIONS_H_

@@ -13,6 +13,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "onnxopt/accelerator.h"
 #include "onnxopt/extensions.h"
 #include "onnxopt/graph.h"
 #include "onnxopt/kernel.h"
@@ -48,6 +49,10 @@ struct SessionOptions : Extensions {
   bool verify_plan = true;  // Turn it off only to watch "sim" catch an unsafe plan.
 
   bool portable_kernels = false;  // Lets an NVIDIA GPU use only what AMD's have too.
+
+  // An open device to run on, in place of `device`. The options that it was opened with choose the
+  // kernels, the cache and the seed.
+  std::shared_ptr<Accelerator> accelerator = {};
 };
 
 // By input name. A tensor's space must be GPU where the plan has that input on the GPU.
@@ -92,6 +97,11 @@ class PendingRun {
 
 // Memory of the caller's for some outputs, by name, each of its output's exact type and shape.
 using Outputs = std::map<std::string, Tensor, std::less<>>;
+
+// Asked once for each output that is a tensor of numbers, by its position, as soon as its shape is
+// known. Without an answer, the session allocates it.
+using OutputMemory = std::function<absl::StatusOr<std::optional<Tensor>>(
+    int output, DType dtype, absl::Span<const int64_t> dims)>;
 
 // What a model carries from run to run, such as the cache of one conversation: the values that
 // Options::state names. They stay on the device. A call that fails leaves them as they were.
@@ -142,6 +152,10 @@ class Session {
   absl::StatusOr<std::unique_ptr<PendingRun>> RunAsync(const Inputs& inputs,
                                                        const Outputs& outputs = {},
                                                        std::optional<void*> stream = std::nullopt);
+  // The same for a caller who learns the outputs' shapes from the run. `memory` is called before
+  // this returns. The model must have no state.
+  absl::StatusOr<std::unique_ptr<PendingRun>> RunAsyncInto(
+      const Inputs& inputs, const OutputMemory& memory, std::optional<void*> stream = std::nullopt);
 
   // Memory for inputs and outputs. Pinned tensors reach the GPU without a copy on the host.
   absl::StatusOr<Tensor> Allocate(DType dtype, absl::Span<const int64_t> dims, Space space);
@@ -167,6 +181,11 @@ class Session {
 
   std::shared_ptr<Impl> impl_;
 };
+
+// The nodes of the main graph that a session would refuse, each with the cause, which may lie in a
+// graph that it holds. Their results are taken to be as declared. Large weights need no data.
+std::map<const Node*, absl::Status> FindUnrunnable(const Model& model,
+                                                   absl::Span<const CustomKernel> kernels = {});
 
 // Folds constants with the CPU kernels: see PassContext::set_evaluator.
 std::shared_ptr<Evaluator> MakeCpuEvaluator();

@@ -81,6 +81,9 @@ class Tensor {
   std::shared_ptr<const TensorOrigin> origin_;
 };
 
+// Whether the two have a byte in common.
+bool Overlap(const Tensor& a, const Tensor& b);
+
 // ONNX's coordinate format: `indices` is [count] linear or [count, rank].
 struct SparseTensor {
   Tensor values;

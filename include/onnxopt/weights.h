@@ -32,6 +32,11 @@ void ReleasePages(const Tensor& tensor);
 // tensor itself.
 Tensor MoveToDisk(Tensor tensor);
 
+// A file's bytes, mapped and not read, and a weight that lies among them.
+absl::StatusOr<Tensor> MapWeightFile(const std::string& path);
+absl::StatusOr<Tensor> WeightIn(const Tensor& file, int64_t offset, DType dtype,
+                                absl::Span<const int64_t> dims);
+
 // The AttributeProto of an attribute that holds no tensor and no graph; otherwise empty. Equal
 // attributes give equal bytes.
 std::string EncodePlainAttribute(const Attribute& attribute);

@@ -109,4 +109,10 @@ absl::StatusOr<Tensor> SparseTensor::ToDense() const {
   return dense;
 }
 
+bool Overlap(const Tensor& a, const Tensor& b) {
+  const auto start = [](const Tensor& t) { return reinterpret_cast<uintptr_t>(t.data()); };
+  return std::max(start(a), start(b)) <
+         std::min(start(a) + a.byte_size(), start(b) + b.byte_size());
+}
+
 }  // namespace onnxopt

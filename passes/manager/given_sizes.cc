@@ -55,6 +55,11 @@ absl::Status CheckAxisNames(const Model& model, const Options& options) {
   return check("--dim", options.dims);
 }
 
+absl::Status CheckGivenSizes(const Model& model, const Options& options) {
+  RETURN_IF_ERROR(CheckAxisNames(model, options));
+  return BoundInputShapes(model, options).status();
+}
+
 absl::StatusOr<InputShapes> InputLimits(const Model& model, const Options& options) {
   InputShapes limits;
   if (options.max_dims.empty()) return limits;

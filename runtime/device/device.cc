@@ -1,7 +1,5 @@
 #include "runtime/device/device.h"
 
-#include <algorithm>
-
 #include "onnxopt/status.h"
 
 namespace onnxopt {
@@ -26,12 +24,6 @@ absl::Status Device::Replay(ReplayHandle /*replay*/, StreamHandle /*stream*/) {
 absl::Status Device::Amend(ReplayHandle /*replay*/, int /*first*/, int /*end*/,
                            absl::FunctionRef<absl::Status()> /*issue*/) {
   return CannotCapture(*this);
-}
-
-bool Overlap(const Tensor& a, const Tensor& b) {
-  const auto start = [](const Tensor& t) { return reinterpret_cast<uintptr_t>(t.data()); };
-  return std::max(start(a), start(b)) <
-         std::min(start(a) + a.byte_size(), start(b) + b.byte_size());
 }
 
 }  // namespace onnxopt

@@ -149,12 +149,14 @@ using OpenGpuFunction = void(int index, const SessionOptions& options,
                              absl::StatusOr<std::unique_ptr<Device>>* result);
 inline constexpr char kOpenGpuSymbol[] = "OnnxOptOpenGpu";
 
+// This one counts the GPUs, for FindGpus().
+using CountGpusFunction = int();
+inline constexpr char kCountGpusSymbol[] = "OnnxOptCountGpus";
+
 // And this one, for OpenCompiler().
 using OpenCompilerFunction = void(const char* architecture, const SessionOptions& options,
                                   absl::StatusOr<std::unique_ptr<Device>>* result);
 inline constexpr char kOpenCompilerSymbol[] = "OnnxOptOpenCompiler";
-
-bool Overlap(const Tensor& a, const Tensor& b);
 
 }  // namespace onnxopt
 

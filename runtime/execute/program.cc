@@ -37,6 +37,10 @@ bool AccessesItem(const Node& node) {
          node.Is("SequenceLength");
 }
 
+bool NeedsKernel(const Node& node) {
+  return KindOf(node, /*planned=*/false) == Step::Kind::kKernel;
+}
+
 class ProgramBuilder {
  public:
   ProgramBuilder(Program& program, const Shapes& shapes, absl::Span<const CustomKernel> custom)

@@ -16,6 +16,8 @@ enum class Lifetime : uint8_t { kSession, kBinding, kRun };
 
 // Whether the node reads, adds or removes one item of a sequence, or counts them.
 bool AccessesItem(const Node& node);
+// False for what the executor does by itself, such as views and control flow.
+bool NeedsKernel(const Node& node);
 
 struct Step;
 

@@ -15,7 +15,11 @@ namespace onnxopt {
 absl::Status Engine::Load(std::unique_ptr<Model> model, const SessionOptions& options) {
   options_ = options;
   model_ = std::move(model);
-  ASSIGN_OR_RETURN(device_, OpenDevice(options_, notes_));
+  if (options_.accelerator != nullptr) {
+    device_ = options_.accelerator->device_;
+  } else {
+    ASSIGN_OR_RETURN(device_, OpenDevice(options_, notes_));
+  }
   RETURN_IF_ERROR(device_->Activate());
   const DeviceInfo& info = device_->info();
   SetCpuThreads(options_.threads);

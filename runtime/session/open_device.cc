@@ -35,9 +35,7 @@ std::filesystem::path PluginFolder() {
   return std::filesystem::path(info.dli_fname != nullptr ? info.dli_fname : "").parent_path();
 }
 
-template <typename Function, typename Which>
-absl::StatusOr<std::unique_ptr<Device>> CallPlugin(const Plugin& plugin, const char* name,
-                                                   Which which, const SessionOptions& options) {
+absl::StatusOr<void*> FindInPlugin(const Plugin& plugin, const char* name) {
   const std::filesystem::path path = PluginFolder() / plugin.file;
   if (std::error_code ignored; !std::filesystem::exists(path, ignored)) {
     return absl::UnavailableError(absl::StrCat("this build has no plug-in; ", plugin.how_to_build));
@@ -49,6 +47,13 @@ absl::StatusOr<std::unique_ptr<Device>> CallPlugin(const Plugin& plugin, const c
     return absl::FailedPreconditionError(
         absl::StrCat("the plug-in does not load", plugin.advice, " ", dlerror()));
   }
+  return symbol;
+}
+
+template <typename Function, typename Which>
+absl::StatusOr<std::unique_ptr<Device>> CallPlugin(const Plugin& plugin, const char* name,
+                                                   Which which, const SessionOptions& options) {
+  ASSIGN_OR_RETURN(void* symbol, FindInPlugin(plugin, name));
   absl::StatusOr<std::unique_ptr<Device>> device;
   reinterpret_cast<Function*>(symbol)(which, options, &device);
   return device;
@@ -75,6 +80,15 @@ absl::StatusOr<std::unique_ptr<Device>> OpenGpu(int index, const SessionOptions&
 }
 
 }  // namespace
+
+GpuList FindGpus() {
+  for (const Plugin& plugin : kPlugins) {
+    const absl::StatusOr<void*> symbol = FindInPlugin(plugin, kCountGpusSymbol);
+    const int count = symbol.ok() ? reinterpret_cast<CountGpusFunction*>(*symbol)() : 0;
+    if (count > 0) return {std::string(plugin.vendor), count};
+  }
+  return {};
+}
 
 absl::StatusOr<std::shared_ptr<Device>> OpenDevice(const SessionOptions& options,
                                                    std::vector<std::string>& notes) {

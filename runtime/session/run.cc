@@ -41,7 +41,8 @@ class Run final : public PendingRun {
   }
 
   absl::Status Start(const Inputs& inputs, const Session::Outputs& outputs,
-                     std::optional<StreamHandle> stream, const RunOptions& options) {
+                     std::optional<StreamHandle> stream, const RunOptions& options,
+                     const OutputMemory& memory) {
     RETURN_IF_ERROR(device_.Activate());
     SetCpuThreads(engine_->options().threads);
     ASSIGN_OR_RETURN(inputs_, CheckInputs(program_, device_, inputs, engine_->state()));
@@ -51,7 +52,7 @@ class Run final : public PendingRun {
     executor_.emplace(program_, *lane_, *instance_);
     if (options.trace != nullptr || options.observe) observer_.emplace(options, *lane_);
     if (!program_.planned()) stream.reset();
-    const absl::Status status = Guarded([&] { return Issue(stream); });
+    const absl::Status status = Guarded([&] { return Issue(stream, memory); });
     return status.ok() ? status : Finish(status);
   }
 
@@ -87,19 +88,23 @@ class Run final : public PendingRun {
       if (std::ranges::count(program_.model().plan.state, name, &StatePair::output) > 0) {
         return Invalid("the state holds output '", Printable(name), "'; get it after the run");
       }
-      const int slot = static_cast<int>(found - graph_.outputs().begin());
-      ASSIGN_OR_RETURN(destinations_[slot],
-                       CheckSide(tensor, SideOfOutput(slot), **found, device_));
-      for (size_t index = 0; index < inputs_.data.size(); ++index) {
-        if (!Overlap(tensor, inputs_.data[index].tensor)) continue;
-        return Invalid("output '", Printable(name), "' shares memory with input '",
-                       Printable(graph_.inputs()[index]->name), "', and inputs are never written");
-      }
+      RETURN_IF_ERROR(SetDestination(static_cast<int>(found - graph_.outputs().begin()), tensor));
     }
     return absl::OkStatus();
   }
 
-  absl::Status Issue(std::optional<StreamHandle> stream) {
+  absl::Status SetDestination(int slot, const Tensor& tensor) {
+    const Value& output = *graph_.outputs()[slot];
+    ASSIGN_OR_RETURN(destinations_[slot], CheckSide(tensor, SideOfOutput(slot), output, device_));
+    for (size_t index = 0; index < inputs_.data.size(); ++index) {
+      if (!Overlap(tensor, inputs_.data[index].tensor)) continue;
+      return Invalid("output '", Printable(output.name), "' shares memory with input '",
+                     Printable(graph_.inputs()[index]->name), "', and inputs are never written");
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status Issue(std::optional<StreamHandle> stream, const OutputMemory& memory) {
     if (stream) RETURN_IF_ERROR(lane_->streams().OrderHandles(*stream, lane_->handle(0)));
     bool replay = device_.info().can_capture && engine_->options().graph_capture && !observer_;
     std::vector<const void*> addresses;
@@ -114,7 +119,7 @@ class Run final : public PendingRun {
     auto cell = cells().begin();
     for (int slot = 0; slot < std::ssize(destinations_); ++slot) {
       const bool is_state = cell != cells().end() && cell->of->output_slot == slot;
-      RETURN_IF_ERROR(is_state ? Carry(*cell++) : Deliver(slot));
+      RETURN_IF_ERROR(is_state ? Carry(*cell++) : Deliver(slot, memory));
     }
     if (!program_.planned()) return absl::OkStatus();
     RETURN_IF_ERROR(lane_->streams().Record(program_.last_event(), 0));
@@ -246,9 +251,14 @@ class Run final : public PendingRun {
   }
 
   // Hands an output to the caller in memory that no later run touches.
-  absl::Status Deliver(int slot) {
+  absl::Status Deliver(int slot, const OutputMemory& memory) {
     Slot from = executor_->Read(graph_.return_node(), slot);
     const Tensor tensor = from.datum.tensor;
+    if (memory && from.datum.is_tensor() && tensor.dtype() != DType::kString) {
+      ASSIGN_OR_RETURN(const std::optional<Tensor> given,
+                       memory(slot, tensor.dtype(), tensor.dims()));
+      if (given) RETURN_IF_ERROR(SetDestination(slot, *given));
+    }
     const std::optional<Tensor>& destination = destinations_[slot];
     if (destination && (!from.datum.is_tensor() || destination->dtype() != tensor.dtype() ||
                         destination->dims() != tensor.dims())) {
@@ -341,9 +351,10 @@ absl::StatusOr<std::unique_ptr<PendingRun>> StartRun(std::shared_ptr<Engine> eng
                                                      const Inputs& inputs,
                                                      const Session::Outputs& outputs,
                                                      std::optional<StreamHandle> stream,
-                                                     const RunOptions& options, Cells* state) {
+                                                     const RunOptions& options, Cells* state,
+                                                     const OutputMemory& memory) {
   auto run = std::make_unique<Run>(std::move(engine), state);
-  RETURN_IF_ERROR(Guarded([&] { return run->Start(inputs, outputs, stream, options); }));
+  RETURN_IF_ERROR(Guarded([&] { return run->Start(inputs, outputs, stream, options, memory); }));
   return run;
 }
 

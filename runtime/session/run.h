@@ -11,7 +11,8 @@ namespace onnxopt {
 
 absl::StatusOr<std::unique_ptr<PendingRun>> StartRun(
     std::shared_ptr<Engine> engine, const Inputs& inputs, const Session::Outputs& outputs,
-    std::optional<StreamHandle> stream, const RunOptions& options, Cells* state = nullptr);
+    std::optional<StreamHandle> stream, const RunOptions& options, Cells* state = nullptr,
+    const OutputMemory& memory = nullptr);
 
 }  // namespace onnxopt
 

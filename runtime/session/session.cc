@@ -53,6 +53,13 @@ absl::StatusOr<std::unique_ptr<PendingRun>> Session::RunAsync(const Inputs& inpu
   return Start(impl_, inputs, outputs, stream, {});
 }
 
+absl::StatusOr<std::unique_ptr<PendingRun>> Session::RunAsyncInto(const Inputs& inputs,
+                                                                  const OutputMemory& memory,
+                                                                  std::optional<void*> stream) {
+  if (!impl_->state().empty()) return Unsupported("a model with state needs RunAsync or a State");
+  return StartRun(impl_, inputs, {}, stream, {}, nullptr, memory);
+}
+
 absl::StatusOr<std::unique_ptr<State>> Session::CreateState() {
   if (!impl_->state().empty()) return MakeState(impl_);
   return absl::FailedPreconditionError(

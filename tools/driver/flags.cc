@@ -85,6 +85,29 @@ absl::Status Flags::Parse(std::vector<std::string> arguments) {
   return absl::OkStatus();
 }
 
+absl::Status Flags::Set(std::string_view name, std::string_view value) {
+  std::string flag = absl::StrCat(name.size() == 1 ? "-" : "--", name);
+  std::ranges::replace(flag, '_', '-');
+  const std::string opposite = absl::StrCat("--no", flag.substr(1));
+  const bool is_opposite = parser_->app.get_option_no_throw(opposite) != nullptr;
+  if (is_opposite) flag = opposite;
+  const CLI::Option* option = parser_->app.get_option_no_throw(flag);
+  if (option == nullptr || option == parser_->app.get_help_ptr() ||
+      option == parser_->app.get_version_ptr()) {
+    std::vector<std::string> names;
+    for (const std::string& known : parser_->long_names) names.push_back(known.substr(2));
+    return Invalid("unknown option '", Printable(name), "'", Suggest(name, names));
+  }
+  if (option->get_expected_min() > 0) {
+    return Parse({absl::StrCat(flag, name.size() == 1 && !value.empty() ? "" : "=", value)});
+  }
+  bool is_on = false;
+  if (!absl::SimpleAtob(value, &is_on)) {
+    return Invalid(name, ": '", Printable(value), "' is none of 1, 0, true and false");
+  }
+  return is_on != is_opposite ? Parse({flag}) : absl::OkStatus();
+}
+
 std::optional<int> Flags::Parse(int argc, const char* const* argv, std::ostream& out,
                                 std::ostream& err) {
   try {

@@ -40,6 +40,9 @@ class Flags {
   // The same for arguments that a program made, which leaves the reporting to it.
   absl::Status Parse(std::vector<std::string> arguments);
 
+  // One flag, by its name without dashes: see SetOption.
+  absl::Status Set(std::string_view name, std::string_view value);
+
   // These print a message in the program's name. The last two return the exit status.
   void Tell(std::ostream& err, std::string_view kind, std::string_view message) const;
   int Fail(std::ostream& err, const absl::Status& status) const;

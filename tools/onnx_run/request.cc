@@ -3,27 +3,12 @@
 #include "absl/strings/match.h"
 #include "onnxopt/status.h"
 #include "tools/driver/lowering_flags.h"
+#include "tools/driver/session_flags.h"
 
 namespace onnxopt {
-namespace {
-
-Flags::Handler StoreDevice(std::string& field) {
-  return [&field](const std::string& text) {
-    field = text;
-    const bool numbered = text.starts_with("gpu:") && ParseInteger(text.substr(4), 0, 1023).ok();
-    return numbered || text.starts_with("emu:") || text == "auto" || text == "cpu" ||
-                   text == "sim" || text == "gpu"
-               ? absl::OkStatus()
-               : Invalid("'", text, "' is none of auto, cpu, sim, gpu, gpu:N and emu:ARCH");
-  };
-}
-
-}  // namespace
 
 void Request::AddFlags(Flags& flags) {
   flags.Add("MODEL", "FILE", "A plain or a lowered model", StoreText(model));
-  flags.Add("--device", "auto|cpu|sim|gpu[:N]|emu:ARCH",
-            "auto is a GPU if there is one, else the CPU", StoreDevice(session.device));
   AddExtensionFlag(flags, extensions);
 
   flags.Group("Inputs and outputs");
@@ -44,8 +29,6 @@ void Request::AddFlags(Flags& flags) {
               return text == "pb" || text == "npy" ? absl::OkStatus()
                                                    : Invalid("'", text, "' is neither pb nor npy");
             });
-  flags.Add("--seed", "N", "Of seeded inputs, and of the simulated GPU's order of work",
-            StoreInteger(session.seed, 0));
 
   flags.Group("Checking");
   flags.AddSwitch("--check", "Compare the outputs with DIR/output_N.pb", [this] { check = true; });
@@ -70,21 +53,7 @@ void Request::AddFlags(Flags& flags) {
                   [this] { statistics = true; });
   flags.Add("--calibrate", "FILE.json", "Write a target with this machine's costs; needs no model",
             StoreText(calibrate));
-  flags.Add("--threads", "N", "For CPU kernels (default: one a core)",
-            StoreInteger(session.threads, 0, 4096));
-  flags.AddSwitch("--tf32", "Let float products round their operands to TF32",
-                  [this] { session.tf32 = true; });
-  flags.AddSwitch("--no-vendor-libs", "Use this project's kernels, not cuBLASLt and cuDNN",
-                  [this] { session.vendor_libraries = false; });
-  flags.AddSwitch("--portable-kernels", "Let an NVIDIA GPU use only what AMD's have too",
-                  [this] { session.portable_kernels = true; });
-  flags.AddSwitch("--no-tensor-cores", "Use plain multiply-adds, not matrix instructions",
-                  [this] { session.tensor_cores = false; });
-  flags.AddSwitch("--no-graph-capture", "Launch every kernel in every run",
-                  [this] { session.graph_capture = false; });
-  flags.Add("--cache-dir", "DIR", "For compiled kernels; --cache-dir= keeps none",
-            StoreText(session.cache_directory));
-  AddLoweringFlags(flags, session.lowering);
+  AddSessionFlags(flags, session);
 }
 
 }  // namespace onnxopt

@@ -199,14 +199,20 @@ class HipDevice final : public Device {
 
 }  // namespace
 
-absl::StatusOr<GpuProperties> QueryGpu(int index) {
+absl::StatusOr<int> CountGpus() {
   RETURN_IF_ERROR(LoadToolkit());
-  const std::string vendor = VendorInfo().vendor;
   int count = 0;
   if (const hipError_t error = hipGetDeviceCount(&count); error != hipSuccess) {
-    const absl::Status status = ToStatus(error, absl::StrCat("find an ", vendor, " GPU"));
+    const absl::Status status =
+        ToStatus(error, absl::StrCat("find an ", VendorInfo().vendor, " GPU"));
     return MeansNoGpu(error) ? absl::UnavailableError(status.message()) : status;
   }
+  return count;
+}
+
+absl::StatusOr<GpuProperties> QueryGpu(int index) {
+  ASSIGN_OR_RETURN(const int count, CountGpus());
+  const std::string vendor = VendorInfo().vendor;
   if (index < 0 || index >= count) {
     return absl::UnavailableError(absl::StrCat("there is no ", vendor, " GPU ", index,
                                                ": the machine has ", count, ", numbered from 0"));

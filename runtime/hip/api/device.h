@@ -13,7 +13,8 @@ inline constexpr int kNoGpu = -1;
 
 using KernelWrapper = std::unique_ptr<Kernel> (*)(std::unique_ptr<Kernel>);
 
-// Unavailable where there is no such GPU.
+// Both are Unavailable where there is no such GPU.
+absl::StatusOr<int> CountGpus();
 absl::StatusOr<GpuProperties> QueryGpu(int index);
 
 absl::StatusOr<std::unique_ptr<Device>> OpenHipDevice(int index, const GpuProperties& properties,

@@ -9,6 +9,8 @@ extern "C" [[gnu::visibility("default")]] void OnnxOptOpenGpu(
   *result = properties.ok() ? OpenHipDevice(index, *properties, options) : properties.status();
 }
 
+extern "C" [[gnu::visibility("default")]] int OnnxOptCountGpus() { return CountGpus().value_or(0); }
+
 extern "C" [[gnu::visibility("default")]] void OnnxOptOpenCompiler(
     const char* architecture, const SessionOptions& options,
     absl::StatusOr<std::unique_ptr<Device>>* result) {
