@@ -53,7 +53,7 @@ if(ONNXOPT_RUNTIME)
 endif()
 
 onnxopt_existing(ONNXOPT_LIBRARIES onnxopt_ir onnxopt_passes onnxopt_runtime onnxopt_driver)
-onnxopt_existing(ONNXOPT_PLUGINS onnxopt_hip_amd onnxopt_hip_nvidia)
+onnxopt_existing(ONNXOPT_PLUGINS onnxopt_hip_amd onnxopt_hip_nvidia onnxopt_ort_provider)
 onnxopt_existing(ONNXOPT_PROGRAMS onnx-opt onnx-run onnx-golden pack-buffers)
 add_custom_target(programs DEPENDS ${ONNXOPT_PROGRAMS} ${ONNXOPT_PLUGINS})
 include(cmake/install.cmake)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 PARTS = ("ir", "passes", "runtime")  # Each may include those before it.
 PUBLIC_ONLY = ("ir/ops/contrib", "passes/simplify", "passes/legalize", "passes/fusion")
+PROVIDER = "tools/ort_provider"  # It too has only the public headers.
 MOST_LOOSE_FILES = 10
 INCLUDE = re.compile(r'^#include "([^"]+)"', re.MULTILINE)
 
@@ -47,9 +48,9 @@ def faults(root: Path) -> list[str]:
             found.append(f"{source} includes {header}, which is not public")
         elif header.parts[0] not in PARTS[: PARTS.index(source.parts[0]) + 1]:
             found.append(f"{source} includes {header}, which is built on it")
-    for path in sorted((root / "include").rglob("*.h")):
+    for path in sorted([*(root / "include").rglob("*.h"), *(root / PROVIDER).glob("*")]):
         for name in INCLUDE.findall(path.read_text()):
-            if (root / name).is_file():
+            if (root / name).is_file() and (root / name).parent != path.parent:
                 found.append(f"{path.relative_to(root)} includes {name}, which is not public")
     for part in PARTS:
         loose = sum(path.is_file() for path in (root / part).glob("*"))

@@ -30,6 +30,7 @@ def enter_environment() -> dict[str, Any]:
     prefix = Path(os.environ.get("ONNXOPT_ENV", root / ".env")).absolute()
     environment.install(prefix, [root / "environment.yml", root / "environments/python.yml"])
     environment.install(prefix / "wheel", [root / "environments/wheel.yml"])
+    environment.install(prefix / "provider", [root / "environments/provider.yml"])
     os.environ.update(environment.variables(prefix), CMAKE_EXECUTABLE=str(prefix / "bin/cmake"))
     # pip points this at its own packages, which are for another Python than the environment's.
     os.environ.pop("PYTHONPATH", None)
@@ -39,6 +40,7 @@ def enter_environment() -> dict[str, Any]:
         "Python_ROOT_DIR": prefix,
         "Python_INCLUDE_DIR": prefix / "include/python3.11",
         "ONNXOPT_STABLE_ABI_HEADERS": prefix / "wheel/include/python3.12",
+        "ONNXOPT_ORT_ROOT": prefix / "provider",
         "CUDAToolkit_ROOT": cuda,
         "ONNXOPT_CUDNN_INCLUDE_DIR": prefix / "wheel/include",
     }

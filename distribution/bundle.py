@@ -6,6 +6,7 @@
 A Python process has often loaded other releases of libstdc++, Abseil, protobuf and ONNX, and the
 loader would mix their symbols with those of ours. So in a wheel each library gets a name of its
 own, and so does each symbol that it defines. Only onnxopt's own keep theirs, for C++ extensions.
+ONNX Runtime has loaded a libstdc++ too, so the archive has such a set for the provider alone.
 """
 
 import json
@@ -25,8 +26,9 @@ MACHINES_OWN = re.compile(r"ld-linux|lib(c|m|dl|rt|pthread|util|gcc_s)\.so")
 # AMD's plug-in looks for ROCm by itself.
 TOOLKITS = ["/usr/local/cuda/lib64"]
 PYPI_TOOLKITS = ["$ORIGIN/../../nvidia/cu13/lib", "$ORIGIN/../../nvidia/cudnn/lib"]
-KEPT_SYMBOLS = re.compile(r"_Z.*7onnxopt|OnnxOpt|PyInit_")
+KEPT_SYMBOLS = re.compile(r"_Z.*7onnxopt|OnnxOpt|PyInit_|CreateEpFactories$|ReleaseEpFactory$")
 PRIVATE = "onnxopt"
+PROVIDER = "libonnxopt_ort_provider.so"
 
 
 def run(*command: object) -> str:
@@ -108,6 +110,9 @@ def archive(build: Path, version: str) -> None:
     for soname, path in libraries.items():
         if not path.resolve().is_relative_to(tree.resolve()):
             set_search_path(copy(build, path, tree / "lib/onnxopt" / soname), "$ORIGIN")
+    if (tree / "lib" / PROVIDER).exists():
+        (tree / "lib" / PROVIDER).unlink()
+        isolate(build, {}, tree / "lib/onnxopt-provider", TOOLKITS)
     for program in programs:
         set_search_path(program, "$ORIGIN/../lib", "$ORIGIN/../lib/onnxopt")
     for library in tree.glob("lib/*.so"):
@@ -132,28 +137,27 @@ def symbols(build: Path, file: Path, which: str) -> set[str]:
     return {line.split()[0].partition("@")[0] for line in lines if line.split()[1] != "A"}
 
 
-def wheel(build: Path, package: Path) -> None:
-    built = sorted(build.glob("python/onnxopt/_native.*.so"))
-    libraries = dependencies(built)
-    copy_licences(build, libraries.values(), package / "lib/licenses")
+def isolate(
+    build: Path, modules: dict[Path, Path], folder: Path, toolkits: list[str]
+) -> Iterable[Path]:
+    """Copies each of `modules` to its place beside `folder`, and the plug-ins and all libraries
+    into that, under private names. Returns where the libraries came from."""
+    provider = [path for path in [build / "lib" / PROVIDER] if path.exists()]
+    libraries = dependencies([*modules, *provider])
     sonames = {
         name: name.replace(".so", f"-{PRIVATE}.so", 1)
         for name in libraries
         if not name.startswith("libonnxopt_")
     }
     files = {
-        copy(build, path, package / "lib" / sonames.get(name, name)): ["$ORIGIN"]
-        for name, path in libraries.items()
+        copy(build, path, folder / sonames.get(name, name)): ["$ORIGIN"]
+        for name, path in (libraries | {path.name: path for path in provider}).items()
     }
     for plugin in [build / f"lib/libonnxopt_hip_{vendor}.so" for vendor in ("amd", "nvidia")]:
-        files[copy(build, plugin, package / "lib" / plugin.name)] = [
-            "$ORIGIN",
-            *PYPI_TOOLKITS,
-            *TOOLKITS,
-        ]
-    for module in built:
-        files[copy(build, module, package / module.name)] = ["$ORIGIN/lib"]
-    shutil.copy(build / "python/onnxopt/_native.pyi", package)
+        if modules or plugin.exists():  # A wheel must have both.
+            files[copy(build, plugin, folder / plugin.name)] = ["$ORIGIN", *toolkits]
+    for module, place in modules.items():
+        files[copy(build, module, place)] = [f"$ORIGIN/{folder.name}"]
 
     defined = {file: symbols(build, file, "--defined-only") for file in files}
     private = {name for names in defined.values() for name in names if not KEPT_SYMBOLS.match(name)}
@@ -169,6 +173,14 @@ def wheel(build: Path, package: Path) -> None:
         edits = [word for name in needed for word in ("--replace-needed", name, sonames[name])]
         run("patchelf", "--set-soname", file.name, *edits, file)
         set_search_path(file, *search_path)
+    return libraries.values()
+
+
+def wheel(build: Path, package: Path) -> None:
+    modules = {path: package / path.name for path in build.glob("python/onnxopt/_native.*.so")}
+    libraries = isolate(build, modules, package / "lib", PYPI_TOOLKITS + TOOLKITS)
+    copy_licences(build, libraries, package / "lib/licenses")
+    shutil.copy(build / "python/onnxopt/_native.pyi", package)
     forget_this_machine(build, package)
 
 

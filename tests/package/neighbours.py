@@ -27,6 +27,7 @@ def check(path, order):
     import torch
 
     import onnxopt
+    import onnxopt.ep
 
     lowered = onnxopt.lower(path, placement="gpu-first")
     onnx.checker.check_model(lowered.to_proto())
@@ -38,9 +39,17 @@ def check(path, order):
         )
         for port in theirs.get_inputs()
     }
-    expected = theirs.run(None, {name: tensor.numpy() for name, tensor in feed.items()})
-    for source, device in ((onnx.load(path), "cpu"), (lowered, "sim")):
-        outputs = onnxopt.Session(source, device=device).run(None, feed)
+    arrays = {name: tensor.numpy() for name, tensor in feed.items()}
+    expected = theirs.run(None, arrays)
+    onnxruntime.register_execution_provider_library("onnxopt", onnxopt.ep.get_library_path())
+    providers = [(onnxopt.ep.get_ep_name(), {"device": "sim"})]
+    hosted = onnxruntime.InferenceSession(onnxopt.load(path).to_bytes(), providers=providers)
+    assert hosted.get_providers()[0] == onnxopt.ep.get_ep_name()
+    for outputs in (
+        onnxopt.Session(onnx.load(path), device="cpu").run(None, feed),
+        onnxopt.Session(lowered, device="sim").run(None, feed),
+        hosted.run(None, arrays),
+    ):
         for actual, wanted in zip(outputs, expected, strict=True):
             np.testing.assert_allclose(actual, wanted, rtol=1e-3, atol=1e-4)
     # This goes through protobuf's and ONNX's parsers, and a C++ exception.

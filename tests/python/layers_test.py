@@ -31,6 +31,7 @@ class LayersTest(unittest.TestCase):
             ({"ir/a/a.h": "passes/b/b.h", "passes/b/b.h": "vector"}, "is built on it"),
             ({"passes/fusion/f.cc": "ir/a/a.h", "ir/a/a.h": "vector"}, "is not public"),
             ({"include/onnxopt/p.h": "ir/a/a.h", "ir/a/a.h": "vector"}, "is not public"),
+            ({"tools/ort_provider/p.cc": "ir/a/a.h", "ir/a/a.h": "vector"}, "is not public"),
             ({f"runtime/{n}.cc": "vector" for n in range(11)}, "11 loose files"),
         ]:
             self.assertIn(message, self.faults_of(files))
