@@ -102,6 +102,13 @@ def run_compiled(spec: Model, batch: int, device: str) -> Run:
     return run
 
 
+def bind(method: Callable[..., None], tensors: dict[str, Any]) -> None:
+    """`method` is an IOBinding's bind_input or bind_output."""
+    for name, x in tensors.items():
+        dtype = torch.empty(0, dtype=x.dtype).numpy().dtype
+        method(name, x.device.type, 0, dtype, list(x.shape), x.data_ptr())
+
+
 def run_onnx_runtime(folder: Path, batch: int, device: str) -> Run:
     """By a captured graph, unless ONNX Runtime refuses that for this model."""
     import onnxruntime as ort
@@ -135,11 +142,9 @@ def run_onnx_runtime(folder: Path, batch: int, device: str) -> Run:
         return lambda: torch.from_numpy(plain(session)[0])
     resident = [torch.empty_like(x, device=device) for x in [*feeds.values(), *results]]
     binding = session.io_binding()
-    slots = [(binding.bind_input, name) for name in feeds]
-    slots += [(binding.bind_output, output.name) for output in session.get_outputs()]
-    for (bind, name), x in zip(slots, resident, strict=True):
-        dtype = torch.empty(0, dtype=x.dtype).numpy().dtype
-        bind(name, device, 0, dtype, list(x.shape), x.data_ptr())
+    names = [output.name for output in session.get_outputs()]
+    bind(binding.bind_input, dict(zip(feeds, resident, strict=False)))
+    bind(binding.bind_output, dict(zip(names, resident[len(feeds) :], strict=True)))
 
     def run() -> Any:
         for to, source in zip(resident, feeds.values(), strict=False):
