@@ -23,7 +23,6 @@ from api.providing import (
     session_options,
 )
 from contrib import CASES
-from onnx import numpy_helper
 
 import onnxopt.ep
 
@@ -127,48 +126,7 @@ class GraphsTest(ProviderCase):
                 case.check(self.open(source).run(None, case.feeds()))
 
 
-def write_tables(path, size, **saving):
-    """Table k holds k. Nothing is multiplied, since the simulated GPU would repack the weights."""
-    names = [f"t{k}" for k in range(8)]
-    lookups = " ".join(f"row_{name} = Gather({name}, at)" for name in names)
-    total = ", ".join(f"row_{name}" for name in names)
-    tables = onnx.load_from_string(
-        model(f"g (int64 at) => (float[?] y) {{ {lookups} y = Sum({total}) }}")
-    )
-    for k, name in enumerate(names):
-        tables.graph.initializer.append(
-            numpy_helper.from_array(np.full((size, size), k, "f"), name)
-        )
-    onnx.save(tables, path, **saving)
-    return len(names) * size * size * 4
-
-
 class ProcessTest(ProviderCase):
-    def test_weights_are_held_once(self):
-        script = """
-            import ctypes, sys, numpy as np, onnxruntime as ort
-            def resident():
-                ctypes.CDLL(None).malloc_trim(0)
-                return int(open("/proc/self/statm").read().split()[1]) * 4096
-            def load(path):
-                options = {"device": "sim", "placement": "gpu-first"}
-                session = ort.InferenceSession(path, providers=[(sys.argv[2], options)])
-                assert (session.run(None, {"at": np.array(9)})[0] == 28).all()
-                return session
-            ort.register_execution_provider_library("onnxopt", sys.argv[1])
-            load(sys.argv[3])
-            before = resident()
-            session = load(sys.argv[4])
-            print(resident() - before)
-        """
-        small, large = self.folder / "small.onnx", self.folder / "large.onnx"
-        write_tables(small, 256)
-        for external in (False, True):
-            size = write_tables(large, 2048, save_as_external_data=external)
-            # The simulated GPU's memory is the process's too.
-            share = int(python(script, library(), NAME, small, large)) / size
-            self.assertTrue(0.9 < share < 1.3, f"{share:.2f} times the weights, {external=}")
-
     def test_a_session_outlives_the_registration(self):
         script = """
             import sys, numpy as np, onnxruntime as ort

@@ -12,8 +12,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import onnx
 import onnxruntime as ort
-from api.common import CHAIN, Case, X, text
+from api.common import CHAIN, Case, X, python, text
 from models import assert_same, collection, read_tensors
+from onnx import numpy_helper
 from support import MODELS
 
 import onnxopt.ep
@@ -87,6 +88,22 @@ def captured_log():
         finally:
             os.dup2(saved, 2)
             os.close(saved)
+
+
+def write_tables(path, size, **saving):
+    """Table k holds k. Nothing is multiplied, since the simulated GPU would repack the weights."""
+    names = [f"t{k}" for k in range(8)]
+    lookups = " ".join(f"row_{name} = Gather({name}, at)" for name in names)
+    total = ", ".join(f"row_{name}" for name in names)
+    tables = onnx.load_from_string(
+        model(f"g (int64 at) => (float[?] y) {{ {lookups} y = Sum({total}) }}")
+    )
+    for k, name in enumerate(names):
+        tables.graph.initializer.append(
+            numpy_helper.from_array(np.full((size, size), k, "f"), name)
+        )
+    onnx.save(tables, path, **saving)
+    return len(names) * size * size * 4
 
 
 class ProviderCase(Case):
@@ -234,6 +251,33 @@ class OnEveryDevice:
                 with self.assertRaisesRegex(Exception, "onnx-opt: .*Gather.* (outside|range)"):
                     session.run(None, feed)
         self.assertEqual(session.get_providers()[0], NAME)
+
+    def test_weights_are_held_once(self):
+        script = """
+            import ctypes, sys, numpy as np, onnxruntime as ort
+            def resident():
+                ctypes.CDLL(None).malloc_trim(0)
+                return int(open("/proc/self/statm").read().split()[1]) * 4096
+            def load(path):
+                options = {"device": sys.argv[5], "placement": "gpu-first"}
+                session = ort.InferenceSession(path, providers=[(sys.argv[2], options)])
+                assert (session.run(None, {"at": np.array(9)})[0] == 28).all()
+                return session
+            ort.register_execution_provider_library("onnxopt", sys.argv[1])
+            load(sys.argv[3])
+            before = resident()
+            session = load(sys.argv[4])
+            print(resident() - before)
+        """
+        small, large = self.folder / "small.onnx", self.folder / "large.onnx"
+        write_tables(small, 256)
+        place = self.OPTIONS["device"]
+        for external in (False, True):
+            size = write_tables(large, 2048, save_as_external_data=external)
+            # The simulated GPU's memory is the process's too.
+            expected = int(place == "sim")
+            share = int(python(script, library(), NAME, small, large, place)) / size
+            self.assertAlmostEqual(share, expected, delta=0.25, msg=f"{external=}")
 
     def test_other_devices_and_sides(self):
         for options in {"device": "cpu"}, {"device": "sim", "seed": 5}, {"io": "x=cpu;y=cpu"}:
