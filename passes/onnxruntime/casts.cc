@@ -29,10 +29,7 @@ class Caster {
   // The CPU computes in float what it has no kernel for in half precision.
   void Widen(Node& node) {
     const auto is_half = [](const Value* in) { return in && in->type.dtype == DType::kFloat16; };
-    if (node.plan.side != Side::kHost || std::ranges::none_of(node.inputs(), is_half) ||
-        !node.subgraphs().empty() || HasCpuKernel(node)) {
-      return;
-    }
+    if (node.plan.side != Side::kHost || !NeedsCastsOnCpu(node)) return;
     for (int slot = 0; slot < node.num_inputs(); ++slot) {
       Value* input = node.input(slot);
       if (!is_half(input)) continue;

@@ -7,6 +7,7 @@
 #include <algorithm>
 
 #include "onnxopt/edit.h"
+#include "onnxopt/elements.h"
 #include "onnxopt/op.h"
 
 namespace onnxopt::ort {
@@ -21,10 +22,16 @@ bool IsSmallInitializer(const Value& value) {
 
 }  // namespace
 
-bool HasCpuKernel(const Node& node) {
+bool HasCpuKernel(const Node& node, const Shapes& shapes) {
   static const auto* const cpu =
       new TargetTable(*ParseTargetTable(R"({"name": "its CPU", "extends": "ort-cpu-common"})"));
-  return MatchProviderKernel(*cpu, cpu->ops, node).ok();
+  return MatchProviderKernel(*cpu, cpu->ops, node, shapes).ok();
+}
+
+bool NeedsCastsOnCpu(const Node& node, const Shapes& shapes) {
+  const auto is_half = [&](const Value* in) { return in && IsHalf(ElementTypeOf(*in, shapes)); };
+  return std::ranges::any_of(node.inputs(), is_half) && node.subgraphs().empty() &&
+         node.graph().model().FindFunction(node) == nullptr && !HasCpuKernel(node, shapes);
 }
 
 bool ReadsOnHost(const Candidate& kernel, const Node& node, int slot) {

@@ -12,8 +12,11 @@ namespace onnxopt::ort {
 // The provider's kernel for a node, if it has one.
 using KernelOf = absl::FunctionRef<const Candidate&(const Node&)>;
 
-// Whether its CPU provider has one, for the types in Value::type.
-bool HasCpuKernel(const Node& node);
+// Whether its CPU provider has one. Without `shapes`, the types are those of Value::type.
+bool HasCpuKernel(const Node& node, const Shapes& shapes = Shapes());
+// The node is in half precision, and the CPU provider would need casts around it. No annotation
+// puts such a node there if a GPU can run it.
+bool NeedsCastsOnCpu(const Node& node, const Shapes& shapes = Shapes());
 
 bool ReadsOnHost(const Candidate& kernel, const Node& node, int slot);
 bool WritesOnHost(const Candidate& kernel, const Node& node, int slot);

@@ -45,7 +45,7 @@ class Session {
 
   Candidate KernelFor(const Node& node) const {
     Candidate none;
-    if (options_.follows_layers && IsAnnotatedForCpu(node)) {
+    if (options_.follows_layers && IsAnnotatedForCpu(node) && !NeedsCastsOnCpu(node)) {
       return {nullptr, {.message = "--emit=ort puts it on the CPU"}};
     }
     for (const Target* target : targets_.gpus()) {
@@ -125,7 +125,7 @@ class Session {
     ForEachNode(model().graph(), [&](Node& node) {
       if (node.id() < first_new) return;
       Candidate& kernel = kernels_[node.id()];
-      if (taken[node.id()]) kernel = {nullptr, {.message = "it is taken for shape arithmetic"}};
+      if (taken[node.id()]) kernel = {nullptr, {.message = "it seems to be shape arithmetic"}};
       node.plan.side = kernel.target != nullptr ? Side::kGpu : Side::kHost;
       node.plan.reason = kernel.match.message;
     });
@@ -136,8 +136,9 @@ class Session {
   }
 
   static std::string CauseAt(const Node& node, std::string_view verb) {
-    if (node.plan.side == Side::kGpu) return absl::StrCat(node.Describe(), " ", verb, " it there");
-    return absl::StrCat(node.Describe(), " ", verb, " it: ", node.plan.reason);
+    const std::string use = absl::StrCat(node.Describe(), " ", verb, " it");
+    return node.plan.side == Side::kGpu ? use + " in host memory"
+                                        : absl::StrCat(use, " on the CPU: ", node.plan.reason);
   }
 
   // A value that enters a graph is fetched to wherever it is read, so it needs a node only if both

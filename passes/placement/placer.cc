@@ -10,6 +10,7 @@
 #include "onnxopt/op.h"
 #include "onnxopt/status.h"
 #include "passes/manager/given_sizes.h"
+#include "passes/onnxruntime/partition.h"
 #include "passes/placement/ties.h"
 
 namespace onnxopt {
@@ -165,7 +166,9 @@ void Placer::AddNode(const Node& node, double runs) {
     vertex.on_gpu = FromUs(runs * costs_.OnGpu(node, choice.candidate.target->table().costs.gpu));
     // Elsewhere they would copy a whole cache, of which the costs know only one size.
     const bool follows_state = has_state_on_gpu_ && IsStateOp(node);
-    if (choice.pinned_to(Side::kGpu) || follows_state) vertex.fixed = Side::kGpu;
+    const bool cannot_leave =
+        targets_.runtime() == TargetRuntime::kOnnxRuntime && ort::NeedsCastsOnCpu(node, *symbolic_);
+    if (choice.pinned_to(Side::kGpu) || follows_state || cannot_leave) vertex.fixed = Side::kGpu;
   } else {
     vertex.fixed = Side::kHost;
   }

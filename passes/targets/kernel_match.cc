@@ -82,7 +82,8 @@ class Matcher {
     for (const auto slots : {node_.inputs(), node_.outputs()}) {
       for (const Value* value : slots) {
         if (value == nullptr || IsControlFlow(node_)) continue;
-        if (value->type.dtype == DType::kString) return Lacks(Obstacle::kType, "for string");
+        if (ElementTypeOf(*value, shapes_) == DType::kString)
+          return Lacks(Obstacle::kType, "for string");
       }
     }
     return MatchRules(found->second, node_.opset());
@@ -248,8 +249,9 @@ KernelMatch MatchKernel(const TargetTable& target, const Node& node, const Shape
   return Matcher(target, node, shapes).Match(opset);
 }
 
-KernelMatch MatchProviderKernel(const TargetTable& target, const OpTable& ops, const Node& node) {
-  return Matcher(target, node, Shapes()).MatchAsProvider(ops);
+KernelMatch MatchProviderKernel(const TargetTable& target, const OpTable& ops, const Node& node,
+                                const Shapes& shapes) {
+  return Matcher(target, node, shapes).MatchAsProvider(ops);
 }
 
 Access GpuAccess(const KernelRule* rule, const Node& node, int slot) {

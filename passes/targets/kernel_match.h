@@ -40,9 +40,10 @@ struct KernelMatch {
 KernelMatch MatchKernel(const TargetTable& target, const Node& node, const Shapes& shapes,
                         std::optional<int> opset = std::nullopt);
 
-// The same as a provider of ONNX Runtime answers, from `ops` of the target and the types in
-// Value::type. It keeps sequences on the GPU, and may lack control flow.
-KernelMatch MatchProviderKernel(const TargetTable& target, const OpTable& ops, const Node& node);
+// The same as a provider of ONNX Runtime answers, from `ops` of the target.
+// It keeps sequences on the GPU, and may lack control flow.
+KernelMatch MatchProviderKernel(const TargetTable& target, const OpTable& ops, const Node& node,
+                                const Shapes& shapes = Shapes());
 
 // How a node on a GPU reads `slot`, under the rule that it matched.
 Access GpuAccess(const KernelRule* rule, const Node& node, int slot);

@@ -103,13 +103,25 @@ class Operator:
 
     schema: Any
 
-    @property
+    @cached_property
     def key(self) -> str:
         return str(f"{self.schema.domain}:{self.schema.name}".removeprefix(":"))
 
-    @property
+    @cached_property
     def version(self) -> int:
         return int(self.schema.since_version)
+
+    @cached_property
+    def opset(self) -> int:
+        """A late one at which this version holds, since some providers refuse early opsets."""
+        later = [
+            op.version for op in operators() if op.key == self.key and op.version > self.version
+        ]
+        return (
+            self.version
+            if self.schema.domain
+            else min(later, default=max(self.version + 1, 18)) - 1
+        )
 
     @cached_property
     def inputs(self) -> list[Any]:
@@ -191,12 +203,15 @@ def _host_reader(value: str, index: int) -> onnx.NodeProto:
 def require(provider: str) -> None:
     """Else a provider that cannot start would seem to have no kernels."""
     relu = next(each for each in operators() if (each.key, each.version) == ("Relu", 14))
-    log, error = Probe(provider, relu, {"T": "float"}, frozenset([0])).open()
+    probe = Probe(provider, relu, {"T": "float"}, frozenset([0]))
+    log, error = probe.open()
     if error:
         reasons = re.findall(r"\[[EW]:onnxruntime[^\]]*\] (.*)", log)
         raise RuntimeError(f"{provider} does not start here: {' '.join(reasons) or error}")
     if "placed on [" not in log:
         raise RuntimeError("this ONNX Runtime does not log where it places nodes")
+    if probe.verdict() != Verdict.KERNEL:
+        raise RuntimeError(f"{provider} takes no lone Relu, so single nodes tell nothing of it")
 
 
 @dataclass
@@ -263,7 +278,7 @@ class Probe:
         graph = helper.make_graph(
             [node, *readers], "probe", declared, [onnx.ValueInfoProto(name=n) for n in results]
         )
-        opsets = {"": 17, "com.microsoft": 1, schema.domain: self.operator.version}
+        opsets = {"": 17, "com.microsoft": 1, schema.domain: self.operator.opset}
         imports = [helper.make_opsetid(*pair) for pair in opsets.items()]
         model = helper.make_model(graph, opset_imports=imports, ir_version=8)
         return open_session(model.SerializeToString(), self.provider)

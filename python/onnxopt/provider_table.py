@@ -24,14 +24,9 @@ from onnxopt._probes import TYPES, Operator, Probe, Verdict, operators, require
 
 Rule = dict[str, Any]
 
-_VENDORS = {
-    "CUDA": "NVIDIA",
-    "Tensorrt": "NVIDIA",
-    "NvTensorRTRTX": "NVIDIA",
-    "ROCM": "AMD",
-    "MIGraphX": "AMD",
-    "WebGpu": "WebGPU",
-}
+# By provider: whose GPU it is, and how its name is written.
+_PROVIDERS = {"CUDA": ("NVIDIA", "CUDA"), "ROCM": ("AMD", "ROCm"), "WebGpu": ("WebGPU", "WebGPU")}
+_ENDINGS = {"ROCM": ", which ended with release 1.22"}
 # Widest first. Each is defined by the names after it.
 _GROUPS = {
     "plain": "floats bfloat16 integers bool",
@@ -146,6 +141,7 @@ def describe(provider: str, only: Sequence[str] = (), jobs: int = 1) -> dict[str
             if rules:
                 table[key] = rules if len(rules) > 1 else rules[0]
     short = provider.removesuffix("ExecutionProvider")
+    vendor, spelled = _PROVIDERS.get(short, (short, short))
     caveats = [
         "A kernel may still refuse a rank or an attribute when it runs.",
         "The costs are the defaults, not measurements of this provider.",
@@ -154,8 +150,8 @@ def describe(provider: str, only: Sequence[str] = (), jobs: int = 1) -> dict[str
         caveats.append(f"These could not be asked about, and are left out: {', '.join(unprobed)}.")
     return {
         "format": 1,
-        "vendor": _VENDORS.get(short, short),
-        "description": f"ONNX Runtime's {short} provider",
+        "vendor": vendor,
+        "description": f"ONNX Runtime's {spelled} provider{_ENDINGS.get(short, '')}",
         "release": f"ONNX Runtime {onnxruntime.__version__}",
         "source": f"python -m onnxopt.provider_table {provider}",
         "runtime": "onnxruntime",

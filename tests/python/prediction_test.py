@@ -199,6 +199,16 @@ class PredictionTest(Case):
         refusal = run("onnx-opt", save(self.folder, "gather_of_a_range"), *flags, status=1)
         self.assertIn("adds 4 Memcpy nodes", refusal.stderr)
 
+    def test_min_cost_asks_for_nothing_that_onnx_runtime_would_not_do(self):
+        for element, target in (("float", "cpu"), ("float16", "cuda")):
+            model = self.folder / "small.onnxtxt"
+            model.write_text(
+                f'<ir_version: 9, opset_import: ["" : 17]> g ({element}[2,2] x) => (y)'
+                "{ y = MatMul(x, x) }"
+            )
+            nodes = self.report(model, "--placement=min-cost")["nodes"]
+            self.assertEqual([n["target"] for n in nodes if n["op"] == "MatMul"], [target])
+
     def test_other_runtimes_get_none(self):
         path = self.folder / "report.json"
         run("onnx-opt", save(self.folder, "island"), f"--report={path}")

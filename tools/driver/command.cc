@@ -31,7 +31,7 @@ void Command::AddFlags(Flags& flags) {
                ? absl::OkStatus()
                : Invalid("'", path, "' ends in neither .json nor .html");
   });
-  flags.Add("--max-copies", "N", "Fail when the plan has more inner copies",
+  flags.Add("--max-copies", "N", "Fail on more inner copies, or Memcpy nodes",
             StoreInteger(max_copies, 0));
   add_switch("--no-cpu-fallback", no_cpu_fallback,
              "Fail when a node falls back to the CPU, or --gpu-memory moves one");
