@@ -8,7 +8,7 @@
 namespace onnxopt::ort {
 
 // The session works on ONNX Runtime's own tensors where they are as its plan wants them. Any other
-// goes through the host.
+// is copied, before or after the run.
 class Partition::Call {
  public:
   Call(const Partition& partition, OrtKernelContext* context)
@@ -45,10 +45,8 @@ class Partition::Call {
       return absl::OkStatus();
     }
     ASSIGN_OR_RETURN(const std::vector<Datum> results, work->Wait());
-    for (const auto& [slot, target] : late_outputs_) {
-      ASSIGN_OR_RETURN(const Tensor host, In(Space::kHost, results[slot].tensor));
-      RETURN_IF_ERROR(CopyNow({host}, target));
-    }
+    for (const auto& [slot, target] : late_outputs_)
+      RETURN_IF_ERROR(CopyResult(results[slot].tensor, target));
     return absl::OkStatus();
   }
 
@@ -96,6 +94,13 @@ class Partition::Call {
     return std::nullopt;
   }
 
+  absl::Status CopyResult(const Tensor& result, const Located& target) {
+    if (result.space() == Space::kGpu && shares_device_)
+      return CopyNow({result, memory_.shared_from_this()}, target);
+    ASSIGN_OR_RETURN(const Tensor host, In(Space::kHost, result));
+    return CopyNow({host}, target);
+  }
+
   bool IsAnInput(const Tensor& output) const {
     return std::ranges::any_of(
         inputs_, [&](const auto& input) { return Overlap(output, input.second.tensor); });
@@ -108,7 +113,7 @@ class Partition::Call {
     const Ort::Status ignored = logger.LogMessage(
         ORT_LOGGING_LEVEL_VERBOSE, "onnx-opt", 0, kProviderName,
         absl::StrCat("of ", stats.runs, " earlier runs, ", stats.replays, " were replayed; ",
-                     late_outputs_.size(), " outputs pass through the host")
+                     late_outputs_.size(), " outputs take an extra copy")
             .c_str());
   }
 

@@ -148,7 +148,7 @@ class ProviderCase(Case):
         options.log_severity_level = 0
         with captured_log() as log:
             run(options)
-            (found,) = re.findall(r"(\d+) were replayed; (\d+) outputs pass", log())
+            (found,) = re.findall(r"(\d+) were replayed; (\d+) outputs take", log())
         return tuple(map(int, found))
 
 
