@@ -40,9 +40,13 @@ absl::Status RunPasses(std::string_view text, Model& model, PassContext& context
 absl::Status FuzzModel(std::string_view bytes) {
   ASSIGN_OR_RETURN(const auto model, ParseModel(bytes));
   PrintModel(*model);
-  PassContext context({.placement = Placement::kGpuFirst, .streams = 2});
-  RETURN_IF_ERROR(Lower(*model, context));
-  return JsonReport(*model, context).status();
+  for (const char* target : {"hip-amd", "cuda"}) {
+    const std::unique_ptr<Model> copy = model->Clone();
+    PassContext context({.targets = {target}, .placement = Placement::kGpuFirst, .streams = 2});
+    RETURN_IF_ERROR(Lower(*copy, context));
+    RETURN_IF_ERROR(JsonReport(*copy, context).status());
+  }
+  return absl::OkStatus();
 }
 
 // Each line is "OWNER KEY VALUE". Owner 0 is the model; graphs and nodes follow in order.
