@@ -17,11 +17,6 @@ constexpr int kMaxRoundsOfExpansion = 16;
 
 using NodeTest = absl::FunctionRef<bool(const Node&)>;
 
-absl::Status RunPass(std::string_view name, Model& model, PassContext& context) {
-  ASSIGN_OR_RETURN(const std::unique_ptr<Pass> pass, context.extensions().passes.Create(name));
-  return pass->Run(model, context);
-}
-
 // Also those that the expansions bring in. `refusal` names the first node that has to stay.
 absl::Status ExpandEach(Model& model, PassContext& context, NodeTest wanted,
                         absl::Status& refusal) {
@@ -60,7 +55,9 @@ struct Standardize : Pass {
   }
 
   absl::Status Run(Model& model, PassContext& context) const override {
-    RETURN_IF_ERROR(RunPass("inline-functions", model, context));
+    ASSIGN_OR_RETURN(const std::unique_ptr<Pass> inliner,
+                     context.extensions().passes.Create("inline-functions"));
+    RETURN_IF_ERROR(inliner->Run(model, context));
     if (AnyNode(model.graph(), IsNonstandard)) RETURN_IF_ERROR(Rewrite(model, context));
     const auto is_unused = [&](const OpsetImport& entry) {
       return !entry.domain.empty() && !entry.domain.starts_with("ai.onnx") &&
@@ -124,8 +121,14 @@ void ImportOnnxForExpansions(Model& model) {
   }
 }
 
-absl::Status SimplifyAgain(Model& model, PassContext& context) {
-  return RunPass("simplify", model, context);
+absl::Status SimplifyAgain(Model& model, PassContext& context, bool keep_levels) {
+  ASSIGN_OR_RETURN(const std::unique_ptr<Pass> pass,
+                   context.extensions().passes.Create("simplify"));
+  for (const PassOption& option : pass->options()) {
+    bool* const* flag = std::get_if<bool*>(&option.field);
+    if (option.name == "keep-levels" && flag != nullptr) **flag = keep_levels;
+  }
+  return pass->Run(model, context);
 }
 
 std::unique_ptr<Pass> MakeStandardize() { return std::make_unique<Standardize>(); }

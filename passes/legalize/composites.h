@@ -10,7 +10,8 @@ namespace onnxopt {
 void ImportOnnxForExpansions(Model& model);
 
 // Expansions transpose weights and repeat each other's masks. This folds and merges all that.
-absl::Status SimplifyAgain(Model& model, PassContext& context);
+// With `keep_levels`, quantised weights that a Cast reads stay as small as they are.
+absl::Status SimplifyAgain(Model& model, PassContext& context, bool keep_levels = false);
 
 }  // namespace onnxopt
 

@@ -32,7 +32,7 @@ bool IsPortable(const Node& node, const Shapes& shapes) {
 absl::Status Complete(const Body& body, const Node& node, const Shapes& shapes,
                       HasKernel has_kernel, int depth) {
   ASSIGN_OR_RETURN(const Shapes inner, CheckBody(body, node, shapes));
-  std::vector<std::pair<Node*, Cure>> cures;
+  Cures cures;
   for (Node& member : body.model->graph().nodes()) {
     if (has_kernel(member, inner) && IsPortable(member, inner)) continue;
     if (BelongsOnHost(member, inner) && !member.output()->is_output()) continue;
@@ -41,7 +41,7 @@ absl::Status Complete(const Body& body, const Node& node, const Shapes& shapes,
     cures.emplace_back(&member, *std::move(cure));
   }
   Namer namer(body.model->graph());
-  for (const auto& [member, cure] : cures) ReplaceWithBody(*member, cure.body, namer);
+  ApplyCures(cures, namer);
   return absl::OkStatus();
 }
 
@@ -62,6 +62,12 @@ absl::StatusOr<Cure> Search(const Node& node, const Shapes& shapes, HasKernel ha
   const auto complete = [&](const Body& body, int from) {
     return Complete(body, node, shapes, has_kernel, from);
   };
+  if (IsIntegerProduct(node)) {
+    Cure cure;
+    ASSIGN_OR_RETURN(cure.body, MultiplyInFloats(node, shapes, cure.whole));
+    RETURN_IF_ERROR(complete(cure.body, depth));
+    return cure;
+  }
   // A kernel between two casts is quicker than an expansion.
   std::vector<Body> widened = Widen(node, shapes);
   for (Body& body : widened) {
@@ -69,7 +75,9 @@ absl::StatusOr<Cure> Search(const Node& node, const Shapes& shapes, HasKernel ha
   }
   absl::StatusOr<Body> body = ExpandAt(node, shapes, node.graph().model().opset());
   const absl::Status status = body.ok() ? complete(*body, depth) : body.status();
-  if (status.ok()) return Cure{*std::move(body)};
+  if (status.ok()) {
+    return Cure{*std::move(body), false, node.op == "QuantizeLinear" ? Whole::kLevels : Whole::kNo};
+  }
   if (has_half && !widened.empty() && complete(widened[0], depth).ok())
     return Cure{std::move(widened[0])};
   return status;
@@ -84,6 +92,16 @@ absl::StatusOr<Cure> FindCure(const Node& node, const Shapes& shapes, HasKernel 
   return Search(node, shapes, has_kernel, /*depth=*/0);
 }
 
+void ApplyCures(const Cures& cures, Namer& namer) {
+  std::vector<std::pair<Node*, Whole>> casts;
+  for (const auto& [node, cure] : cures) {
+    Node* last = ReplaceWithBody(*node, cure.body, namer).back();
+    if (cure.whole != Whole::kNo && last->Is("Cast")) casts.emplace_back(last, cure.whole);
+  }
+  // Only now have the readers their final form.
+  for (const auto& [cast, whole] : casts) SkipIntegers(*cast, whole, namer);
+}
+
 std::optional<std::string> DescribeCure(const Node& node, const Shapes& shapes,
                                         HasKernel has_kernel) {
   const absl::StatusOr<Cure> cure = FindCure(node, shapes, has_kernel);
@@ -91,6 +109,25 @@ std::optional<std::string> DescribeCure(const Node& node, const Shapes& shapes,
   std::set<std::string> ops;
   for (const Node& part : cure->body.model->graph().nodes()) ops.insert(part.op);
   return absl::StrJoin(ops, ", ");
+}
+
+bool HasKernelFor(const TargetSet& targets, int opset, std::string op,
+                  absl::Span<const DType> inputs) {
+  Model model;
+  model.SetOpset("", opset);
+  Node& node = model.graph().AddNode(std::move(op), {}, {"result"});
+  for (const DType dtype : inputs) {
+    node.AddInput(&model.graph().AddInput("", Type::TensorOf(dtype, {1})));
+  }
+  const absl::StatusOr<Shapes> shapes = InferShapes(model);
+  return shapes.ok() && targets.RunsOnGpu(node, *shapes);
+}
+
+const Value* Unviewed(const Value* value) {
+  while (value->producer() != nullptr && IsView(*value->producer())) {
+    value = value->producer()->input(0);
+  }
+  return value;
 }
 
 bool BelongsOnHost(const Node& node, const Shapes& shapes) {

@@ -64,6 +64,14 @@ std::vector<Value*> ReadOnlyBy(const Node& node) {
   return weights;
 }
 
+// Vectors are zero points and biases, which are not worth a node.
+bool WidensLevels(const Node& node, const Shapes& shapes) {
+  if (!node.Is("Cast") || node.input(0) == nullptr || node.output() == nullptr) return false;
+  const Fact& levels = shapes[*node.input(0)];
+  return IsInteger(levels.dtype) && BitWidth(levels.dtype) <= 16 && levels.rank() > 1 &&
+         IsFloat(shapes[*node.output()].dtype);
+}
+
 class Folder {
  public:
   Folder(Rewriter& r, WeightBudget& budget, Node& node, double& steps_left)
@@ -237,7 +245,7 @@ ConstantFolder::ConstantFolder(Rewriter& r, WeightBudget& budget) : r_(r), budge
 
 bool ConstantFolder::Fold(Node& node) {
   if (!node.domain.empty() || !node.subgraphs().empty() || node.num_outputs() == 0 ||
-      node.Is("DequantizeLinear")) {
+      node.Is("DequantizeLinear") || (budget_.keep_levels && WidensLevels(node, r_.shapes()))) {
     return false;
   }
   // The Identity before an output is as far as folding goes.

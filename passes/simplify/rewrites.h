@@ -22,6 +22,7 @@ struct WeightBudget {
   int64_t one_fold = 256 << 10;
   int64_t total = 16 << 20;
   int64_t kept = 0;
+  bool keep_levels = false;  // Leaves the casts of 8-bit and 16-bit integer weights to floats.
 };
 
 absl::Status InlineFunctions(Model& model, PassContext& context);

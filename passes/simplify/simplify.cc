@@ -20,6 +20,7 @@ struct RewritePass : Pass {
     if (std::ranges::find(round, &FoldConstants) == round.end()) return {};
     return {{"max-growth", &limits.one_fold, "Bytes by which one fold may grow the weights."},
             {"max-total-growth", &limits.total, "Bytes by which all folds may."},
+            {"keep-levels", &limits.keep_levels, "Leave weights in 8-bit and 16-bit integers."},
             {"max-rounds", &max_rounds, "How often the rewrites are repeated at most."}};
   }
 

@@ -198,7 +198,7 @@ class LegalizeTest(unittest.TestCase):
                     self.assert_same_results(model, changed)
 
     def test_emits_models_for_onnx_runtime(self):
-        model = make_model(IMAGE, "a = Mean(x, x) b = Atan(a) y = Relu(b)", 18)
+        model = make_model(IMAGE, "r = Relu(x) a = Mean(r, r) b = Relu(a) y = Atan(b)", 18)
         plain, _ = self.transform(model, "--target=cuda", "--emit=plain")
         self.assertFalse(plain.functions or plain.metadata_props)
         self.assertFalse(any(node.domain or node.metadata_props for node in plain.graph.node))

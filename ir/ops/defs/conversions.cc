@@ -1,4 +1,7 @@
 // Operators that cast or quantise elements, and those that draw them at random.
+#include <algorithm>
+
+#include "ir/ops/contrib/blocks.h"
 #include "ir/ops/defs/family.h"
 #include "ir/ops/defs/tracking.h"
 #include "ir/ops/elementwise.h"
@@ -45,22 +48,72 @@ absl::Status DynamicQuantize(Site& site) {
   return site.Set(0, DType::kUint8, site[0].shape);
 }
 
-// A tensor of zeros has no range, and gets the scale 1.
+// The scale or the zero point in `slot` as a float, shaped so that it broadcasts to the data.
+Value* BroadcastParameter(Expansion& b, int slot) {
+  const std::optional<Dims> dims = b.in()[slot].dims();
+  Value* parameter = b.input(slot);
+  if (b.in().dtype(slot) != DType::kFloat32) parameter = b.Cast(parameter, DType::kFloat32);
+  if (dims && dims->empty()) return parameter;
+  if (dims && ElementCount(*dims) == 1) return blocks::Reshape(b, parameter, {});
+  const absl::StatusOr<int> axis = ReadAxis(b.node(), b.rank(), 1);
+  if (b.in()[slot].rank() != 1 || b.node().GetInt("block_size", 0) != 0 || !axis.ok()) {
+    blocks::Refuse(b, "a scale by block, or along an unknown axis");
+    return parameter;
+  }
+  Dims along(b.rank() - *axis, 1);
+  along[0] = -1;
+  return along.size() == 1 ? parameter : blocks::Reshape(b, parameter, along);
+}
+
+bool HasZeroPoint(const Operands& in) {
+  const std::optional<std::vector<double>> zeros = in.Reals(2);
+  return in.has(2) && !(zeros && std::ranges::count(*zeros, 0) == std::ssize(*zeros));
+}
+
+// Both conversions work in float whatever the type of the reals, as ONNX Runtime's kernels do.
+Value* ExpandQuantize(Expansion& b) {
+  blocks::NeedOpset(b, 11);
+  const DType levels = b.result(0).dtype;
+  const int bits = BitWidth(levels);
+  if (!IsInteger(levels) || (bits != 8 && bits != 16) || !IsFloat(b.dtype()) ||
+      b.node().GetInt("precision", 0) != 0) {
+    return nullptr;
+  }
+  Value* x = b.dtype() == DType::kFloat32 ? b.input(0) : b.Cast(b.input(0), DType::kFloat32);
+  x = b.Op("Round", b.Op("Div", x, BroadcastParameter(b, 1)));
+  if (HasZeroPoint(b.in())) x = b.Op("Add", x, BroadcastParameter(b, 2));
+  const int least = levels == DType::kInt8 || levels == DType::kInt16 ? -(1 << (bits - 1)) : 0;
+  x = b.Add("Clip", {x, b.Scalar(DType::kFloat32, least),
+                     b.Scalar(DType::kFloat32, least + (1 << bits) - 1)});
+  return b.Cast(x, levels);
+}
+
+Value* ExpandDequantize(Expansion& b) {
+  // A float holds the difference of two levels of up to 16 bits.
+  const int bits = BitWidth(b.dtype());
+  if (!IsInteger(b.dtype()) || bits < 8 || (bits > 16 && HasZeroPoint(b.in()))) return nullptr;
+  Value* x = b.Cast(b.input(0), DType::kFloat32);
+  if (HasZeroPoint(b.in())) x = b.Op("Sub", x, BroadcastParameter(b, 2));
+  x = b.Op("Mul", x, BroadcastParameter(b, 1));
+  return b.result(0).dtype == DType::kFloat32 ? x : b.Cast(x, b.result(0).dtype);
+}
+
+// Each node costs a launch, so a QuantizeLinear also divides, rounds and clips the zero point.
 Value* ExpandDynamicQuantize(Expansion& b) {
   Value* x = b.input(0);
-  if (b.rank() < 1) return nullptr;
-  const auto extreme = [&](const std::string& op) {
-    Value* found = b.AlongAxes("Reduce" + op, x, AxesBetween(0, b.rank()));
-    found->producer()->SetAttribute({"keepdims", int64_t{0}});
-    return b.Op(op, found, 0.0);
+  // The range includes zero, and a runtime may refuse the extremes of an empty tensor.
+  Value* with_zero = b.Op("Pad", blocks::Reshape(b, x, {-1}), b.Ints({0, 1}));
+  const auto extreme = [&](const char* op) {
+    return b.Add(op, {with_zero}, {{"keepdims", int64_t{0}}});
   };
-  Value* least = extreme("Min");
-  Value* range = b.Op("Sub", extreme("Max"), least);
+  Value* least = extreme("ReduceMin");
+  Value* range = b.Op("Sub", extreme("ReduceMax"), least);
+  // A tensor of zeros has no range, and gets the scale 1.
   Value* is_wide = b.Op("Greater", range, 0.0);
   Value* step = b.Op("Div", range, 255.0);
   Value* scale = b.Where(is_wide, step, b.Number(1));
-  Value* position = b.Op("Min", b.Op("Div", b.Op("Neg", least), scale), 255.0);
-  Value* zero = b.Cast(b.Op("Round", position), DType::kUint8);
+  Value* below = b.Op("Neg", least);
+  Value* zero = b.Add("QuantizeLinear", {below, scale, b.Scalar(DType::kUint8, 0)});
   b.SetResult(1, scale);
   b.SetResult(2, zero);
   return b.Add("QuantizeLinear", {x, scale, zero});
@@ -98,9 +151,9 @@ void AddConversionOps(OpRegistry& ops) {
            .expression = "Convert<$R>($0)", .follow = tracking::Cast});
   ops.Add({.name = "BitCast", .since = 26, .infer = Cast, .traits = kCasts | kOnlyMoves});
   ops.Add({.name = "QuantizeLinear", .since = 10, .inputs = {2}, .infer = Quantize,
-           .traits = kTypeBound});
+           .traits = kTypeBound, .expand = ExpandQuantize, .expands = Expands::kAll});
   ops.Add({.name = "DequantizeLinear", .since = 10, .inputs = {2, k0 | k2}, .infer = Dequantize,
-           .traits = kTypeBound});
+           .traits = kTypeBound, .expand = ExpandDequantize, .expands = Expands::kAll});
   ops.Add({.name = "DynamicQuantizeLinear", .since = 11, .infer = DynamicQuantize,
            .expand = ExpandDynamicQuantize, .expands = Expands::kWideFloats});
 

@@ -105,7 +105,8 @@ class Case:
             assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape), (got.shape, wanted.shape)
             if wanted.dtype.kind != "f":
                 off = np.abs(got.astype(np.int64) - wanted)
-                assert off.max(initial=0) <= self.slack and (off > 0).mean() < 0.05, off
+                assert off.max(initial=0) <= self.slack, off
+                assert np.count_nonzero(off) < 0.05 * max(off.size, 1), off
                 continue
             error = 1e-2 if wanted.dtype == np.float16 else 1e-4
             atol = self.atol or error * max(
