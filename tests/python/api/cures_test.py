@@ -27,8 +27,9 @@ ONE = np.float32(1)
 
 def dynamic_quantisers():
     ramp = np.linspace(1, 9, 24, dtype=np.float32).reshape(4, 6)
+    empty = [real(0, 2, 3), real(2, 0, 3), real(3, 0)]
     # The ends of a symmetric range are ties, and the upper one is clipped.
-    for x in (ramp, -ramp, ramp * 0, ramp - 5, ramp * 1e-30, ramp[0, 0, ...], real(0, 2, 3)):
+    for x in (ramp, -ramp, ramp * 0, ramp - 5, ramp * 1e-30, ramp[0, 0, ...], *empty):
         for opset in (11, 18):
             yield Case(":DynamicQuantizeLinear", [x], outputs="ysz", opset=opset)
 
