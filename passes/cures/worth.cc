@@ -95,7 +95,8 @@ bool HasLevels(const Node& node, const Shapes& shapes) {
 struct Choice {
   CutProblem times = {{{.fixed = Side::kHost}, {.fixed = Side::kGpu}}, {}};
   std::vector<CutProblem::Net> copies;
-  std::vector<int> on_levels;  // The vertices of 8-bit nodes.
+  // The vertices of 8-bit nodes. A decoder has one branch for its prompt and one for single tokens.
+  absl::flat_hash_map<const Graph*, std::vector<int>> on_levels;
 };
 
 absl::StatusOr<Choice> Pose(const Model& model, const Cures& cures, const TargetSet& targets,
@@ -115,7 +116,7 @@ absl::StatusOr<Choice> Pose(const Model& model, const Cures& cures, const Target
       vertices[part->id()] = vertex;
     }
     const bool has_levels = HasLevels(*node, *sizes_before);
-    if (has_levels) choice.on_levels.push_back(vertex);
+    if (has_levels) choice.on_levels[&node->graph()].push_back(vertex);
     const CostModel costs(has_levels ? of_levels : targets.costs(), *sizes_before);
     choice.times.vertices.push_back({Nanoseconds(costs.Runs(node->graph()) * costs.OnHost(*node))});
   }
@@ -145,6 +146,19 @@ absl::StatusOr<Choice> Pose(const Model& model, const Cures& cures, const Target
   return choice;
 }
 
+// A cured 8-bit node is many launches, which small tensors do not repay.
+bool AreTooSmall(const CutProblem& times, const std::vector<Side>& sides,
+                 absl::Span<const int> vertices) {
+  std::vector<Side> without = sides;
+  CutCost cured = 0;
+  for (const int vertex : vertices) {
+    if (sides[vertex] == Side::kGpu) cured += times.vertices[vertex].on_gpu;
+    without[vertex] = Side::kHost;
+  }
+  const CutCost uncured = cured + times.CostOf(without) - times.CostOf(sides);
+  return cured > uncured + uncured / kMarginShare;
+}
+
 // For each cure, why it is not made, or nothing.
 absl::StatusOr<std::vector<std::string_view>> Choose(const Model& model, const Cures& cures,
                                                      const TargetSet& targets,
@@ -159,14 +173,11 @@ absl::StatusOr<std::vector<std::string_view>> Choose(const Model& model, const C
     reasons.push_back(sides[kFirstCure + i] == Side::kGpu ? "" : kSavesNothing);
   }
 
-  // A cured 8-bit node is many launches, which small tensors do not repay. Only the user knows how
-  // large they will be.
+  // Only the user knows how large the tensors will be.
   if (!context.options().dims.empty() || !context.options().shapes.empty()) {
-    std::vector<Side> without = sides;
-    for (const int vertex : choice.on_levels) without[vertex] = Side::kHost;
-    const CutCost time = choice.times.CostOf(without);
-    if (choice.times.CostOf(sides) > time + time / kMarginShare) {
-      for (const int vertex : choice.on_levels) reasons[vertex - kFirstCure] = kTooSmall;
+    for (const auto& [graph, vertices] : choice.on_levels) {
+      if (!AreTooSmall(choice.times, sides, vertices)) continue;
+      for (const int vertex : vertices) reasons[vertex - kFirstCure] = kTooSmall;
     }
   }
   if (std::ranges::count(reasons, "") == 0) return reasons;

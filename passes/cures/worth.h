@@ -22,7 +22,7 @@ struct Findings {
   absl::flat_hash_map<const Node*, std::string> stays;
 };
 inline constexpr std::string_view kTooSmall =
-    "at the given sizes the 8-bit nodes are estimated to be quicker on the CPU, copies and all; "
+    "at the given sizes some 8-bit nodes are estimated to be quicker on the CPU, copies and all; "
     "without --dim and --shape they are rewritten";
 
 // Keeps the set of cures that leaves the fewest copies, and of those the quickest.

@@ -70,17 +70,16 @@ bool HasZeroPoint(const Operands& in) {
   return in.has(2) && !(zeros && std::ranges::count(*zeros, 0) == std::ssize(*zeros));
 }
 
-// Both conversions work in float whatever the type of the reals, as ONNX Runtime's kernels do.
+// Only of float: ONNX Runtime truncates float16, which the specification rounds.
 Value* ExpandQuantize(Expansion& b) {
   blocks::NeedOpset(b, 11);
   const DType levels = b.result(0).dtype;
   const int bits = BitWidth(levels);
-  if (!IsInteger(levels) || (bits != 8 && bits != 16) || !IsFloat(b.dtype()) ||
+  if (!IsInteger(levels) || (bits != 8 && bits != 16) || b.dtype() != DType::kFloat32 ||
       b.node().GetInt("precision", 0) != 0) {
     return nullptr;
   }
-  Value* x = b.dtype() == DType::kFloat32 ? b.input(0) : b.Cast(b.input(0), DType::kFloat32);
-  x = b.Op("Round", b.Op("Div", x, BroadcastParameter(b, 1)));
+  Value* x = b.Op("Round", b.Op("Div", b.input(0), BroadcastParameter(b, 1)));
   if (HasZeroPoint(b.in())) x = b.Op("Add", x, BroadcastParameter(b, 2));
   const int least = levels == DType::kInt8 || levels == DType::kInt16 ? -(1 << (bits - 1)) : 0;
   x = b.Add("Clip", {x, b.Scalar(DType::kFloat32, least),
