@@ -6,9 +6,9 @@
 
 The first writes each model and its cure into FOLDER. Those that are not published have seeded
 random weights. The second times whole runs from host memory to host memory, with up to 8 threads
-for the CPU's nodes. The two models take turns, and each one's median counts. The cure is made without
-sizes. A row says "declined" if onnx-opt, given that row's sizes, leaves the 8-bit nodes as they are.
-The script fails if the cured model is slower in any other row.
+for the CPU's nodes. The two models take turns, and each one's median counts. The cure is made
+without sizes. A row says "declined" if onnx-opt, given that row's sizes, leaves 8-bit nodes on the
+CPU. The script fails if the cured model is slower in any other row.
 """
 
 import argparse

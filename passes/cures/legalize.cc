@@ -63,8 +63,11 @@ Findings FindCures(const Model& model, const Shapes& shapes, const TargetSet& ta
       found.stays[&node] = "it follows from weights or sizes";
     } else if (!targets.RunsOnGpu(node, shapes)) {
       absl::StatusOr<Cure> cure = find(node);
-      if (cure.ok()) found.cures.emplace_back(&node, *std::move(cure));
-      if (!cure.ok()) found.stays[&node] = cure.status().message();
+      if (cure.ok()) {
+        found.cures.emplace_back(&node, *std::move(cure));
+      } else {
+        found.stays[&node] = cure.status().message();
+      }
     }
   });
   if (weighs) DropIdleCures(model, targets, context, found);
