@@ -107,12 +107,7 @@ Rule SkipScaleOfZeros() {
     }
     return r.Replace(m.root(), m[step]);
   };
-  const Pattern outwards = Constant().If("padding", [](const Value& pads, const Match& in) {
-    const std::optional<Shape>& sizes = in.fact(pads).elements;
-    return sizes &&
-           std::ranges::all_of(*sizes, [](const Dim& size) { return size.lower_bound() >= 0; });
-  });
-  const Pattern width = Op("Sub", Op("ReduceMax", Op("Pad", x, outwards).As(padded)),
+  const Pattern width = Op("Sub", Op("ReduceMax", Op("Concat", x, Scalar(0)).As(padded)),
                            Op("ReduceMin", padded).As(least));
   return {"skip-scale-of-zeros",
           Op("Where", Op("Greater", width.As(range), Scalar(0)),

@@ -49,6 +49,9 @@ Findings FindCures(const Model& model, const Shapes& shapes, const TargetSet& ta
       return Unsupported("the CPU computes all its operands");
     }
     if (model.FindFunction(node) != nullptr) return Unsupported("it calls a function");
+    if (weighs && node.Is("com.microsoft", "DynamicQuantizeLSTM")) {
+      return Unsupported("ONNX Runtime rounds its state to 8 bits, and an LSTM would not");
+    }
     if (IsBuiltinOp(node.domain, node.op) &&
         FindCustomKernel(context.extensions().kernels, node, Side::kHost)) {
       return Unsupported("the user has replaced its kernel");
@@ -171,11 +174,6 @@ absl::StatusOr<bool> CureFallbacks(Model& model, const TargetSet& targets, PassC
     cured.insert(node);
     untidy |=
         HasTrait(*node, kComposite) || cure.whole != Whole::kNo || node->Is("DequantizeLinear");
-    if (node->op == "DynamicQuantizeLSTM" && ServesOnnxRuntime(targets)) {
-      context.Note(
-          "DynamicQuantizeLSTM becomes an LSTM whose state is not rounded to 8 bits, so results "
-          "differ slightly; --pin op:DynamicQuantizeLSTM=cpu keeps it");
-    }
     context.Count(cure.widens ? "widened" : "expanded");
   }
   if (std::ranges::any_of(found.stays,

@@ -43,7 +43,7 @@ bool ReadsOnHost(const Candidate& kernel, const Node& node, int slot) {
 
 bool WritesOnHost(const Candidate& kernel, const Node& node, int slot) {
   const KernelRule* rule = kernel.match.rule;
-  if (rule != nullptr && std::ranges::count(rule->host_outputs, slot) > 0) return true;
+  if (rule && rule->host_outputs) return std::ranges::count(*rule->host_outputs, slot) > 0;
   return node.Is("Shape") || node.Is("Size");
 }
 

@@ -31,10 +31,9 @@ class Session {
     do {
       Place();
     } while (ExpandFunctions());
-    if (options_.optimizes) SliceForRanges(replica_);
+    if (options_.optimizes && !targets_.gpus().front()->table().compiles) SliceForRanges(replica_);
     SettleCasts(replica_);
     kernels_.resize(model().node_id_limit());
-    ForEachNode(model().graph(), [&](const Node& node) { kernels_[node.id()] = KernelFor(node); });
     std::vector<Memcpy> copies;
     ForEachGraph(model().graph(), [&](const Graph& graph) { FindMemcpys(graph, copies); });
     return copies;
@@ -43,17 +42,27 @@ class Session {
  private:
   Model& model() const { return replica_.model(); }
 
-  Candidate KernelFor(const Node& node) const {
-    Candidate none;
+  Candidate KernelFor(const Node& node, const Shapes& shapes) const {
+    static const auto* const kAllOnDevice =
+        new KernelRule{.host_inputs = std::vector<int>(), .host_outputs = std::vector<int>()};
     if (options_.follows_layers && IsAnnotatedForCpu(node) && !NeedsCastsOnCpu(node)) {
       return {nullptr, {.message = "--emit=ort puts it on the CPU"}};
     }
+    Candidate none;
     for (const Target* target : targets_.gpus()) {
-      KernelMatch match = MatchProviderKernel(target->table(), target->table().ops, node);
+      KernelMatch match = MatchProviderKernel(target->table(), target->table().ops, node, shapes);
+      if (target->table().compiles) match.rule = kAllOnDevice;
       if (match.ok()) return {target, std::move(match)};
       if (none.match.ok()) none.match = std::move(match);
     }
     return none;
+  }
+
+  // A provider that compiles infers shapes itself, and its table may ask about them.
+  Shapes ShapesForTables() const {
+    const auto compiles = [](const Target* target) { return target->table().compiles; };
+    if (std::ranges::none_of(targets_.gpus(), compiles)) return Shapes();
+    return InferShapes(model()).value_or(Shapes());
   }
 
   // An operator of ONNX for which not even the CPU has a kernel.
@@ -113,10 +122,12 @@ class Session {
 
   // Nodes that an earlier round has placed stay where they are.
   void Place() {
+    const Shapes shapes = ShapesForTables();
     const int first_new = static_cast<int>(kernels_.size());
     kernels_.resize(model().node_id_limit());
     ForEachNode(model().graph(), [&](const Node& node) {
-      if (node.id() >= first_new && !NeedsExpanding(node)) kernels_[node.id()] = KernelFor(node);
+      if (node.id() >= first_new && !NeedsExpanding(node))
+        kernels_[node.id()] = KernelFor(node, shapes);
     });
     const auto kernel_of = [&](const Node& node) -> const Candidate& {
       return kernels_[node.id()];
@@ -125,7 +136,8 @@ class Session {
     ForEachNode(model().graph(), [&](Node& node) {
       if (node.id() < first_new) return;
       Candidate& kernel = kernels_[node.id()];
-      if (taken[node.id()]) kernel = {nullptr, {.message = "it seems to be shape arithmetic"}};
+      if (taken[node.id()] && !kernel.target->table().compiles)
+        kernel = {nullptr, {.message = "it seems to be shape arithmetic"}};
       node.plan.side = kernel.target != nullptr ? Side::kGpu : Side::kHost;
       node.plan.reason = kernel.match.message;
     });

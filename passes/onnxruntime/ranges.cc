@@ -8,7 +8,7 @@ void SliceForRanges(Replica& replica) {
   replica.Visit([](Node& range) {
     Node* gather = IsVersion(&range, "Range", {11}) ? OnlyReaderOf(&range) : nullptr;
     if (!IsVersion(gather, "Gather", {1, 11, 13}) || gather->input(1) != range.output() ||
-        range.num_inputs() != 3) {
+        range.num_inputs() != 3 || gather->output() == nullptr) {
       return;
     }
     constexpr int kSlots[] = {1, 2, 4};
@@ -21,7 +21,12 @@ void SliceForRanges(Replica& replica) {
       list.output()->type.dtype = bound->type.dtype;
       gather->SetInput(kSlots[index], list.output());
     }
-    gather->op = "Slice";
+    Node& slice =
+        range.graph().AddNode("Slice", gather->inputs(), {gather->output()->name}, gather);
+    slice.name = gather->name;
+    slice.plan = gather->plan;
+    slice.output()->type = gather->output()->type;
+    Replace(*gather, *slice.output());
     EraseUpwards(range);
   });
 }

@@ -208,7 +208,7 @@ absl::Status ReadRule(const Json& json, const TargetTable& table, KernelRule& ru
     if (key == "ranks_of") return Read(value, rule.ranks_of.emplace());
     if (key == "longest_axis") return Read(value, rule.longest_axis);
     if (key == "host_inputs") return Read(value, rule.host_inputs.emplace());
-    if (key == "host_outputs") return Read(value, rule.host_outputs);
+    if (key == "host_outputs") return Read(value, rule.host_outputs.emplace());
     if (key == "constant_inputs") return Read(value, rule.constant_inputs);
     if (key == "known_sizes") return Read(value, rule.known_sizes);
     if (key == "note") return absl::OkStatus();
@@ -247,6 +247,7 @@ absl::Status ReadTable(const Json& json, TargetTable& table) {
     if (key == "caveats") return Read(value, table.caveats);
     if (key == "runtime") return Read(value, table.runtime);
     if (key == "functions") return Read(value, table.claims_functions);
+    if (key == "compiles") return Read(value, table.compiles);
     if (key == "cost") return Read(value, table.costs);
     if (key == "types") {
       return ReadEntries(value, [&](const std::string& name, const Json& members) {
@@ -262,7 +263,7 @@ absl::Status ReadTable(const Json& json, TargetTable& table) {
     }
     return UnknownKey(key,
                       "format name vendor extends description release source caveats runtime "
-                      "functions types ops expands cost");
+                      "functions compiles types ops expands cost");
   }));
   // Last, so that the groups may stand anywhere in the file.
   return ReadEntries(json, [&](const std::string& key, const Json& value) {

@@ -75,8 +75,8 @@ struct KernelRule {
   std::optional<int> ranks_of;         // Or else of this input.
   int longest_axis = Interval::kOpen;  // Of any input, where its size is known.
   std::vector<AttributeLimit> attributes;
-  std::optional<std::vector<int>> host_inputs;  // Unset: the operator's traits decide.
-  std::vector<int> host_outputs;
+  std::optional<std::vector<int>> host_inputs;   // Unset: the operator's traits decide.
+  std::optional<std::vector<int>> host_outputs;  // Unset: those of Shape and Size.
   std::vector<int> constant_inputs;
   bool known_sizes = false;  // No slot's size may depend on data.
 };
@@ -117,6 +117,7 @@ struct TargetTable {
   std::vector<std::string> caveats;
   TargetRuntime runtime = TargetRuntime::kOther;
   bool claims_functions = false;  // Runs a local function when it runs every node of its body.
+  bool compiles = false;          // It makes one kernel of a whole subgraph, sizes included.
   Costs costs;
   std::map<std::string, TypeSet, std::less<>> type_groups;
   OpTable ops;

@@ -97,23 +97,17 @@ Value* ExpandDequantize(Expansion& b) {
   return b.result(0).dtype == DType::kFloat32 ? x : b.Cast(x, b.result(0).dtype);
 }
 
-// The range of levels includes zero, and a runtime may refuse the extremes of an empty tensor. So
-// each axis that may be empty gets a zero, or else the longest.
-Value* WithZeros(Expansion& b) {
-  if (b.rank() < 1) return b.Op("Pad", blocks::Reshape(b, b.input(0), {-1}), b.Ints({0, 1}));
-  const Shape& shape = *b.in().shape(0);
-  Dims pads(shape.size());
-  for (const Dim& size : shape) pads.push_back(size.lower_bound() < 1 ? 1 : 0);
-  if (std::ranges::max(pads) == 0) {
-    pads[b.rank() + (std::ranges::max_element(shape, {}, &Dim::lower_bound) - shape.begin())] = 1;
-  }
-  return b.Op("Pad", b.input(0), b.Ints(pads));
+// The range of levels includes zero, and a runtime may refuse the extremes of an empty tensor. A
+// Pad would be one node, but ONNX Runtime's on CUDA is many times slower than its Concat.
+Value* WithZero(Expansion& b) {
+  Value* flat = blocks::Reshape(b, b.input(0), {-1});
+  return b.Add("Concat", {flat, b.Constant(b.dtype(), {1}, {0.0})}, {{"axis", int64_t{0}}});
 }
 
 // Each node costs a launch, so a QuantizeLinear also divides, rounds and clips the zero point.
 Value* ExpandDynamicQuantize(Expansion& b) {
   Value* x = b.input(0);
-  Value* with_zero = WithZeros(b);
+  Value* with_zero = WithZero(b);
   const auto extreme = [&](const char* op) {
     return b.Add(op, {with_zero}, {{"keepdims", int64_t{0}}});
   };

@@ -104,11 +104,11 @@ def cures():
 
 
 def stays(case):
-    """Exact sums of a convolution, the one product that has a kernel, and peepholes."""
+    """Exact sums of a convolution, the one product that has a kernel, and a state that is rounded."""
     return (
         (case.op == ":ConvInteger" and not case.then)
         or (case.op == ":MatMulInteger" and case.inputs[0].dtype == np.int8 and not case.formula)
-        or (case.op == "DynamicQuantizeLSTM" and case.inputs[7] is not None)
+        or case.op == "DynamicQuantizeLSTM"
     )
 
 
