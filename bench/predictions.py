@@ -39,6 +39,7 @@ def memcpy_nodes(graph: onnx.GraphProto) -> int:
 def true_counts(model: Path) -> list[int]:
     """With optimisations on, and off."""
     onnxruntime.preload_dlls()
+    onnxruntime.set_default_logger_severity(4)
     levels, counts = onnxruntime.GraphOptimizationLevel, []
     for level in (levels.ORT_ENABLE_ALL, levels.ORT_DISABLE_ALL):
         with tempfile.TemporaryDirectory() as folder:

@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <cmath>
 
+#include "absl/container/flat_hash_set.h"
 #include "onnxopt/op.h"
 #include "onnxopt/rewrite.h"
 #include "onnxopt/status.h"
 #include "passes/cures/worth.h"
 #include "passes/legalize/cure.h"
+#include "passes/onnxruntime/prediction.h"
 
 namespace onnxopt {
 namespace {
@@ -109,6 +111,37 @@ bool RepeatCapturedSizes(Model& model) {
   return namer.has_value();
 }
 
+// ONNX Runtime keeps a graph's own weight on both sides, but copies a captured one in each run.
+absl::Status RepeatCapturedWeights(Model& model, const TargetSet& targets, PassContext& context) {
+  constexpr int64_t kMostBytes = 1024;
+  if (!AnyNode(model.graph(), IsControlFlow)) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const std::vector<ort::Memcpy> copies,
+                   ort::PredictMemcpys(model, targets, {.optimizes = false}));
+  absl::flat_hash_set<std::pair<std::string_view, std::string_view>> crossing;
+  for (const ort::Memcpy& copy : copies) crossing.emplace(copy.graph, copy.value);
+  Namer namer(model.graph());
+  ForEachGraph(model.graph(), [&](Graph& graph) {
+    ValueMapping repeated;
+    for (Node& node : graph.nodes()) {
+      for (int slot = 0; slot < node.num_inputs(); ++slot) {
+        const Value* input = node.input(slot);
+        const Tensor* weight = input != nullptr ? input->constant() : nullptr;
+        if (weight == nullptr || weight->byte_size() > kMostBytes || &input->graph() == &graph ||
+            !crossing.contains({graph.name, input->name})) {
+          continue;
+        }
+        Value*& own = repeated[input];
+        if (own == nullptr) {
+          own = &graph.AddInitializer(namer.ValueName(input->name), *weight);
+          context.Count("repeated weights");
+        }
+        node.SetInput(slot, own);
+      }
+    }
+  });
+  return absl::OkStatus();
+}
+
 // A Range reads its bounds on the host and writes on the GPU, so one of a single element brings a
 // size over as the argument of a kernel.
 bool WriteOnGpu(const Upload& upload, const TargetSet& targets, Rewriter& r) {
@@ -150,7 +183,7 @@ Value* SizeBehind(const Value& value, const Shapes& shapes, const TargetSet& tar
 }
 
 absl::Status CureSizes(Model& model, const TargetSet& targets, PassContext& context) {
-  if (!AnyNode(model.graph(), ReadsSizes)) return absl::OkStatus();
+  if (!AnyNode(model.graph(), ReadsSizes)) return RepeatCapturedWeights(model, targets, context);
   RETURN_IF_ERROR(Rewriter(model, context).Apply({SliceForGather(targets)}));
 
   if (const std::unique_ptr<Model> trial = model.Clone(); RepeatCapturedSizes(*trial)) {
@@ -166,7 +199,8 @@ absl::Status CureSizes(Model& model, const TargetSet& targets, PassContext& cont
       if (WriteOnGpu(upload, targets, r)) context.Count("sizes written on the GPU");
     });
   }
-  return r.status();
+  RETURN_IF_ERROR(r.status());
+  return RepeatCapturedWeights(model, targets, context);
 }
 
 }  // namespace onnxopt

@@ -154,7 +154,8 @@ class Session {
   }
 
   // A value that enters a graph is fetched to wherever it is read, so it needs a node only if both
-  // sides read it. What leaves a graph, or goes into a nested one, never does.
+  // sides read it, be it a weight of an outer graph. What leaves a graph, or goes into a nested
+  // one, never does.
   void FindMemcpys(const Graph& graph, std::vector<Memcpy>& copies) const {
     struct Readers {
       const Node* on_gpu = nullptr;
@@ -165,7 +166,7 @@ class Session {
     for (const Node& node : graph.nodes()) {
       for (int slot = 0; slot < node.num_inputs(); ++slot) {
         const Value* input = node.input(slot);
-        if (input == nullptr || input->is_weight()) continue;
+        if (input == nullptr || (input->is_weight() && &input->graph() == &graph)) continue;
         const auto [entry, is_new] = readers.try_emplace(input);
         if (is_new) values.push_back(input);
         const Node*& first = ReadsOnGpu(node, slot) ? entry->second.on_gpu : entry->second.on_host;

@@ -104,6 +104,13 @@ CASES = {
         2,
         2,
     ),
+    "captured_weight_on_both_sides": (
+        17,
+        X + ", bool c",
+        "y = If(c) " + BRANCHES % "t = Unsqueeze(x, front) p = Gather(t, front)",
+        1,
+        1,
+    ),
     "each_reader_gets_a_dequantizer": (
         17,
         X,
@@ -185,6 +192,10 @@ class PredictionTest(Case):
                 counts = self.report(save(self.folder, name), "--emit=plain", "-o", cured)
                 after = (counts["prediction"][key] for key in ("after", "after_unoptimized"))
                 self.assertEqual(tuple(after), self.predicted(cured, "-O0"))
+
+    def test_a_captured_weight_is_cured(self):
+        counts = self.report(save(self.folder, "captured_weight_on_both_sides"))["prediction"]
+        self.assertEqual((counts["after"], counts["after_unoptimized"]), (0, 0))
 
     def test_each_value_is_named(self):
         nodes = self.report(save(self.folder, "capture_on_both_sides"), "-O0")["memcpy_before"]
