@@ -117,6 +117,7 @@ class Session {
       changed |= FuseReshapes(replica_);
       changed |= QuantizeBiases(replica_);
       changed |= SeparateDequantizers(replica_);
+      if (step == 0) changed |= MergeTransposes(replica_);
     }
   }
 

@@ -129,7 +129,7 @@ void EraseUpwards(Node& node) {
 
 void Replace(Node& node, Value& value) {
   node.output()->ReplaceAllUsesWith(value);
-  EraseUpwards(node);
+  if (IsUnread(node)) node.graph().EraseNode(node);
 }
 
 }  // namespace onnxopt::ort

@@ -13,10 +13,16 @@ bool HasOneElement(const Value* value) {
   return dims && ElementCount(*dims) == 1;
 }
 
+// This transformer does not look into outer graphs.
+std::optional<std::vector<int64_t>> OwnInts(const Node& node, int slot) {
+  const Value* input = node.input(slot);
+  return input != nullptr && &input->graph() == &node.graph() ? IntsOf(input) : std::nullopt;
+}
+
 bool MakesList(const Node* unsqueeze) {
   if (unsqueeze == nullptr) return false;
   const absl::Span<const int64_t> axes = unsqueeze->GetInts("axes");
-  return IntsOf(unsqueeze->input(1)).value_or(std::vector(axes.begin(), axes.end())) ==
+  return OwnInts(*unsqueeze, 1).value_or(std::vector(axes.begin(), axes.end())) ==
          std::vector<int64_t>{0};
 }
 
@@ -33,7 +39,7 @@ bool KeepsSize(const Node& reshape, const Node& concat, int slot, int64_t axis) 
   const Node* shape = GatheredShape(concat, slot);
   if (shape == nullptr) return false;
   const Node* gather = WriterOf(WriterOf(&concat, slot), 0);
-  if (ScalarOf(gather->input(1)) != static_cast<double>(axis)) return false;
+  if (OwnInts(*gather, 1) != std::vector{axis}) return false;
   const Value& measured = *shape->input(0);
   const Value& reshaped = *reshape.input(0);
   return &measured == &reshaped || (DimsOf(measured) && DimsOf(measured) == DimsOf(reshaped));
@@ -54,7 +60,7 @@ void FuseSizes(Node& reshape) {
   if (OnlyReaderOf(concat) == nullptr || reshape.GetInt("allowzero", 0) != 0) return;
   std::vector<int64_t> sizes;
   for (int slot = 0; slot < concat->num_inputs(); ++slot) {
-    if (const std::optional<std::vector<int64_t>> ints = IntsOf(concat->input(slot))) {
+    if (const std::optional<std::vector<int64_t>> ints = OwnInts(*concat, slot)) {
       sizes.insert(sizes.end(), ints->begin(), ints->end());
     } else if (KeepsSize(reshape, *concat, slot, std::ssize(sizes))) {
       sizes.push_back(0);
@@ -66,7 +72,8 @@ void FuseSizes(Node& reshape) {
   }
   if (std::ranges::count(sizes, -1) > 1) return;
   const Tensor tensor = Tensor::Of(DType::kInt64, {std::ssize(sizes)}, sizes);
-  Replace(*concat, AddConstant(reshape.graph(), concat->output()->name, tensor));
+  reshape.SetInput(1, &AddConstant(reshape.graph(), concat->output()->name, tensor));
+  EraseUpwards(*concat);
 }
 
 }  // namespace

@@ -12,12 +12,13 @@ namespace onnxopt::ort {
 bool SeparateDequantizers(Replica& replica);  // EnsureUniqueDQForNodeUnit
 
 // Before nodes are placed.
-bool Eliminate(Replica& replica);       // Level1_RuleBasedTransformer
-bool ShareConstants(Replica& replica);  // ConstantSharing
-bool MergeNodes(Replica& replica);      // CommonSubexpressionElimination
-bool FoldConstants(Replica& replica);   // ConstantFolding
-bool FuseReshapes(Replica& replica);    // ReshapeFusion
-bool QuantizeBiases(Replica& replica);  // WeightBiasQuantization
+bool Eliminate(Replica& replica);        // Level1_RuleBasedTransformer
+bool ShareConstants(Replica& replica);   // ConstantSharing
+bool MergeNodes(Replica& replica);       // CommonSubexpressionElimination
+bool FoldConstants(Replica& replica);    // ConstantFolding
+bool FuseReshapes(Replica& replica);     // ReshapeFusion
+bool QuantizeBiases(Replica& replica);   // WeightBiasQuantization
+bool MergeTransposes(Replica& replica);  // TransposeOptimizer, in part.
 
 // After nodes are placed. A new node gets its side here.
 void SliceForRanges(Replica& replica);  // GatherToSliceFusion

@@ -111,6 +111,22 @@ CASES = {
         1,
         1,
     ),
+    "transposes_cancel": (
+        17,
+        X,
+        "a = Transpose<perm=[1,0]>(x) b = Atan(a) y = Transpose<perm=[1,0]>(b)",
+        0,
+        2,
+    ),
+    "outer_constants_are_no_sizes": (
+        17,
+        X + ", bool c",
+        SIZE
+        + "y = If(c) "
+        + BRANCHES % "u = Unsqueeze(n, front) t = Concat<axis=0>(u, four) p = Reshape(x, t)",
+        1,
+        1,
+    ),
     "each_reader_gets_a_dequantizer": (
         17,
         X,
