@@ -104,7 +104,7 @@ def cures():
 
 
 def stays(case):
-    """Exact sums of a convolution, the one product that has a kernel, and a state that is rounded."""
+    """Exact sums of a convolution, the one product that has a kernel, and a rounded state."""
     return (
         (case.op == ":ConvInteger" and not case.then)
         or (case.op == ":MatMulInteger" and case.inputs[0].dtype == np.int8 and not case.formula)
