@@ -75,6 +75,9 @@ struct Options {
   std::optional<int64_t> gpu_memory;  // Bytes that the weights and the arena must fit.
   bool reuse = true;                  // False gives every value bytes of its own.
   bool standard_operators = false;    // Rewrites the operators that ONNX does not define.
+  // Makes legalize rewrite all that it can, even where that saves neither a copy nor time. The flag
+  // --no-cpu-fallback sets it, and is no part of the text below.
+  bool avoid_cpu = false;
 
   // As flags, leaving out defaults. Equal options give equal text.
   std::string ToString() const;

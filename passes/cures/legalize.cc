@@ -73,7 +73,7 @@ Findings FindCures(const Model& model, const Shapes& shapes, const TargetSet& ta
       }
     }
   });
-  if (weighs) DropIdleCures(model, targets, context, found);
+  if (weighs && !context.options().avoid_cpu) DropIdleCures(model, targets, context, found);
   return found;
 }
 
@@ -104,7 +104,7 @@ bool ExpandingHelps(const Model& model, const TargetSet& targets, int opset, int
   const std::unique_ptr<Model> copy = model.Clone();
   absl::StatusOr<Shapes> shapes = InferAgreedShapes(*copy);
   if (!shapes.ok() || !MoveToOpset(*copy, *shapes, opset, Missing::kExpand).ok()) return false;
-  if (ServesOnnxRuntime(targets)) {
+  if (ServesOnnxRuntime(targets) && !context.options().avoid_cpu) {
     const absl::StatusOr<int> there = CopiesOnceCured(*copy, targets, context);
     const absl::StatusOr<int> here = CopiesOnceCured(*model.Clone(), targets, context);
     return there.ok() && here.ok() && *there < *here;

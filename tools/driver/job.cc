@@ -55,6 +55,7 @@ absl::Status Job::Run() {
   for (std::string& name : command_.options.targets) {
     if (!std::ranges::count(driver_.targets, name, &Target::name)) name = OwnTargetName(name);
   }
+  command_.options.avoid_cpu |= command_.no_cpu_fallback;
   context = std::make_unique<PassContext>(command_.options, driver_);
   context->set_evaluator(driver_.evaluator);
   for (const std::string& glob : command_.explained_rules) context->ExplainRules(glob);
