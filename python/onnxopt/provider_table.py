@@ -27,7 +27,7 @@ Rule = dict[str, Any]
 # By provider: whose GPU it is, and how its name is written.
 _PROVIDERS = {"CUDA": ("NVIDIA", "CUDA"), "ROCM": ("AMD", "ROCm"), "WebGpu": ("WebGPU", "WebGPU")}
 _ENDINGS = {"ROCM": ", which ended with release 1.22"}
-# Widest first. Each is defined by the names after it.
+# Widest first. Each is defined by the names after it. Targets that extend ours use these names.
 _GROUPS = {
     "plain": "floats bfloat16 integers bool",
     "integers": "wide_integers int8 int16 uint8 uint16",
@@ -35,19 +35,23 @@ _GROUPS = {
     "float8": "float8e4m3fn float8e4m3fnuz float8e5m2 float8e5m2fnuz",
     "floats": "float float16 double",
 }
+_WEBGPU_GROUPS = {"numbers": "floats int32 uint32", "floats": "float float16"}
 
 
-def _members(name: str) -> set[str]:
-    if name not in _GROUPS:
-        return {name}
-    return set().union(*map(_members, _GROUPS[name].split()))
+def _groups(provider: str) -> dict[str, str]:
+    return _WEBGPU_GROUPS if provider == "WebGpuExecutionProvider" else _GROUPS
 
 
-def _spell(types: Iterable[str]) -> str:
+def _spell(types: Iterable[str], provider: str) -> str:
+    groups = _groups(provider)
+
+    def members(name: str) -> set[str]:
+        return set().union(*map(members, groups[name].split())) if name in groups else {name}
+
     left, words = set(types), []
-    for name in (*_GROUPS, *TYPES):
-        if _members(name) <= left:
-            left -= _members(name)
+    for name in (*groups, *TYPES):
+        if members(name) <= left:
+            left -= members(name)
             words.append(name)
     return " ".join(words)
 
@@ -59,7 +63,7 @@ def _type_limits(base: Probe, wanted: Sequence[Verdict]) -> Rule:
         verdicts = {name: probe.verdict() for name, probe in variants.items()}
         taken = [name for name, verdict in verdicts.items() if verdict in wanted]
         if set(verdicts.values()) - {*wanted, Verdict.INVALID}:
-            rule.setdefault(side, {})[str(slot)] = _spell(taken)
+            rule.setdefault(side, {})[str(slot)] = _spell(taken, base.provider)
     return rule
 
 
@@ -90,7 +94,10 @@ def _rules(bases: dict[str, Probe], wanted: Sequence[Verdict]) -> list[Rule]:
     for name, base in bases.items():
         if base.verdict() in wanted:
             groups.setdefault(json.dumps(_type_limits(base, wanted)), []).append(name)
-    return [{"types": _spell(names), **json.loads(limits)} for limits, names in groups.items()]
+    return [
+        {"types": _spell(names, bases[names[0]].provider), **json.loads(limits)}
+        for limits, names in groups.items()
+    ]
 
 
 def _survey(provider: str, operator: Operator) -> tuple[list[Rule], list[Rule]] | None:
@@ -157,7 +164,7 @@ def describe(provider: str, only: Sequence[str] = (), jobs: int = 1) -> dict[str
         "runtime": "onnxruntime",
         "functions": True,
         "caveats": caveats,
-        "types": dict(reversed(_GROUPS.items())),
+        "types": dict(reversed(_groups(provider).items())),
         "ops": tables[0],
         "expands": tables[1],
     }
