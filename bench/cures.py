@@ -25,6 +25,7 @@ from typing import Any
 import numpy as np
 import onnx
 import onnxruntime
+from predictions import memcpy_nodes
 
 ROOT = Path(__file__).resolve().parents[1]
 Feeds = dict[str, Any]
@@ -136,13 +137,6 @@ def prepare(name: str, folder: Path, program: Path) -> None:
     (folder / "declined.txt").write_text(" ".join(declined))
 
 
-def count_copies(graph: onnx.GraphProto) -> int:
-    return sum(
-        node.op_type.startswith("Memcpy") + sum(count_copies(each.g) for each in node.attribute)
-        for node in graph.node
-    )
-
-
 def open_session(path: Path, provider: str, optimize: bool = True) -> tuple[Any, int]:
     """A session, and the Memcpy nodes that it has."""
     options = onnxruntime.SessionOptions()
@@ -156,7 +150,7 @@ def open_session(path: Path, provider: str, optimize: bool = True) -> tuple[Any,
         placed = onnx.load(options.optimized_model_filepath, load_external_data=False)
     if session.get_providers()[0] != provider:
         sys.exit(f"this ONNX Runtime cannot open {provider}")
-    return session, count_copies(placed.graph)
+    return session, memcpy_nodes(placed.graph)
 
 
 def time_in_turns(sessions: list[Any], feeds: Feeds) -> list[float]:

@@ -54,8 +54,6 @@ std::optional<Tensor> SizesOf(const Node& shape) {
 
 // One tensor for each output slot, or none.
 std::vector<Tensor> Compute(const Node& node, Evaluator* evaluator) {
-  std::vector<Fact> facts(node.num_inputs());
-  std::vector<const Fact*> slots(node.num_inputs());
   std::vector<const Tensor*> tensors(node.num_inputs());
   bool is_small = evaluator != nullptr;
   for (int slot = 0; slot < node.num_inputs(); ++slot) {
@@ -63,10 +61,8 @@ std::vector<Tensor> Compute(const Node& node, Evaluator* evaluator) {
     if (input == nullptr) continue;
     const Tensor* tensor = tensors[slot] = input->constant();
     is_small = is_small && tensor != nullptr && tensor->size() <= kMostComputedElements;
-    facts[slot] = tensor != nullptr ? FactOf(*tensor) : DeclaredFact(input->type);
-    slots[slot] = &facts[slot];
   }
-  const absl::StatusOr<std::vector<Fact>> results = InferOutputs(node, slots);
+  const absl::StatusOr<std::vector<Fact>> results = InferFromInputs(node);
   if (!results.ok() || std::ssize(*results) < node.num_outputs()) return {};
   std::vector<Tensor> outlines(node.num_outputs());
   bool is_sized = true;

@@ -54,16 +54,8 @@ Type WithoutShape(Type type) {
 // ONNX Runtime's own operators have rules there. Ours stand in, but get no more to go on. One of
 // ONNX's that has no rule gets a type and no shape.
 std::vector<Type> InferByOwnRule(const Node& node) {
-  std::vector<Fact> facts(node.num_inputs());
-  std::vector<const Fact*> slots(node.num_inputs());
-  for (int slot = 0; slot < node.num_inputs(); ++slot) {
-    const Value* input = node.input(slot);
-    if (input == nullptr) continue;
-    facts[slot] = input->constant() ? FactOf(*input->constant()) : DeclaredFact(input->type);
-    slots[slot] = &facts[slot];
-  }
   std::vector<Type> types;
-  for (const Fact& fact : InferOutputs(node, slots).value_or(std::vector<Fact>())) {
+  for (const Fact& fact : InferFromInputs(node).value_or(std::vector<Fact>())) {
     types.push_back(node.domain.empty() ? WithoutShape(TypeOf(fact)) : TypeOf(fact));
   }
   // Nearly all of its operators that we have no rule for keep their first input's element type.

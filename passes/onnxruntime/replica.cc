@@ -6,18 +6,13 @@
 #include "onnxopt/elements.h"
 #include "onnxopt/op.h"
 #include "onnxopt/weights.h"
+#include "passes/prepare/normalize.h"
 
 namespace onnxopt::ort {
 
 Replica::Replica(const Model& model, Evaluator* evaluator)
     : model_(model.Clone()), evaluator_(evaluator) {
-  // Up to IR 3 every initializer is listed as an input, and is a constant all the same.
-  if (model.ir_version >= 4) return;
-  ForEachGraph(model_->graph(), [](Graph& graph) {
-    for (int index = static_cast<int>(graph.inputs().size()) - 1; index >= 0; --index) {
-      if (graph.inputs()[index]->is_weight()) graph.RemoveInput(index);
-    }
-  });
+  RaiseIrVersion(*model_);
 }
 
 bool Replica::Visit(absl::FunctionRef<void(Node&)> edit) {
@@ -34,6 +29,18 @@ bool Replica::Sweep(absl::FunctionRef<void(Node&)> edit) {
   const bool changed = Visit(edit);
   if (changed) InferAll();
   return changed;
+}
+
+absl::StatusOr<std::vector<Fact>> InferFromInputs(const Node& node) {
+  std::vector<Fact> facts(node.num_inputs());
+  std::vector<const Fact*> slots(node.num_inputs());
+  for (int slot = 0; slot < node.num_inputs(); ++slot) {
+    const Value* input = node.input(slot);
+    if (input == nullptr) continue;
+    facts[slot] = input->constant() ? FactOf(*input->constant()) : DeclaredFact(input->type);
+    slots[slot] = &facts[slot];
+  }
+  return InferOutputs(node, slots);
 }
 
 bool IsConstant(const Value* value) {

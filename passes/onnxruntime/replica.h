@@ -16,6 +16,7 @@
 #include "absl/functional/function_ref.h"
 #include "onnxopt/graph.h"
 #include "onnxopt/pass.h"
+#include "onnxopt/shapes.h"
 
 namespace onnxopt::ort {
 
@@ -72,6 +73,9 @@ Value& AddConstant(Graph& graph, std::string_view name, Tensor tensor);
 void EraseUpwards(Node& node);
 // The readers of the node's first result get `value`, and the node goes.
 void Replace(Node& node, Value& value);
+
+// What our own rule says of the results, from the inputs' present types and constants alone.
+absl::StatusOr<std::vector<Fact>> InferFromInputs(const Node& node);
 
 }  // namespace onnxopt::ort
 

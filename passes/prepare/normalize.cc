@@ -16,18 +16,6 @@ namespace {
 constexpr int kFreeInitializersIrVersion = 4;
 constexpr int kNodeMetadataIrVersion = 10;
 
-void RaiseIrVersion(Model& model) {
-  // Up to IR 3 an initializer had to be an input too. From IR 4 on that makes it overridable.
-  if (model.ir_version < kFreeInitializersIrVersion) {
-    ForEachGraph(model.graph(), [](Graph& graph) {
-      for (int index = static_cast<int>(graph.inputs().size()) - 1; index >= 0; --index) {
-        if (graph.inputs()[index]->is_weight()) graph.RemoveInput(index);
-      }
-    });
-  }
-  model.ir_version = std::max<int64_t>(model.ir_version, kFreeInitializersIrVersion);
-}
-
 absl::Status LiftConstants(Model& model, PassContext& context) {
   std::vector<Node*> constants;
   ForEachNode(model.graph(), [&](Node& node) {
@@ -106,6 +94,17 @@ struct NormalizePass : Pass {
 };
 
 }  // namespace
+
+void RaiseIrVersion(Model& model) {
+  if (model.ir_version < kFreeInitializersIrVersion) {
+    ForEachGraph(model.graph(), [](Graph& graph) {
+      for (int index = static_cast<int>(graph.inputs().size()) - 1; index >= 0; --index) {
+        if (graph.inputs()[index]->is_weight()) graph.RemoveInput(index);
+      }
+    });
+  }
+  model.ir_version = std::max<int64_t>(model.ir_version, kFreeInitializersIrVersion);
+}
 
 void ForgetAxisNames(Value& value) {
   if (!value.type.shape) return;

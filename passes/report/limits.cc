@@ -24,16 +24,18 @@ absl::Status CheckLimits(const Model& model, PassContext& context, const PlanLim
   }
   ASSIGN_OR_RETURN(const PlanView view, PlanView::Of(model, context));
   const std::vector<Cause> causes = FindCauses(view);
-  for (const Cause& cause : limits.no_cpu_fallback ? causes : std::vector<Cause>()) {
-    if (!cause.nodes.empty() && StandingOf(*cause.nodes.front()) == Standing::kFallback) {
-      const std::string nodes = Counted(view.Count(Standing::kFallback), "node");
-      return Breach(absl::StrCat("--no-cpu-fallback: the CPU has ", nodes, " that no GPU can run"),
-                    cause);
-    }
-    if (cause.text == reason::kMemory) {
-      return Breach(absl::StrCat("--no-cpu-fallback: --gpu-memory moved ",
-                                 Counted(std::ssize(cause.nodes), "node"), " to the CPU"),
-                    cause);
+  if (limits.no_cpu_fallback) {
+    for (const Cause& cause : causes) {
+      if (!cause.nodes.empty() && StandingOf(*cause.nodes.front()) == Standing::kFallback) {
+        const std::string nodes = Counted(view.Count(Standing::kFallback), "node");
+        return Breach(
+            absl::StrCat("--no-cpu-fallback: the CPU has ", nodes, " that no GPU can run"), cause);
+      }
+      if (cause.text == reason::kMemory) {
+        return Breach(absl::StrCat("--no-cpu-fallback: --gpu-memory moved ",
+                                   Counted(std::ssize(cause.nodes), "node"), " to the CPU"),
+                      cause);
+      }
     }
   }
   const Prediction* prediction = view.predictions ? &view.predictions->after : nullptr;
