@@ -219,7 +219,20 @@ inline std::string_view PlanOpOf(const Node& node) {
 }
 inline bool IsUpload(const Node& node) { return node.Is(kPlanDomain, kUploadOp); }
 inline bool IsDownload(const Node& node) { return node.Is(kPlanDomain, kDownloadOp); }
-inline bool IsCopy(const Node& node) { return IsUpload(node) || IsDownload(node); }
+inline bool IsPeerCopy(const Node& node) { return node.Is(kPlanDomain, kPeerCopyOp); }
+inline bool IsCopy(const Node& node) {
+  return IsUpload(node) || IsDownload(node) || IsPeerCopy(node);
+}
+// The upload of a streamed weight: one that is on the GPU only while it is needed.
+inline bool IsWeightUpload(const Node& node) {
+  const Value* source = IsUpload(node) ? node.input(0) : nullptr;
+  return source != nullptr && source->initializer() != nullptr && !source->is_input();
+}
+// The weight that `value` is such an upload of, or null.
+inline const Value* StreamedWeight(const Value& value) {
+  const Node* writer = value.producer();
+  return writer != nullptr && IsWeightUpload(*writer) ? writer->input(0) : nullptr;
+}
 inline bool IsHostWait(const Node& node) { return node.Is(kPlanDomain, kHostWaitOp); }
 
 // See OpInputs. These look into a fused call.

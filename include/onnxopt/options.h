@@ -25,7 +25,7 @@ struct Pin {
 
   By by = By::kOp;
   std::string pattern;  // An operator type, or a glob over node names.
-  std::string device;   // "cpu", "gpu" or a target.
+  std::string device;   // "cpu", "gpu", "gpu:K" or a target.
 
   // From "op:TYPE=DEVICE" or "name:GLOB=DEVICE".
   static absl::StatusOr<Pin> Parse(std::string_view text);
@@ -36,8 +36,9 @@ struct Pin {
 struct IoRule {
   std::string pattern;
   Side side = Side::kHost;
+  std::optional<int> gpu = {};  // Without it the first, or for state that of its stage.
 
-  // From "GLOB=cpu" or "GLOB=gpu".
+  // From "GLOB=cpu", "GLOB=gpu" or "GLOB=gpu:K".
   static absl::StatusOr<IoRule> Parse(std::string_view text);
   std::string ToString() const;
 };
@@ -72,12 +73,16 @@ struct Options {
   bool optimize = true;      // False leaves the user's own nodes as they are.
   std::optional<int> opset;  // Lets legalize move the model to this opset, or to kAutoOpset.
   int streams = 1;
-  std::optional<int64_t> gpu_memory;  // Bytes that the weights and the arena must fit.
+  std::optional<int64_t> gpu_memory;  // Bytes that a run may take on each GPU.
   bool reuse = true;                  // False gives every value bytes of its own.
   bool standard_operators = false;    // Rewrites the operators that ONNX does not define.
   // Makes legalize rewrite all that it can, even where that saves neither a copy nor time. The flag
   // --no-cpu-fallback sets it, and is no part of the text below.
   bool avoid_cpu = false;
+  // Splits the GPU's work into so many stages. Without it, only pins and `io` name further GPUs.
+  std::optional<int> gpus = {};
+  bool weight_streaming =
+      true;  // Under `gpu_memory`, lets each run upload weights that do not fit.
 
   // As flags, leaving out defaults. Equal options give equal text.
   std::string ToString() const;

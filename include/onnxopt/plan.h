@@ -20,6 +20,7 @@ class Value;
 inline constexpr char kPlanDomain[] = "onnxopt";
 inline constexpr char kUploadOp[] = "MemcpyFromHost";
 inline constexpr char kDownloadOp[] = "MemcpyToHost";
+inline constexpr char kPeerCopyOp[] = "MemcpyPeer";
 inline constexpr char kHostWaitOp[] = "HostWait";
 inline constexpr char kRelayoutOp[] = "Relayout";
 
@@ -45,6 +46,7 @@ enum class Access : uint8_t {
 enum class Layout : uint8_t { kRowMajor, kChannelsLast };
 
 inline constexpr int kHostStream = -1;
+inline constexpr int kMaxGpus = 16;
 
 struct NodePlan {
   std::string target;  // Empty while the node is unassigned.
@@ -53,6 +55,13 @@ struct NodePlan {
   absl::InlinedVector<Access, 8> reads;  // One an input slot, on a graph's return node too.
   std::optional<int> stream;             // kHostStream, or a GPU stream from zero.
   std::vector<Node*> waits;              // Earlier nodes of the same graph.
+  // Which GPU, from zero. A stream serves one GPU, and a copy between two runs on its source.
+  int gpu = 0;
+  // For each slot of an If, Loop, Scan or return node: the GPU on which it reads. Empty means
+  // `gpu`.
+  std::vector<int> read_gpus = {};
+
+  int GpuOf(int slot) const { return slot < std::ssize(read_gpus) ? read_gpus[slot] : gpu; }
 };
 
 struct ValuePlan {
@@ -63,6 +72,7 @@ struct ValuePlan {
   // Both hold only for ModelPlan::input_shapes.
   std::optional<int64_t> offset;
   std::optional<int64_t> bytes;
+  int gpu = 0;  // Which one, if its side is the GPU.
 };
 
 // Concrete sizes of graph inputs, by name. A negative size leaves that axis dynamic.
@@ -97,6 +107,7 @@ struct ModelPlan {
   std::optional<double> estimated_us;    // The cost that placement minimises, as it found it.
   InputShapes limits;                    // That the inputs' axes never exceed.
   std::vector<StatePair> state;
+  int gpus = 1;  // How many it needs.
 };
 
 }  // namespace onnxopt

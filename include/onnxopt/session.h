@@ -24,7 +24,8 @@
 namespace onnxopt {
 
 struct SessionOptions : Extensions {
-  // "auto", "cpu", "sim", "gpu", "gpu:N" or, in a build with the tests, "emu:ARCH".
+  // "auto", "cpu", "sim", "gpu", "gpu:N" or, in a build with the tests, "emu:ARCH". A plan for
+  // several GPUs takes that GPU and the next ones, or those of a list such as "gpu:0,2".
   std::string device = "auto";
   // How a plain model is lowered. With no targets, it is lowered for the device.
   Options lowering = [] {
@@ -53,6 +54,11 @@ struct SessionOptions : Extensions {
   // An open device to run on, in place of `device`. The options that it was opened with choose the
   // kernels, the cache and the seed.
   std::shared_ptr<Accelerator> accelerator = {};
+
+  bool peer_copies = true;  // False sends all copies between GPUs through pinned memory.
+  // The most pinned memory for streamed weights. The rest is read from the model's file in each
+  // run. Unset: half of the memory that is available.
+  std::optional<int64_t> pinned_weight_bytes = {};
 };
 
 // By input name. A tensor's space must be GPU where the plan has that input on the GPU.
@@ -74,6 +80,7 @@ struct RunOptions {
   std::function<void(const Value&, const Datum&)> observe;
 };
 
+// The figures of several GPUs are added up.
 struct SessionStats {
   int64_t runs = 0;
   int64_t replays = 0;   // Runs that launched captured graphs.
@@ -82,9 +89,11 @@ struct SessionStats {
   int64_t gpu_arena_bytes = 0;  // Over all runs that have been in flight at once.
   int64_t pinned_arena_bytes = 0;
   int64_t host_arena_bytes = 0;
-  int64_t gpu_dynamic_bytes = 0;  // Held for sizes that depend on data, and for results.
-  int64_t replayed_segments = 0;  // Captured graphs launched. One for each replay is the best.
-  int64_t captures = 0;           // Graphs that have been captured.
+  int64_t gpu_dynamic_bytes = 0;      // Held for sizes that depend on data, and for results.
+  int64_t replayed_segments = 0;      // Captured graphs launched. One for each replay is the best.
+  int64_t captures = 0;               // Graphs that have been captured.
+  int64_t streamed_weight_bytes = 0;  // Of the weights that runs upload. They are in the arena.
+  int64_t pinned_weight_bytes = 0;    // The part of those that waits in pinned memory.
 };
 
 // A run whose GPU work may be unfinished. Destroying it waits.
@@ -147,8 +156,8 @@ class Session {
   using Outputs = onnxopt::Outputs;
   // Starts a run after the work now on `stream`, and makes later work on `stream` follow it, copies
   // into GPU and pinned `outputs` included. Blocks only for the plan's own host waits. `stream` is
-  // a hipStream_t or cudaStream_t; without one, the run is ordered against nothing. GPU and pinned
-  // memory of the caller's must stay valid until the run has finished.
+  // a hipStream_t or cudaStream_t of the first GPU; without one, the run is ordered against
+  // nothing. GPU and pinned memory of the caller's must stay valid until the run has finished.
   absl::StatusOr<std::unique_ptr<PendingRun>> RunAsync(const Inputs& inputs,
                                                        const Outputs& outputs = {},
                                                        std::optional<void*> stream = std::nullopt);
@@ -158,10 +167,12 @@ class Session {
       const Inputs& inputs, const OutputMemory& memory, std::optional<void*> stream = std::nullopt);
 
   // Memory for inputs and outputs. Pinned tensors reach the GPU without a copy on the host.
-  absl::StatusOr<Tensor> Allocate(DType dtype, absl::Span<const int64_t> dims, Space space);
+  // `gpu` is one of the plan's: see ValuePlan::gpu.
+  absl::StatusOr<Tensor> Allocate(DType dtype, absl::Span<const int64_t> dims, Space space,
+                                  int gpu = 0);
   // A copy of `tensor` in `space`, complete on return. It follows the work now on `stream`.
   absl::StatusOr<Tensor> CopyTo(const Tensor& tensor, Space space,
-                                std::optional<void*> stream = std::nullopt);
+                                std::optional<void*> stream = std::nullopt, int gpu = 0);
   // A hipStream_t or cudaStream_t for RunAsync, for callers that link no GPU library.
   absl::StatusOr<std::shared_ptr<void>> CreateStream();
   // Says that work on `stream` reads `tensor`, which must be GPU memory that a session returned.
@@ -174,6 +185,8 @@ class Session {
   const std::string& device_vendor() const;       // "AMD" or "NVIDIA"; empty without a real GPU.
   const std::vector<std::string>& notes() const;  // From choosing the device and from lowering.
   SessionStats stats() const;
+  // For each GPU of the plan, the machine's number for it.
+  std::vector<int> cards() const;
 
  private:
   class Impl;

@@ -57,7 +57,8 @@ class Target {
 struct ResolvedPin {
   Pin pin;
   Side side = Side::kHost;
-  const Target* target = nullptr;  // Null for "cpu" and "gpu".
+  const Target* target = nullptr;  // Null for "cpu", "gpu" and "gpu:K".
+  std::optional<int> gpu = {};     // K.
 
   bool Matches(const Node& node) const;
 };
@@ -74,6 +75,7 @@ class TargetSet {
   // The first of those, or else of the targets that pins name. Null when there is only the CPU.
   const Target* primary() const { return primary_; }
   Placement placement() const { return placement_; }  // Never Placement::kDefault.
+  int gpu_count() const { return gpu_count_; }        // What Options::gpus, pins and `io` ask for.
 
   absl::Span<const ResolvedPin> pins() const { return pins_; }
   // The last that matches, if any. An operator that can run only on a GPU counts as pinned there.
@@ -101,6 +103,7 @@ class TargetSet {
  private:
   explicit TargetSet(const PassContext& context) : context_(&context) {}
   absl::StatusOr<const Target*> Open(const std::string& name);
+  absl::Status CountGpus();
   void PinGpuOnlyOperators();
 
   const PassContext* context_;
@@ -109,6 +112,7 @@ class TargetSet {
   std::vector<const Target*> gpus_;
   const Target* primary_ = nullptr;
   Placement placement_ = Placement::kMinCost;
+  int gpu_count_ = 1;
   std::vector<ResolvedPin> pins_;
   std::vector<ResolvedPin> implied_pins_;
 };

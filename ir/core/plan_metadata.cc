@@ -21,16 +21,17 @@ constexpr std::string_view kReturnPrefix = "onnxopt.return.";
 constexpr std::string_view kShapePrefix = "onnxopt.shape.";
 constexpr std::string_view kLimitPrefix = "onnxopt.limit.";
 constexpr std::string_view kFormat = "1";
-// An earlier release would misread offsets for a range, and the views and aliases of state.
+// An earlier release would misread offsets for a range, the views and aliases of state, the
+// arenas of several GPUs, and the uploads of streamed weights.
 constexpr std::string_view kSecondFormat = "2";
 constexpr std::string_view kNothing = "-";
 constexpr int kMaxStreams = 4096;
 
 constexpr std::string_view kPlainKeys[] = {
-    "format",          "stage",   "options",      "vendor", "targets",
-    "workspace_bytes", "reuse",   "estimated_us", "target", "side",
-    "reason",          "reads",   "stream",       "waits",  "sides",
-    "layouts",         "aliases", "offsets",      "bytes",  "state"};
+    "format", "stage",        "options", "vendor",  "targets",  "workspace_bytes",
+    "reuse",  "estimated_us", "target",  "side",    "reason",   "reads",
+    "stream", "waits",        "sides",   "layouts", "aliases",  "offsets",
+    "bytes",  "state",        "gpu",     "gpus",    "read_gpus"};
 
 constexpr std::string_view kStages[] = {"plain", "assigned", "copied", "scheduled", "planned"};
 constexpr std::string_view kSides[] = {"host", "gpu"};
@@ -94,14 +95,19 @@ absl::StatusOr<int64_t> ParseCount(std::string_view text, int64_t limit = int64_
   return Invalid("'", Printable(text), "' is not a whole number below ", limit);
 }
 
+absl::Status ParseGpu(std::string_view text, const Graph& graph, int& gpu) {
+  ASSIGN_OR_RETURN(gpu, ParseCount(text, graph.model().plan.gpus));
+  return absl::OkStatus();
+}
+
 absl::Status CheckCount(const Items& items, size_t wanted, std::string_view what) {
   if (items.size() == wanted) return absl::OkStatus();
   return Invalid("it lists ", items.size(), " items for ", wanted, " ", what);
 }
 
 // Each fact about values is one list with an item a value, left out when all have the default.
-absl::Status EncodeValues(absl::Span<Value* const> values, Side usual, std::string_view prefix,
-                          MetadataSink sink) {
+absl::Status EncodeValues(absl::Span<Value* const> values, Side usual, int usual_gpu,
+                          std::string_view prefix, MetadataSink sink) {
   const auto list = [&](std::string_view key, const auto& is_stated, const auto& item) {
     const auto stated = [&](const Value* value) { return value != nullptr && is_stated(*value); };
     if (std::ranges::none_of(values, stated)) return;
@@ -132,6 +138,9 @@ absl::Status EncodeValues(absl::Span<Value* const> values, Side usual, std::stri
       "sides", [&](const Value& value) { return value.plan.side != usual; },
       [](const Value& value) { return PlanWord(value.plan.side); });
   list(
+      "gpus", [&](const Value& value) { return value.plan.gpu != DefaultGpu(value, usual_gpu); },
+      [](const Value& value) { return absl::StrCat(value.plan.gpu); });
+  list(
       "layouts", [](const Value& value) { return value.plan.layout != Layout::kRowMajor; },
       [](const Value& value) { return PlanWord(value.plan.layout); });
   numbers("aliases", alias_slot);
@@ -143,6 +152,7 @@ absl::Status EncodeValues(absl::Span<Value* const> values, Side usual, std::stri
 absl::Status DecodeValueFact(std::string_view key, std::string_view item, Value& value) {
   ValuePlan& plan = value.plan;
   if (key == "sides") return ParseWord(item, kSides, plan.side);
+  if (key == "gpus") return ParseGpu(item, value.graph(), plan.gpu);
   if (key == "layouts") return ParseWord(item, kLayouts, plan.layout);
   if (key == "aliases") {
     if (value.producer() == nullptr) return Invalid("only a node's output can be an alias");
@@ -157,7 +167,7 @@ absl::Status DecodeValueFact(std::string_view key, std::string_view item, Value&
 absl::Status DecodeValues(std::string_view key, std::string_view list,
                           absl::Span<Value* const> values) {
   if (key != "sides" && key != "layouts" && key != "aliases" && key != "offsets" &&
-      key != "bytes") {
+      key != "bytes" && key != "gpus") {
     return Invalid("this key has no meaning here");
   }
   const Items items = Split(list);
@@ -219,6 +229,9 @@ absl::Status DecodeModelKey(std::string_view key, std::string_view text, ModelPl
     for (const std::string_view item : Split(text)) {
       RETURN_IF_ERROR(DecodeStatePair(item, plan.state.emplace_back()));
     }
+  } else if (key == "gpus") {
+    ASSIGN_OR_RETURN(plan.gpus, ParseCount(text, kMaxGpus + 1));
+    if (plan.gpus == 0) return Invalid("it must be at least 1");
   } else if (key == "estimated_us") {
     double time = 0;
     if (!absl::SimpleAtod(text, &time) || std::isnan(time)) return Invalid("it is not a number");
@@ -284,6 +297,9 @@ class GraphPlanDecoder {
     for (Value* output : node.outputs()) {
       if (output != nullptr) output->plan.side = DefaultOutputSide(node);
     }
+    if (const auto gpu = find("gpu"); gpu != metadata.end()) {
+      RETURN_IF_ERROR(BadKey(gpu->first, ParseGpu(gpu->second, graph_, plan.gpu)));
+    }
     if (graph_.model().plan.stage >= Stage::kAssigned) {
       for (int slot = 0; slot < node.num_inputs(); ++slot) {
         plan.reads.push_back(DefaultAccess(node, slot));
@@ -293,6 +309,10 @@ class GraphPlanDecoder {
       std::string_view key = whole_key;
       if (!IsPlanKey(key) || !absl::ConsumePrefix(&key, prefix)) continue;
       RETURN_IF_ERROR(BadKey(whole_key, DecodeNodeKey(key, text, node)));
+    }
+    if (find("gpus") != metadata.end()) return absl::OkStatus();
+    for (Value* output : node.outputs()) {
+      if (output != nullptr) output->plan.gpu = DefaultGpu(*output, plan.gpu);
     }
     return absl::OkStatus();
   }
@@ -308,6 +328,13 @@ class GraphPlanDecoder {
       for (size_t i = 0; i < items.size(); ++i) {
         RETURN_IF_ERROR(ParseWord(items[i], kAccesses, plan.reads[i]));
       }
+    } else if (key == "read_gpus") {
+      const Items items = Split(text);
+      RETURN_IF_ERROR(CheckCount(items, node.inputs().size(), "input slots"));
+      plan.read_gpus.resize(items.size());
+      for (size_t i = 0; i < items.size(); ++i) {
+        RETURN_IF_ERROR(ParseGpu(items[i], graph_, plan.read_gpus[i]));
+      }
     } else if (key == "stream") {
       plan.stream = kHostStream;
       if (text == "host") return absl::OkStatus();
@@ -317,7 +344,7 @@ class GraphPlanDecoder {
       for (const std::string_view item : Split(text)) {
         ASSIGN_OR_RETURN(plan.waits.emplace_back(), FindEarlier(item));
       }
-    } else if (key != "target" && key != "side") {
+    } else if (key != "target" && key != "side" && key != "gpu") {
       return DecodeValues(key, text, node.outputs());
     }
     return absl::OkStatus();
@@ -361,6 +388,10 @@ Side DefaultOutputSide(const Node& node) {
   return node.Is(kPlanDomain, kDownloadOp) ? Side::kHost : node.plan.side;
 }
 
+int DefaultGpu(const Value& value, int of_writer) {
+  return value.plan.side == Side::kGpu ? of_writer : 0;
+}
+
 Access DefaultAccess(const Node& node, int slot) {
   if (node.input(slot) == nullptr || node.Is(kPlanDomain, kHostWaitOp)) return Access::kShape;
   const bool on_host = node.plan.side == Side::kHost || node.Is(kPlanDomain, kUploadOp);
@@ -370,6 +401,27 @@ Access DefaultAccess(const Node& node, int slot) {
 bool HasPlan(const Model& model) {
   if (model.plan.stage != Stage::kPlain) return true;
   return AnyNode(model.graph(), [](const Node& node) { return !node.plan.target.empty(); });
+}
+
+absl::Status CheckGpuNumbers(const Model& model) {
+  const int count = model.plan.gpus;
+  if (count < 1 || count > kMaxGpus) return Invalid("a plan has from 1 to ", kMaxGpus, " GPUs");
+  absl::Status status;
+  const auto check = [&](int gpu, std::string_view name) {
+    if (gpu >= 0 && gpu < count) return;
+    status.Update(Invalid("'", Printable(name), "' is on GPU ", gpu, ", but the plan's last is ",
+                          count - 1, "; lower the model again"));
+  };
+  const auto check_node = [&](const Node& node) {
+    check(node.plan.gpu, node.name);
+    for (const int gpu : node.plan.read_gpus) check(gpu, node.name);
+  };
+  ForEachGraph(model.graph(), [&](const Graph& graph) {
+    ForEachValue(graph, [&](const Value& value) { check(value.plan.gpu, value.name); });
+    for (const Node& node : graph.nodes()) check_node(node);
+    check_node(graph.return_node());
+  });
+  return status;
 }
 
 bool IsPlanKey(std::string_view key) {
@@ -384,17 +436,24 @@ bool IsPlanKey(std::string_view key) {
   return std::ranges::find(kPlainKeys, key) != std::end(kPlainKeys);
 }
 
-void EncodePlan(const ModelPlan& plan, MetadataSink sink) {
+void EncodePlan(const Model& model, MetadataSink sink) {
+  const ModelPlan& plan = model.plan;
   const auto put = [&](std::string_view key, std::string_view text) {
     if (!text.empty()) sink(absl::StrCat(kPrefix, key), text);
   };
-  put("format", plan.state.empty() && plan.limits.empty() ? kFormat : kSecondFormat);
+  const bool streams = AnyNode(model.graph(), [](const Node& node) {
+    return node.Is(kPlanDomain, kUploadOp) && node.input(0) != nullptr &&
+           node.input(0)->is_weight();
+  });
+  const bool is_first = plan.state.empty() && plan.limits.empty() && plan.gpus == 1 && !streams;
+  put("format", is_first ? kFormat : kSecondFormat);
   put("stage", PlanWord(plan.stage));
   put("options", plan.options);
   put("vendor", plan.vendor);
   put("targets", absl::StrJoin(plan.targets, ",", [](std::string* out, const std::string& name) {
         out->append(Escape(name));
       }));
+  if (plan.gpus > 1) put("gpus", absl::StrCat(plan.gpus));
   put("workspace_bytes", absl::StrJoin(plan.workspace_bytes, ","));
   if (!plan.reuse) put("reuse", "false");
   if (plan.estimated_us) {
@@ -413,16 +472,16 @@ void EncodePlan(const ModelPlan& plan, MetadataSink sink) {
 
 absl::Status GraphPlanEncoder::Encode(const Node& node, MetadataSink sink) {
   RETURN_IF_ERROR(EncodeNode(node, kPrefix, sink));
-  return EncodeValues(node.outputs(), DefaultOutputSide(node), kPrefix, sink);
+  return EncodeValues(node.outputs(), DefaultOutputSide(node), node.plan.gpu, kPrefix, sink);
 }
 
 absl::Status GraphPlanEncoder::EncodeGraph(MetadataSink sink) {
-  RETURN_IF_ERROR(EncodeValues(graph_.inputs(), Side::kHost, kInputPrefix, sink));
+  RETURN_IF_ERROR(EncodeValues(graph_.inputs(), Side::kHost, 0, kInputPrefix, sink));
   // A file lists the dense weights before the sparse ones.
   for (const bool sparse : {false, true}) {
     for (Value* weight : graph_.initializers()) {
       if (weight->is_input() || (weight->initializer() == nullptr) != sparse) continue;
-      RETURN_IF_ERROR(EncodeValues({weight}, weight->plan.side,
+      RETURN_IF_ERROR(EncodeValues({weight}, weight->plan.side, 0,
                                    absl::StrCat(kWeightPrefix, weight->name, "."), sink));
     }
   }
@@ -437,6 +496,8 @@ absl::Status GraphPlanEncoder::EncodeNode(const Node& node, std::string_view pre
   const NodePlan& plan = node.plan;
   put("target", plan.target);
   if (plan.side != DefaultSide(plan.target)) put("side", PlanWord(plan.side));
+  if (plan.gpu != 0) put("gpu", absl::StrCat(plan.gpu));
+  put("read_gpus", absl::StrJoin(plan.read_gpus, ","));
   put("reason", plan.reason);
 
   bool usual = graph_.model().plan.stage >= Stage::kAssigned;

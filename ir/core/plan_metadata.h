@@ -25,14 +25,17 @@ std::string PlanWords(const Dims& sizes);  // "1x?x8"
 // What goes without saying. These rest on no table of operators, which could change under a file.
 Side DefaultSide(std::string_view target);
 Side DefaultOutputSide(const Node& node);
+int DefaultGpu(const Value& value, int of_writer);
 Access DefaultAccess(const Node& node, int slot);
 
 // Whether the model is lowered, or has a node that is placed.
 bool HasPlan(const Model& model);
+// Fails on a GPU that the plan does not have, so that its numbers may index tables.
+absl::Status CheckGpuNumbers(const Model& model);
 // Whether this version writes and reads `key`. Any other is ordinary metadata.
 bool IsPlanKey(std::string_view key);
 
-void EncodePlan(const ModelPlan& plan, MetadataSink sink);
+void EncodePlan(const Model& model, MetadataSink sink);
 
 class GraphPlanEncoder {
  public:

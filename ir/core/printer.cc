@@ -156,6 +156,7 @@ class Printer {
     if (!plan.targets.empty()) {
       absl::StrAppend(&out_, " targets=", Printable(absl::StrJoin(plan.targets, ",")));
     }
+    if (plan.gpus > 1) absl::StrAppend(&out_, " gpus=", plan.gpus);
     for (const auto& [name, dims] : plan.input_shapes) {
       absl::StrAppend(&out_, " ", Printable(name), "=[", absl::StrJoin(dims, ","), "]");
     }
@@ -177,7 +178,12 @@ class Printer {
     std::string text = Name(value);
     if (value == nullptr || !show_plan_) return text;
     const ValuePlan& plan = value->plan;
-    if (plan.side != usual) absl::StrAppend(&text, ":", PlanWord(plan.side));
+    const int writer = value->producer() != nullptr ? value->producer()->plan.gpu : 0;
+    if (plan.gpu != DefaultGpu(*value, writer)) {
+      absl::StrAppend(&text, ":gpu:", plan.gpu);
+    } else if (plan.side != usual) {
+      absl::StrAppend(&text, ":", PlanWord(plan.side));
+    }
     if (plan.layout != Layout::kRowMajor) absl::StrAppend(&text, ":", PlanWord(plan.layout));
     if (plan.offset) absl::StrAppend(&text, "@", *plan.offset);
     if (plan.bytes) absl::StrAppend(&text, "+", *plan.bytes);
@@ -196,8 +202,10 @@ class Printer {
       const Value* value = node.input(slot);
       absl::StrAppend(&text, slot > 0 ? ", " : "",
                       node.is_return() ? Typed(value, Name(value)) : Name(value));
-      if (show_plan_ && slot < std::ssize(node.plan.reads) &&
-          node.plan.reads[slot] != DefaultAccess(node, slot)) {
+      if (!show_plan_ || slot >= std::ssize(node.plan.reads)) continue;
+      if (node.plan.reads[slot] == Access::kGpu && node.plan.GpuOf(slot) != node.plan.gpu) {
+        absl::StrAppend(&text, ":gpu:", node.plan.GpuOf(slot));
+      } else if (node.plan.reads[slot] != DefaultAccess(node, slot)) {
         absl::StrAppend(&text, ":", PlanWord(node.plan.reads[slot]));
       }
     }
@@ -208,6 +216,7 @@ class Printer {
     if (!show_plan_) return "";
     std::string text = plan.target.empty() ? "" : absl::StrCat(" on ", Printable(plan.target));
     if (plan.side != DefaultSide(plan.target)) absl::StrAppend(&text, ":", PlanWord(plan.side));
+    if (plan.gpu != 0) absl::StrAppend(&text, " gpu=", plan.gpu);
     if (plan.stream) {
       absl::StrAppend(
           &text, " stream=", *plan.stream == kHostStream ? "host" : absl::StrCat(*plan.stream));

@@ -53,7 +53,7 @@ class Exporter {
     out_.OtherFields(model.annotations.other_fields);
     WriteOpsets(model_field::kOpset, model.opsets, model.annotations);
     WriteMetadata(model_field::kMetadata, model.annotations);
-    if (has_plan_) EncodePlan(model.plan, Sink(model_field::kMetadata));
+    if (has_plan_) EncodePlan(model, Sink(model_field::kMetadata));
     for (const std::unique_ptr<Function>& function : model.functions()) {
       out_.Begin(model_field::kFunction);
       RETURN_IF_ERROR(Exporter(false, placer_, out_).WriteFunction(*function));

@@ -124,7 +124,8 @@ Rule ProductRule(Groups& groups) {
     Groups::Group* alone = nullptr;
     Groups::Group*& group =
         MayShareLaunch(*match, m.shapes()) ? sharing[{&node.graph(), node.input(0)}] : alone;
-    if (group == nullptr || group->results.size() == kMaxSharedProducts) {
+    if (group == nullptr || group->results.size() == kMaxSharedProducts ||
+        group->nodes.front()->plan.gpu != node.plan.gpu) {
       group = &groups.Add(node.Is("Conv") ? FusedKind::kConv : FusedKind::kMatMul);
     }
     return groups.Claim(*group, m, {match->result});
@@ -185,6 +186,7 @@ void TurnKeys(Rewriter& r, Node& scores) {
     turned->producer()->plan = scores.plan;
     turned->producer()->plan.reads = {Access::kGpu};
     turned->plan.side = Side::kGpu;
+    turned->plan.gpu = scores.plan.gpu;
     scores.SetInput(1, turned);
   }
 }

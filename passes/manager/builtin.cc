@@ -51,6 +51,7 @@ std::vector<BuiltinPass> BuiltinPasses() {
 
   // Planning.
   PASS(MakeOrderNodes, kAlways);
+  PASS(MakeStreamWeights, kLimited);
   PASS(MakeScheduleStreams, kAlways);
   PASS(MakePlanMemory, kAlways);
   PASS(MakeVerifyPlan, kAlways);

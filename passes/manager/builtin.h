@@ -16,6 +16,7 @@ enum class InPipeline : uint8_t {
   kFreezing,
   kStandardizing,
   kStateful,
+  kLimited,
   kNever
 };
 

@@ -137,6 +137,15 @@ absl::StatusOr<InputShapes> BoundInputShapes(const Model& model, const Options& 
   return bound;
 }
 
+absl::StatusOr<std::shared_ptr<const Shapes>> ShapesForCosts(const Model& model,
+                                                             const Options& options,
+                                                             Analyses& analyses) {
+  ASSIGN_OR_RETURN(const InputShapes given, BoundInputShapes(model, options));
+  ASSIGN_OR_RETURN(const InputShapes limits, InputLimits(model, options));
+  if (auto shapes = ShapesAtLimits(model, given, limits, analyses)) return shapes;
+  return analyses.At(model, given);
+}
+
 std::string SizingFlag(const Value& input, const Fact& fact, const Options& options) {
   for (size_t axis = 0; fact.shape && input.type.shape && axis < fact.shape->size(); ++axis) {
     const std::optional<std::string>& name = (*input.type.shape)[axis].name;

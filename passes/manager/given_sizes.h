@@ -25,6 +25,11 @@ absl::StatusOr<std::shared_ptr<const Shapes>> ShapesOfPlan(const Model& model,
 std::shared_ptr<const Shapes> ShapesAtLimits(const Model& model, InputShapes given,
                                              const InputShapes& limits, Analyses& analyses);
 
+// Those, or without them the facts at the sizes that `options` give.
+absl::StatusOr<std::shared_ptr<const Shapes>> ShapesForCosts(const Model& model,
+                                                             const Options& options,
+                                                             Analyses& analyses);
+
 // The flag that gives a size to an open axis of `input`, such as "--dim batch=N". `fact` is the
 // input's at the sizes of `options`.
 std::string SizingFlag(const Value& input, const Fact& fact, const Options& options);

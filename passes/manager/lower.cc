@@ -24,6 +24,7 @@ std::vector<Step> DefaultSteps(const Options& options) {
     const bool wanted = when == InPipeline::kOptimizing ? options.optimize
                         : when == InPipeline::kFreezing ? options.freeze_dims
                         : when == InPipeline::kStateful ? !options.state.empty()
+                        : when == InPipeline::kLimited  ? options.gpu_memory.has_value()
                                                         : options.standard_operators;
     steps.push_back({std::string(make()->info().name), when == InPipeline::kAlways || wanted});
   }

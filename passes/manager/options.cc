@@ -4,6 +4,7 @@
 #include "absl/strings/strip.h"
 #include "ir/support/text.h"
 #include "onnxopt/status.h"
+#include "passes/targets/target_set.h"
 
 namespace onnxopt {
 
@@ -17,11 +18,12 @@ absl::StatusOr<Pin> Pin::Parse(std::string_view text) {
   if ((!by_op && !by_name) || equals == std::string_view::npos || equals == 0 ||
       equals + 1 == rest.size()) {
     return Invalid("'", Printable(text), "' is not a pin; write op:TYPE=DEVICE or ",
-                   "name:GLOB=DEVICE, where DEVICE is cpu, gpu or a target");
+                   "name:GLOB=DEVICE, where DEVICE is cpu, gpu, gpu:K or a target");
   }
   pin.by = by_op ? By::kOp : By::kName;
   pin.pattern = rest.substr(0, equals);
   pin.device = rest.substr(equals + 1);
+  RETURN_IF_ERROR(ParseGpuNumber(pin.device).status());
   return pin;
 }
 
@@ -30,15 +32,18 @@ std::string Pin::ToString() const {
 }
 
 absl::StatusOr<IoRule> IoRule::Parse(std::string_view text) {
-  std::string_view pattern = text;
-  const bool gpu = absl::ConsumeSuffix(&pattern, "=gpu");
-  if ((!gpu && !absl::ConsumeSuffix(&pattern, "=cpu")) || pattern.empty()) {
-    return Invalid("'", Printable(text), "' names no side; write GLOB=cpu or GLOB=gpu");
+  const size_t equals = text.rfind('=');
+  const std::string_view device = equals != std::string_view::npos ? text.substr(equals + 1) : "";
+  ASSIGN_OR_RETURN(const std::optional<int> gpu, ParseGpuNumber(device));
+  if (equals == 0 || (!gpu && device != "gpu" && device != "cpu")) {
+    return Invalid("'", Printable(text), "' names no side; write GLOB=cpu, GLOB=gpu or GLOB=gpu:K");
   }
-  return IoRule{std::string(pattern), gpu ? Side::kGpu : Side::kHost};
+  return IoRule{std::string(text.substr(0, equals)), device == "cpu" ? Side::kHost : Side::kGpu,
+                gpu};
 }
 
 std::string IoRule::ToString() const {
+  if (side == Side::kGpu && gpu) return absl::StrCat(pattern, "=gpu:", *gpu);
   return absl::StrCat(pattern, side == Side::kGpu ? "=gpu" : "=cpu");
 }
 
@@ -68,7 +73,9 @@ std::string Options::ToString() const {
   if (opset) add("--opset=", *opset == kAutoOpset ? "auto" : absl::StrCat(*opset));
   if (standard_operators) add("--standard-operators");
   if (streams != 1) add("--streams=", streams);
+  if (gpus.value_or(1) != 1) add("--gpus=", *gpus);
   if (gpu_memory) add("--gpu-memory=", *gpu_memory);
+  if (!weight_streaming) add("--no-weight-streaming");
   if (!reuse) add("--no-reuse");
   return text;
 }

@@ -49,6 +49,10 @@ struct AssignDevices : Pass {
     RETURN_IF_ERROR(NormalizeForPlan(model, context));
     WarnOfIdlePins(model, targets, context);
     WarnOfIdleIoRules(model.graph(), targets, context);
+    if (targets.gpu_count() > 1 && targets.runtime() == TargetRuntime::kOnnxRuntime) {
+      context.Warn(
+          "ONNX Runtime's providers use one GPU, so only onnx-run follows this plan's stages");
+    }
 
     ASSIGN_OR_RETURN(const std::unique_ptr<Placer> placer, Placer::Create(model, context, targets));
     ASSIGN_OR_RETURN(const Placer::Solution solution,

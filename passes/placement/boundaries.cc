@@ -19,11 +19,13 @@ struct FindBoundariesPass : Pass {
   absl::Status Run(Model& model, PassContext& context) const override {
     ASSIGN_OR_RETURN(const std::vector<Boundary> boundaries, FindBoundaries(model));
     for (const Boundary& boundary : boundaries) {
-      context.Count(boundary.is_upload() ? "uploads" : "downloads");
+      context.Count(boundary.is_upload() ? "uploads" : boundary.gpu ? "peer-copies" : "downloads");
       if (!list) continue;
-      context.Note(absl::StrCat("'", Printable(boundary.value->name), "' crosses to the ",
-                                boundary.is_upload() ? "GPU" : "host", " for ",
-                                boundary.far_uses.front().node->Describe()));
+      const std::string place = !boundary.gpu          ? "the host"
+                                : model.plan.gpus == 1 ? "the GPU"
+                                                       : absl::StrCat("GPU ", *boundary.gpu);
+      context.Note(absl::StrCat("'", Printable(boundary.value->name), "' crosses to ", place,
+                                " for ", boundary.far_uses.front().node->Describe()));
     }
     return absl::OkStatus();
   }
@@ -36,7 +38,9 @@ struct FindBoundariesPass : Pass {
 absl::StatusOr<std::vector<Boundary>> FindBoundaries(const Model& model) {
   const Node* unassigned = nullptr;
   std::vector<Boundary> boundaries;
-  std::vector<int> positions(model.value_id_limit(), -1);
+  // By value, and by the host or a GPU.
+  const size_t places = model.plan.gpus + 1;
+  std::vector<int> positions(model.value_id_limit() * places, -1);
   ForEachReader(model.graph(), [&](Node& node) {
     if (unassigned != nullptr) return;
     if ((node.plan.target.empty() && !node.is_return()) ||
@@ -47,12 +51,14 @@ absl::StatusOr<std::vector<Boundary>> FindBoundaries(const Model& model) {
     for (int slot = 0; slot < node.num_inputs(); ++slot) {
       Value* value = node.input(slot);
       if (value == nullptr || value->is_weight()) continue;
-      const Access far = value->plan.side == Side::kHost ? Access::kGpu : Access::kHost;
-      if (node.plan.reads[slot] != far) continue;
-      int& position = positions[value->id()];
+      const Access access = node.plan.reads[slot];
+      const int from = value->plan.side == Side::kGpu ? value->plan.gpu + 1 : 0;
+      const int to = access == Access::kGpu ? node.plan.GpuOf(slot) + 1 : 0;
+      if (access == Access::kShape || from == to) continue;
+      int& position = positions[value->id() * places + to];
       if (position < 0) {
         position = static_cast<int>(boundaries.size());
-        boundaries.push_back({value, {}});
+        boundaries.push_back({value, {}, to > 0 ? std::optional(to - 1) : std::nullopt});
       }
       boundaries[position].far_uses.push_back({&node, slot});
     }

@@ -33,7 +33,8 @@ double Time(const Node& node, const DeviceCosts& device, const Shapes& shapes) {
          Busy(node, work, device, shapes);
 }
 
-// Whether the node will probably be part of the kernel that computes one of its operands.
+}  // namespace
+
 bool MayJoinKernel(const Node& node, const Shapes& shapes) {
   if (!IsPointwise(node, shapes) && !HasTrait(node, kOnlyMoves) && !node.Is("Softmax"))
     return false;
@@ -43,10 +44,8 @@ bool MayJoinKernel(const Node& node, const Shapes& shapes) {
   });
 }
 
-}  // namespace
-
 double CostModel::Floor(const Node& node) const {
-  if (IsCopy(node)) return EstimateBytes(shapes_[*node.input(0)]) / costs_.copy_gb_per_s / 1e3;
+  if (IsCopy(node)) return Floor(*node.input(0));
   const DeviceCosts& device = node.plan.side == Side::kGpu ? costs_.gpu : costs_.host;
   return Busy(node, EstimateWork(node, shapes_), device, shapes_);
 }
@@ -64,8 +63,8 @@ double CostModel::OnGpu(const Node& node, const DeviceCosts& gpu) const {
   return Time(node, gpu, shapes_) * (MayJoinKernel(node, shapes_) ? gpu.fused_share : 1) + sending;
 }
 
-double CostModel::Copy(const Value& value) const {
-  return costs_.copy_us + EstimateBytes(shapes_[value]) / costs_.copy_gb_per_s / 1e3;
+double CostModel::Floor(const Value& copied) const {
+  return EstimateBytes(shapes_[copied]) / costs_.copy_gb_per_s / 1e3;
 }
 
 std::optional<double> CostModel::TripCount(const Node& node) const {

@@ -22,7 +22,8 @@ class CostModel {
   double OnGpu(const Node& node, const DeviceCosts& gpu) const;
   // What the bytes or the arithmetic of a placed node take, with no launch.
   double Floor(const Node& node) const;
-  double Copy(const Value& value) const;
+  double Floor(const Value& copied) const;
+  double Copy(const Value& value) const { return costs_.copy_us + Floor(value); }
 
   // How often each graph of `node` runs when the node runs once.
   double BodyRuns(const Node& node) const;
@@ -38,6 +39,9 @@ class CostModel {
   const Costs& costs_;
   const Shapes& shapes_;
 };
+
+// Whether the node will probably be part of the kernel that computes one of its operands.
+bool MayJoinKernel(const Node& node, const Shapes& shapes);
 
 // Whether this project's runtime, given `node` on the host, runs it only when input shapes change.
 bool RunsOnceABinding(const Node& node, const Shapes& symbolic);

@@ -1,11 +1,14 @@
-// A heuristic for --gpu-memory. It puts the GPU nodes in three orders, searches for how many of
-// each order have to leave the GPU, and keeps the quickest placement that fits. The size of an
-// arena depends on fusion, order and packing, so each trial lowers a copy of the model in full. To
-// need few trials, a rough forecast picks the first ones, and a large model settles for an early
-// fit.
+// A heuristic for --gpu-memory. It first moves the cuts between GPUs, then lets weights stream, and
+// then moves nodes to the CPU, which min-cost also does where that is quicker than streaming.
+//
+// For that it puts the GPU nodes in a few orders, searches for how many of each order have to leave
+// the GPU, and keeps the quickest placement that fits. The size of an arena depends on fusion,
+// order and packing, so each trial lowers a copy of the model in full. To need few trials, a rough
+// forecast picks the first ones, and a large model settles for an early fit.
 #include "passes/placement/fit_memory.h"
 
 #include <algorithm>
+#include <limits>
 
 #include "absl/container/flat_hash_set.h"
 #include "ir/shapes/ranges.h"
@@ -17,7 +20,7 @@
 #include "onnxopt/status.h"
 #include "passes/manager/check.h"
 #include "passes/manager/given_sizes.h"
-#include "passes/planning/binding.h"
+#include "passes/placement/streaming.h"
 #include "passes/planning/footprint.h"
 
 namespace onnxopt {
@@ -42,24 +45,41 @@ std::vector<Node*> ByLossPerByte(std::vector<Node*> nodes, const Placer& placer,
   return nodes;
 }
 
-// For each count of `order` that leaves: the others' weights, and the operands of the largest.
-std::vector<double> Forecast(const std::vector<Node*>& order, const Shapes& shapes) {
+double OperandBytes(const Node& node, const Shapes& shapes, bool with_weights) {
+  double bytes = 0;
+  for (const auto slots : {node.inputs(), node.outputs()}) {
+    for (const Value* value : slots) {
+      if (value != nullptr && (with_weights || !value->is_weight()))
+        bytes += EstimateBytes(shapes[*value]);
+    }
+  }
+  return bytes;
+}
+
+// Those first that need the most at once, which is all that counts when weights stream.
+std::vector<Node*> ByOperandBytes(std::vector<Node*> nodes, const Model& model,
+                                  const Shapes& shapes) {
+  std::vector<double> bytes(model.node_id_limit());
+  for (const Node* node : nodes) bytes[node->id()] = OperandBytes(*node, shapes, true);
+  std::ranges::stable_sort(nodes, std::greater(),
+                           [&](const Node* node) { return bytes[node->id()]; });
+  return nodes;
+}
+
+// For each count of `order` that leaves: a GPU's share of the others' resident weights, and the
+// operands of the largest.
+std::vector<double> Forecast(const std::vector<Node*>& order, const Shapes& shapes, int gpus,
+                             bool streams) {
   std::vector<double> bytes(order.size() + 1);
   absl::flat_hash_set<const Value*> resident;
   double weights = 0;
   double largest = 0;
   for (size_t count = order.size(); count-- > 0;) {
-    double operands = 0;
-    for (const auto slots : {order[count]->inputs(), order[count]->outputs()}) {
-      for (const Value* value : slots) {
-        if (value == nullptr) continue;
-        if (!value->is_weight()) operands += EstimateBytes(shapes[*value]);
-        if (value->is_weight() && resident.insert(value).second) {
-          weights += EstimateBytes(shapes[*value]);
-        }
-      }
+    for (const Value* value : order[count]->inputs()) {
+      if (!streams && value != nullptr && value->is_weight() && resident.insert(value).second)
+        weights += EstimateBytes(shapes[*value]) / gpus;
     }
-    largest = std::max(largest, operands);
+    largest = std::max(largest, OperandBytes(*order[count], shapes, streams));
     bytes[count] = weights + largest;
   }
   return bytes;
@@ -91,34 +111,98 @@ class Fitter {
 
   absl::StatusOr<Placer::Solution> Run(const Shapes& shapes) {
     Placer::Solution unlimited = placer_.Solve();
-    ASSIGN_OR_RETURN(const int64_t wanted, GpuBytes(unlimited));
+    ASSIGN_OR_RETURN(const int64_t wanted, Balance(unlimited));
     if (wanted <= limit_) return unlimited;
 
+    const bool streams = MayStreamWeights(context_.options(), targets_);
+    const bool by_cost = targets_.placement() == Placement::kMinCost;
+    if (streams) RETURN_IF_ERROR(Consider(unlimited, streams).status());
+    if (has_fit_ && !by_cost) return unlimited;
+
     const std::vector<Node*> nodes = placer_.Evictable(unlimited);
-    best_ = placer_.Solve(nodes);
-    ASSIGN_OR_RETURN(const int64_t least, GpuBytes(best_));
-    if (least > limit_) {
-      return absl::ResourceExhaustedError(
-          absl::StrCat("--gpu-memory=", limit_, " is ", least - limit_,
-                       " bytes short: what --pin and --io keep on ", "the GPU takes ", least,
-                       " bytes (", FormatBytes(least), "); raise it, or drop those flags"));
+    const bool streaming_fits = has_fit_;
+    if (!has_fit_) RETURN_IF_ERROR(FindLastResort(nodes, streams));
+    if (streams && by_cost) {
+      std::vector<Node*> slower = placer_.SlowerIfStreamed(unlimited);
+      if (!slower.empty()) RETURN_IF_ERROR(Consider(Solve(std::move(slower)), streams).status());
     }
-    RETURN_IF_ERROR(Search(ByLossPerByte(nodes, placer_, model_, shapes), shapes));
-    RETURN_IF_ERROR(Search({nodes.rbegin(), nodes.rend()}, shapes));
-    RETURN_IF_ERROR(Search(nodes, shapes));
-    context_.Note(absl::StrCat("the plan wanted ", FormatBytes(wanted),
-                               " of GPU memory, so work moved to the CPU to fit ",
-                               FormatBytes(limit_)));
+    // Where streaming alone fits, its rival is to move just enough nodes that none is needed.
+    const bool also_streams = streams && !streaming_fits;
+    if (also_streams) RETURN_IF_ERROR(Search(ByOperandBytes(nodes, model_, shapes), shapes, true));
+    for (const std::vector<Node*>& order :
+         {ByLossPerByte(nodes, placer_, model_, shapes), {nodes.rbegin(), nodes.rend()}, nodes}) {
+      RETURN_IF_ERROR(Search(order, shapes, also_streams));
+    }
+    if (!best_.evicted.empty()) {
+      context_.Note(absl::StrCat("the plan wanted ", FormatBytes(wanted),
+                                 " of GPU memory, so work moved to the CPU to fit ",
+                                 FormatBytes(limit_)));
+    }
     return std::move(best_);
   }
 
  private:
-  absl::StatusOr<int64_t> GpuBytes(const Placer::Solution& solution) {
+  struct Trial {
+    std::vector<GpuFootprint> gpus;
+    std::vector<double> forecast;  // From Placer::Apply.
+    double us = 0;
+
+    int64_t bytes() const { return std::ranges::max(gpus, {}, &GpuFootprint::total).total(); }
+  };
+
+  Placer::Solution Solve(std::vector<Node*> evicted) const {
+    Placer::Solution solution = placer_.Solve(std::move(evicted));
+    solution.room = room_;
+    return solution;
+  }
+
+  // Returns what the fullest GPU needs with no streaming. Several GPUs get further tries, each with
+  // room for what the last one needed beside its weights.
+  absl::StatusOr<int64_t> Balance(Placer::Solution& solution) {
+    const int tries = context_.options().gpus.value_or(1) > 1 ? 4 : 1;
+    int64_t bytes = 0;
+    std::vector<double> last;
+    for (int count = 0; count < tries; ++count) {
+      solution.room = room_;
+      ASSIGN_OR_RETURN(const Trial trial, Try(solution, /*streams=*/false));
+      bytes = trial.bytes();
+      if (bytes <= limit_ || count + 1 == tries ||
+          std::exchange(last, trial.forecast) == trial.forecast)
+        break;
+      room_.resize(trial.gpus.size());
+      for (size_t gpu = 0; gpu < room_.size(); ++gpu)
+        room_[gpu] = trial.forecast[gpu] + static_cast<double>(limit_ - trial.gpus[gpu].total());
+    }
+    return bytes;
+  }
+
+  absl::Status FindLastResort(const std::vector<Node*>& nodes, bool streams) {
+    best_ = Solve(nodes);
+    ASSIGN_OR_RETURN(const Trial trial, Try(best_, streams));
+    best_us_ = trial.us;
+    const int64_t least = trial.bytes();
+    if (least <= limit_) return absl::OkStatus();
+    return absl::ResourceExhaustedError(absl::StrCat(
+        "--gpu-memory=", limit_, " is ", least - limit_, " bytes short: what --pin",
+        model_.plan.state.empty() ? "" : ", --state", " and --io keep on the GPU takes ", least,
+        " bytes (", FormatBytes(least), "); raise it, or drop those flags"));
+  }
+
+  // Keeps the solution if it fits and is the quickest so far. Returns its bytes.
+  absl::StatusOr<int64_t> Consider(Placer::Solution solution, bool streams) {
+    ASSIGN_OR_RETURN(const Trial trial, Try(solution, streams));
+    if (trial.bytes() > limit_) return trial.bytes();
+    has_fit_ = true;
+    if (trial.us <= best_us_) std::tie(best_, best_us_) = std::pair(std::move(solution), trial.us);
+    return trial.bytes();
+  }
+
+  absl::StatusOr<Trial> Try(const Placer::Solution& solution, bool streams) {
     context_.Count("trials");
-    placer_.Apply(solution);
+    std::vector<double> forecast = placer_.Apply(solution);
     const std::unique_ptr<Model> trial = model_.Clone();
     Options options = context_.options();
-    options.gpu_memory.reset();
+    options.weight_streaming = streams;
     PassContext scratch(options, context_.extensions());
     // The passes that will really follow, if they go as far as a plan.
     absl::Span<const std::unique_ptr<Pass>> later = context_.later_passes();
@@ -137,19 +221,16 @@ class Fitter {
       RETURN_IF_ERROR(IsChecked(*pass) ? Within(name(pass), VerifyModel(*trial))
                                        : absl::OkStatus());
     }
-    ASSIGN_OR_RETURN(const auto binder, Binder::Create(*trial));
-    ASSIGN_OR_RETURN(const auto shapes, ShapesOfPlan(*trial, trial->plan, scratch.analyses()));
-    ASSIGN_OR_RETURN(const Binding binding, binder->Recorded(shapes));
-    ASSIGN_OR_RETURN(
-        const GpuFootprint footprint,
-        GpuFootprint::Of(*trial, binding, targets_.runtime() == TargetRuntime::kOnnxOpt));
-    return footprint.total();
+    ASSIGN_OR_RETURN(std::vector<GpuFootprint> gpus,
+                     GpuFootprint::Of(*trial, scratch.analyses(),
+                                      targets_.runtime() == TargetRuntime::kOnnxOpt));
+    return Trial{std::move(gpus), std::move(forecast), trial->plan.estimated_us.value_or(0)};
   }
 
-  absl::Status Search(const std::vector<Node*>& order, const Shapes& shapes) {
+  absl::Status Search(const std::vector<Node*>& order, const Shapes& shapes, bool streams) {
     constexpr int kForecastTrials = 3;         // Then it bisects.
     constexpr int64_t kNodesToLower = 20'000;  // In the trials of one order, once something fits.
-    const std::vector<double> forecast = Forecast(order, shapes);
+    const std::vector<double> forecast = Forecast(order, shapes, targets_.gpu_count(), streams);
     double correction = 0;
     int64_t too_few = 0;
     int64_t enough = std::ssize(order);
@@ -162,18 +243,16 @@ class Fitter {
         });
         count = std::clamp<int64_t>(fits - forecast.begin(), too_few + 1, enough - 1);
       }
-      Placer::Solution trial = placer_.Solve({order.begin(), order.begin() + count});
+      Placer::Solution trial = Solve({order.begin(), order.begin() + count});
       // Moving more is no quicker, so what is already slower needs no trial.
-      if (has_fit_ && trial.estimated_us > best_.estimated_us) {
+      if (has_fit_ && trial.estimated_us > best_us_) {
         enough = count;
         continue;
       }
       ++trials;
-      ASSIGN_OR_RETURN(const int64_t bytes, GpuBytes(trial));
+      ASSIGN_OR_RETURN(const int64_t bytes, Consider(std::move(trial), streams));
       correction = static_cast<double>(bytes) - forecast[count];
-      has_fit_ = has_fit_ || bytes <= limit_;
       (bytes <= limit_ ? enough : too_few) = count;
-      if (bytes <= limit_ && trial.estimated_us <= best_.estimated_us) best_ = std::move(trial);
     }
     return absl::OkStatus();
   }
@@ -183,7 +262,9 @@ class Fitter {
   const Model& model_;
   PassContext& context_;
   const int64_t limit_;
+  std::vector<double> room_;  // For the stages.
   Placer::Solution best_;
+  double best_us_ = std::numeric_limits<double>::infinity();  // With what streaming adds.
   bool has_fit_ = false;  // A search has found one, so best_ is no mere last resort.
 };
 

@@ -6,7 +6,7 @@
 
 namespace onnxopt {
 
-// A placement whose GpuFootprint is at most Options::gpu_memory once the rest of the
+// A placement whose GpuFootprint is at most Options::gpu_memory on each GPU, once the rest of the
 // pipeline has run. Fails with the shortfall when there is none, and when a size has no bound.
 // Leaves any plan in `model`.
 absl::StatusOr<Placer::Solution> FitGpuMemory(const Placer& placer, const TargetSet& targets,

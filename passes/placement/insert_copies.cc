@@ -14,7 +14,8 @@ namespace {
 
 // The node before which the copy stands. That is in the value's own graph, so readers in any number
 // of branches and loops share it. A download starts as early as it can, since the host will wait
-// for it, and an upload as late as it can, since it takes up GPU memory.
+// for it, as does a copy to another GPU. An upload starts as late as it can, since it takes up GPU
+// memory.
 Node* PlaceOf(const Boundary& boundary) {
   const Value& value = *boundary.value;
   if (boundary.is_upload()) return AncestorIn(value.graph(), *boundary.far_uses.front().node);
@@ -33,18 +34,29 @@ void AddCopy(const Boundary& boundary, Node* before, const Shapes& shapes, Namer
   Value& value = *boundary.value;
   Model& model = value.graph().model();
   const bool upload = boundary.is_upload();
-  Node& node = value.graph().AddNode(upload ? kUploadOp : kDownloadOp, {&value}, {}, before);
+  const bool peer = boundary.is_peer_copy();
+  Node& node = value.graph().AddNode(upload ? kUploadOp
+                                     : peer ? kPeerCopyOp
+                                            : kDownloadOp,
+                                     {&value}, {}, before);
   node.domain = kPlanDomain;
-  node.name = namer.NodeName(absl::StrCat(upload ? "upload_" : "download_", value.name));
+  node.name = namer.NodeName(absl::StrCat(upload ? "upload_"
+                                          : peer ? "send_"
+                                                 : "download_",
+                                          value.name));
   node.plan.target = TargetOf(boundary, model);
   node.plan.side = Side::kGpu;
-  node.plan.reason = upload ? "the GPU needs the value" : "the host needs the value";
+  node.plan.gpu = upload ? boundary.gpu.value_or(0) : value.plan.gpu;
+  node.plan.reason = upload ? "the GPU needs the value"
+                     : peer ? "another GPU needs the value"
+                            : "the host needs the value";
   node.plan.reads = {upload ? Access::kHost : Access::kGpu};
   node.overload = EnsureIdentityFunction(model, node.op, shapes[value].dtype);
 
   Value& copy = node.AddOutput("");
   copy.type = value.type;
-  copy.plan.side = upload ? Side::kGpu : Side::kHost;
+  copy.plan.side = boundary.gpu ? Side::kGpu : Side::kHost;
+  copy.plan.gpu = boundary.gpu.value_or(0);
   for (const Use use : boundary.far_uses) use.Set(&copy);
 
   // The model's outputs keep their names, so there it is the original that gets a new one.
@@ -52,8 +64,9 @@ void AddCopy(const Boundary& boundary, Node* before, const Shapes& shapes, Namer
   Value& renamed = is_result ? value : copy;
   copy.name = value.name;
   ForgetAxisNames(renamed);
-  renamed.name =
-      namer.ValueName(absl::StrCat(value.name, renamed.plan.side == Side::kGpu ? "_gpu" : "_host"));
+  std::string name = absl::StrCat(value.name, renamed.plan.side == Side::kGpu ? "_gpu" : "_host");
+  if (renamed.plan.gpu > 0) absl::StrAppend(&name, renamed.plan.gpu);
+  renamed.name = namer.ValueName(name);
   if (is_result) std::swap(copy.annotations, value.annotations);
 }
 

@@ -41,10 +41,11 @@ bool FixAll(absl::Span<const int> vertices, Side side, CutProblem& problem) {
 
 }  // namespace
 
-Placer::Placer(Model& model, const TargetSet& targets, std::shared_ptr<const Shapes> symbolic,
-               std::shared_ptr<const Shapes> bound)
+Placer::Placer(Model& model, const TargetSet& targets, const Options& options,
+               std::shared_ptr<const Shapes> symbolic, std::shared_ptr<const Shapes> bound)
     : model_(model),
       targets_(targets),
+      options_(options),
       symbolic_(std::move(symbolic)),
       bound_(std::move(bound)),
       costs_(targets.costs(), *bound_),
@@ -58,13 +59,8 @@ Placer::Placer(Model& model, const TargetSet& targets, std::shared_ptr<const Sha
 absl::StatusOr<std::unique_ptr<Placer>> Placer::Create(Model& model, PassContext& context,
                                                        const TargetSet& targets) {
   ASSIGN_OR_RETURN(auto symbolic, context.analyses().Symbolic(model));
-  ASSIGN_OR_RETURN(const InputShapes given, BoundInputShapes(model, context.options()));
-  ASSIGN_OR_RETURN(const InputShapes limits, InputLimits(model, context.options()));
-  auto bound = ShapesAtLimits(model, given, limits, context.analyses());
-  if (bound == nullptr) {
-    ASSIGN_OR_RETURN(bound, context.analyses().At(model, given));
-  }
-  std::unique_ptr<Placer> placer(new Placer(model, targets, symbolic, bound));
+  ASSIGN_OR_RETURN(auto bound, ShapesForCosts(model, context.options(), context.analyses()));
+  std::unique_ptr<Placer> placer(new Placer(model, targets, context.options(), symbolic, bound));
   RETURN_IF_ERROR(placer->Choose(model.graph(), nullptr));
   const bool gpu_first = targets.placement() == Placement::kGpuFirst;
   placer->roles_ = FindRoles(model, *symbolic, placer->choices_,
@@ -307,6 +303,22 @@ std::vector<Node*> Placer::Evictable(const Solution& solution) const {
       nodes.push_back(&node);
     }
   });
+  return nodes;
+}
+
+std::vector<Node*> Placer::SlowerIfStreamed(const Solution& solution) const {
+  std::vector<Node*> nodes = Evictable(solution);
+  CutProblem problem = problem_;
+  for (const Node* node : nodes) {
+    const int index = node_vertices_[node->id()];
+    for (int slot = 0; slot < node->num_inputs(); ++slot) {
+      if (slot_vertices_[node->id()][slot] != index || !node->input(slot)->is_weight()) continue;
+      problem.vertices[index].on_gpu +=
+          FromUs(costs_.Runs(node->graph()) * costs_.Floor(*node->input(slot)));
+    }
+  }
+  const std::vector<Side> sides = problem.Solve();
+  std::erase_if(nodes, [&](Node* node) { return sides[node_vertices_[node->id()]] == Side::kGpu; });
   return nodes;
 }
 

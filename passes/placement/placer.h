@@ -25,6 +25,7 @@ class Placer {
     std::vector<Side> sides;  // By vertex.
     std::vector<Node*> evicted;
     double estimated_us = 0;
+    std::vector<double> room = {};  // As for SplitIntoStages.
   };
 
   // `model` must be normalised, and keep its nodes and values for as long as the placer lives.
@@ -34,8 +35,11 @@ class Placer {
 
   // The best placement that keeps `evicted` off the GPU.
   Solution Solve(std::vector<Node*> evicted = {}) const;
-  // Writes the placement into the model, which reaches Stage::kAssigned.
-  void Apply(const Solution& solution) const;
+  // The GPU nodes of `solution` that would be quicker on the host if all weights were streamed.
+  std::vector<Node*> SlowerIfStreamed(const Solution& solution) const;
+  // Writes the placement into the model, which reaches Stage::kAssigned. With several GPUs,
+  // returns what SplitIntoStages does.
+  std::vector<double> Apply(const Solution& solution) const;
 
   // The GPU nodes of `solution` that may be evicted, in order.
   std::vector<Node*> Evictable(const Solution& solution) const;
@@ -48,8 +52,8 @@ class Placer {
   static constexpr int kNoVertex = -1;  // Of a slot that reads no bytes.
   using Slots = absl::InlinedVector<int, 4>;
 
-  Placer(Model& model, const TargetSet& targets, std::shared_ptr<const Shapes> symbolic,
-         std::shared_ptr<const Shapes> bound);
+  Placer(Model& model, const TargetSet& targets, const Options& options,
+         std::shared_ptr<const Shapes> symbolic, std::shared_ptr<const Shapes> bound);
 
   absl::Status Choose(const Graph& graph, const Node* opaque_parent);
   int AddVertex(const CutProblem::Vertex& vertex);
@@ -68,6 +72,7 @@ class Placer {
 
   Model& model_;
   const TargetSet& targets_;
+  const Options& options_;
   std::shared_ptr<const Shapes> symbolic_;
   std::shared_ptr<const Shapes> bound_;
   CostModel costs_;

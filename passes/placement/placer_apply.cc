@@ -5,6 +5,7 @@
 #include "ir/support/text.h"
 #include "onnxopt/op.h"
 #include "passes/placement/placer.h"
+#include "passes/placement/stages.h"
 #include "passes/targets/reasons.h"
 
 namespace onnxopt {
@@ -61,7 +62,7 @@ bool Placer::ApplyToGraph(const Graph& graph, const Solution& solution) const {
   return any_on_gpu;
 }
 
-void Placer::Apply(const Solution& solution) const {
+std::vector<double> Placer::Apply(const Solution& solution) const {
   ApplyToGraph(model_.graph(), solution);
   for (Node* node : solution.evicted) node->plan.reason = reason::kMemory;
 
@@ -75,6 +76,8 @@ void Placer::Apply(const Solution& solution) const {
       plan.targets.push_back(pin.target->name());
     }
   }
+  if (targets_.gpu_count() == 1) return {};
+  return SplitIntoStages(model_, targets_, options_, *bound_, solution.room);
 }
 
 }  // namespace onnxopt

@@ -1,11 +1,13 @@
 #include "passes/planning/binding.h"
 
 #include <algorithm>
+#include <bitset>
 #include <limits>
 #include <utility>
 
 #include "ir/ops/state.h"
 #include "ir/shapes/ranges.h"
+#include "onnxopt/op.h"
 #include "onnxopt/packer.h"
 #include "onnxopt/status.h"
 #include "passes/planning/lifetimes.h"
@@ -13,7 +15,6 @@
 namespace onnxopt {
 namespace {
 
-constexpr int kGpuSpace = static_cast<int>(Space::kGpu);
 // No sum of sizes or offsets may pass this, so none overflows.
 constexpr int64_t kMostBytes = std::numeric_limits<int64_t>::max() / 8;
 
@@ -55,14 +56,16 @@ absl::StatusOr<int64_t> Pack(const Conflicts& conflicts, const std::vector<int64
 class PlanBinder : public Binder {
  public:
   PlanBinder(const Model& model, Lifetimes lifetimes)
-      : model_(model), lifetimes_(std::move(lifetimes)) {
+      : model_(model), lifetimes_(std::move(lifetimes)), stream_gpus_(GpusOfStreams(model)) {
     for (const Lifetimes::Place& place : lifetimes_.places) {
       if (!place.value->is_weight()) continue;
-      for (auto [access, space] :
-           {std::pair(Access::kHost, Space::kHost), {Access::kGpu, Space::kGpu}}) {
-        if (std::ranges::count(place.value->uses(), access, &Use::access) > 0) {
-          weights_.emplace_back(place.value, space);
-        }
+      std::bitset<ArenaOf(Space::kGpu, kMaxGpus)> arenas;
+      for (const Use use : place.value->uses()) {
+        if (use.access() == Access::kShape || IsWeightUpload(*use.node)) continue;
+        const int arena = ArenaOf(use.access() == Access::kGpu ? Space::kGpu : Space::kHost,
+                                  use.node->plan.GpuOf(use.slot));
+        if (!arenas[arena]) weights_.emplace_back(place.value, arena);
+        arenas[arena] = true;
       }
     }
   }
@@ -70,7 +73,8 @@ class PlanBinder : public Binder {
   absl::StatusOr<Binding> Bind(std::shared_ptr<const Shapes> shapes, Effort effort,
                                bool is_range) const override {
     ASSIGN_OR_RETURN(Binding binding, Measure(std::move(shapes), is_range));
-    for (int space = 0; space < kSpaces; ++space) RETURN_IF_ERROR(Place(space, effort, binding));
+    for (int arena = 0; arena < CountArenas(model_); ++arena)
+      RETURN_IF_ERROR(Place(arena, effort, binding));
     for (const Lifetimes::Place& place : lifetimes_.places) {
       binding.buffers[place.value->id()].offset =
           place.has_no_bytes ? std::optional<int64_t>(0) : binding[*place.root].offset;
@@ -100,6 +104,7 @@ class PlanBinder : public Binder {
   absl::StatusOr<Binding> Measure(std::shared_ptr<const Shapes> shapes, bool is_range) const {
     Binding binding = {.shapes = std::move(shapes), .is_range = is_range};
     binding.buffers.resize(model_.value_id_limit());
+    binding.memory.resize(CountArenas(model_));
     int64_t total = 0;
     auto fits = [&](int64_t bytes) {
       if (bytes < 0 || bytes > kMostBytes - total) return false;
@@ -108,7 +113,8 @@ class PlanBinder : public Binder {
     };
     for (const Lifetimes::Place& place : lifetimes_.places) {
       Buffer& buffer = binding.buffers[place.value->id()];
-      buffer.space = place.space;
+      buffer.space = SpaceOfArena(place.arena);
+      buffer.gpu = GpuOfArena(place.arena);
       buffer.bytes = place.has_no_bytes ? 0 : binding.NeededBytes(*place.value);
       // A view has as many bytes as its input, even where data decides its shape.
       const Value* source = place.value->plan.alias_of;
@@ -139,14 +145,14 @@ class PlanBinder : public Binder {
   }
 
   // Packs each graph by itself, inner ones first, and then adds up the offsets from the outside in.
-  absl::Status Place(int space, Effort effort, Binding& binding) const {
+  absl::Status Place(int arena, Effort effort, Binding& binding) const {
     const bool reuse = model_.plan.reuse;
     const size_t scopes = lifetimes_.scopes.size();
     std::vector<int64_t> heights(scopes);
     std::vector<std::vector<int64_t>> offsets(scopes);
     std::vector<int64_t> sizes;
     for (size_t scope = 0; scope < scopes; ++scope) {
-      const Conflicts& conflicts = lifetimes_.scopes[scope].spaces[space];
+      const Conflicts& conflicts = lifetimes_.scopes[scope].arenas[arena];
       sizes.clear();
       for (const Lifetime& lifetime : conflicts.lifetimes) {
         sizes.push_back(SizeOf(lifetime, binding, heights, reuse));
@@ -162,7 +168,7 @@ class PlanBinder : public Binder {
     }
     std::vector<int64_t> bases(scopes);
     for (size_t scope = scopes; scope-- > 0;) {
-      const std::vector<Lifetime>& lifetimes = lifetimes_.scopes[scope].spaces[space].lifetimes;
+      const std::vector<Lifetime>& lifetimes = lifetimes_.scopes[scope].arenas[arena].lifetimes;
       for (size_t i = 0; i < lifetimes.size(); ++i) {
         int64_t offset = bases[scope] + offsets[scope][i];
         for (int inner : lifetimes[i].scopes) {
@@ -177,12 +183,12 @@ class PlanBinder : public Binder {
     return absl::OkStatus();
   }
 
-  int64_t LowerBound(int space, const Binding& binding) const {
+  int64_t LowerBound(int arena, const Binding& binding) const {
     std::vector<int64_t> peaks;
     std::vector<int64_t> changes;
     for (const Lifetimes::Scope& scope : lifetimes_.scopes) {
       changes.assign(scope.positions + 1, 0);
-      for (const Lifetime& lifetime : scope.spaces[space].lifetimes) {
+      for (const Lifetime& lifetime : scope.arenas[arena].lifetimes) {
         if (lifetime.value >= 0 && !binding.buffers[lifetime.value].offset.has_value()) continue;
         const int64_t size = SizeOf(lifetime, binding, peaks, true);
         changes[lifetime.first] += size;
@@ -200,31 +206,44 @@ class PlanBinder : public Binder {
   void Total(Binding& binding) const {
     for (const Buffer& buffer : binding.buffers) {
       if (!buffer.offset.has_value()) continue;
-      MemoryUse& use = binding.memory[static_cast<int>(buffer.space)];
+      MemoryUse& use = binding.memory[buffer.arena()];
       use.arena_bytes = std::max(use.arena_bytes, Aligned(*buffer.offset + *buffer.bytes));
       use.unshared_bytes += Aligned(*buffer.bytes);
     }
-    for (int space = 0; space < kSpaces; ++space) {
-      binding.memory[space].lower_bound_bytes = LowerBound(space, binding);
+    for (int arena = 0; arena < CountArenas(model_); ++arena) {
+      binding.memory[arena].lower_bound_bytes = LowerBound(arena, binding);
     }
-    for (const auto& [weight, space] : weights_) {
-      binding.memory[static_cast<int>(space)].weight_bytes += binding[*weight].bytes.value_or(0);
+    for (const auto& [weight, arena] : weights_) {
+      binding.memory[arena].weight_bytes += binding[*weight].bytes.value_or(0);
     }
-    MemoryUse& gpu = binding.memory[kGpuSpace];
-    for (int64_t bytes : model_.plan.workspace_bytes) {
+    for (size_t stream = 0; stream < model_.plan.workspace_bytes.size(); ++stream) {
+      MemoryUse& gpu = binding.memory[ArenaOf(Space::kGpu, stream_gpus_[stream])];
       binding.workspace_offsets.push_back(gpu.arena_bytes);
-      gpu.arena_bytes += Aligned(bytes);
-      gpu.lower_bound_bytes += Aligned(bytes);
-      gpu.unshared_bytes += Aligned(bytes);
+      for (int64_t* figure :
+           {&gpu.arena_bytes, &gpu.lower_bound_bytes, &gpu.unshared_bytes, &gpu.workspace_bytes}) {
+        *figure += Aligned(model_.plan.workspace_bytes[stream]);
+      }
     }
   }
 
   const Model& model_;
   const Lifetimes lifetimes_;
-  std::vector<std::pair<const Value*, Space>> weights_;  // Once for each side that reads one.
+  const std::vector<int> stream_gpus_;
+  std::vector<std::pair<const Value*, int>> weights_;  // With each arena beside which one is read.
 };
 
 }  // namespace
+
+std::vector<int> GpusOfStreams(const Model& model) {
+  std::vector<int> gpus(std::max<size_t>(model.plan.workspace_bytes.size(), 1));
+  ForEachNode(model.graph(), [&](const Node& node) {
+    const int stream = node.plan.stream.value_or(kHostStream);
+    if (stream < 0) return;
+    if (stream >= std::ssize(gpus)) gpus.resize(stream + 1);
+    gpus[stream] = node.plan.gpu;
+  });
+  return gpus;
+}
 
 std::optional<int64_t> Binding::NeededBytes(const Value& value) const {
   return is_range ? MostBytes((*shapes)[value]) : (*shapes)[value].byte_size();

@@ -189,6 +189,7 @@ class LayoutChooser {
     relayout.name = namer_.NodeName(absl::StrCat("relayout_", output.name));
     relayout.plan.target = (channels_last ? node : *moved[0].node).plan.target;
     relayout.plan.side = Side::kGpu;
+    relayout.plan.gpu = relayout.output()->plan.gpu = output.plan.gpu;
     relayout.plan.reads = {Access::kGpu};
     relayout.output()->plan.side = Side::kGpu;
     relayout.output()->plan.layout = channels_last ? Layout::kRowMajor : Layout::kChannelsLast;

@@ -24,6 +24,28 @@ double BytesWritten(const Dataflow& flow, const Dataflow::Task& task) {
   return bytes;
 }
 
+// List scheduling: of the tasks that are ready, the earliest of the lowest rank goes next.
+Order ByRank(const std::vector<Dataflow::Task>& tasks, const Order& order,
+             int (*rank)(const Dataflow::Task&)) {
+  const std::vector<int> positions = PositionsIn(order);
+  using Key = std::pair<int, int>;
+  std::priority_queue<Key, std::vector<Key>, std::greater<>> ready;
+  std::vector<size_t> finished_inputs(tasks.size());
+  for (int index : order) {
+    if (tasks[index].before.empty()) ready.emplace(rank(tasks[index]), positions[index]);
+  }
+  Order result;
+  while (!ready.empty()) {
+    result.push_back(order[ready.top().second]);
+    ready.pop();
+    for (int reader : tasks[result.back()].after) {
+      if (++finished_inputs[reader] < tasks[reader].before.size()) continue;
+      ready.emplace(rank(tasks[reader]), positions[reader]);
+    }
+  }
+  return result;
+}
+
 }  // namespace
 
 Footprint Dataflow::Peak(const Order& order) const {
@@ -189,25 +211,12 @@ Order Dataflow::DepthFirst(const Order& order) const {
   return result;
 }
 
-// List scheduling: of the tasks that are ready, the earliest of the most pressing role goes next.
 Order Dataflow::Overlapping(const Order& order) const {
-  const std::vector<int> positions = PositionsIn(order);
-  using Key = std::pair<Role, int>;
-  std::priority_queue<Key, std::vector<Key>, std::greater<>> ready;
-  std::vector<size_t> finished_inputs(tasks.size());
-  for (int index : order) {
-    if (tasks[index].before.empty()) ready.emplace(tasks[index].role, positions[index]);
-  }
-  Order result;
-  while (!ready.empty()) {
-    result.push_back(order[ready.top().second]);
-    ready.pop();
-    for (int reader : tasks[result.back()].after) {
-      if (++finished_inputs[reader] < tasks[reader].before.size()) continue;
-      ready.emplace(tasks[reader].role, positions[reader]);
-    }
-  }
-  return result;
+  return ByRank(tasks, order, [](const Task& task) { return static_cast<int>(task.role); });
+}
+
+Order Dataflow::ByGpu(const Order& order) const {
+  return ByRank(tasks, order, [](const Task& task) { return task.node->plan.gpu; });
 }
 
 }  // namespace onnxopt

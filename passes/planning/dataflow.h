@@ -77,6 +77,9 @@ struct Dataflow {
   Order DepthFirst(const Order& order) const;
   // All GPU work that is ready is issued before the host works, and that before the host blocks.
   Order Overlapping(const Order& order) const;
+  // The work of each GPU before the next one's, as far as can be, so that it is captured in one
+  // piece.
+  Order ByGpu(const Order& order) const;
 };
 
 }  // namespace onnxopt

@@ -2,13 +2,17 @@
 
 #include <algorithm>
 #include <bit>
+#include <charconv>
 #include <vector>
 
 #include "ir/shapes/ranges.h"
+#include "ir/support/parts.h"
 #include "ir/support/text.h"
 #include "onnxopt/edit.h"
 #include "onnxopt/op.h"
 #include "onnxopt/status.h"
+#include "passes/manager/given_sizes.h"
+#include "passes/planning/held_weights.h"
 #include "passes/planning/size_bounds.h"
 
 namespace onnxopt {
@@ -18,55 +22,70 @@ namespace {
 using WideBytes = __int128;
 constexpr int64_t kMostCountedBytes = int64_t{1} << 60;
 
-// How many products and convolutions read the slot as their weights, and whether anything else
-// does.
-struct Readers {
-  int64_t products = 0;
-  bool others = false;
+// Kernels' code, captured graphs and the ends of blocks take up to 32 MiB. A smaller plan has fewer
+// of them, and below 16 MiB no limit can cover the driver's blocks anyway.
+int64_t DriversShare(int64_t bytes) {
+  constexpr int64_t kMost = 32 << 20;
+  constexpr int64_t kNegligible = 16 << 20;
+  return std::clamp<int64_t>((bytes - kNegligible) / 8, 0, kMost);
+}
 
-  void Add(const Use use, int rank) {
-    const Node& node = *use.node;
-    const Function* function = node.graph().model().FindFunction(node);
-    if (function != nullptr && node.domain == kPlanDomain &&
-        use.slot < std::ssize(function->body.inputs())) {
-      for (const Use inner : function->body.inputs()[use.slot]->uses()) Add(inner, rank);
-      return;
-    }
-    const bool multiplies = node.Is("Conv") || node.Is("ConvTranspose") ||
-                            (rank == 2 && (node.Is("MatMul") || node.Is("Gemm")));
-    if (multiplies && use.slot == 1) {
-      ++products;
-    } else {
-      others = true;
-    }
-  }
-};
-
-// Each product holds its weights in an order of its own, in place of the plain ones.
-int64_t FurtherCopies(const Value& weight) {
-  const Tensor* tensor = weight.initializer();
-  if (tensor == nullptr || weight.is_input() || !IsFloat(tensor->dtype()) ||
-      BitWidth(tensor->dtype()) > 32) {
-    return 0;
-  }
-  Readers readers;
-  for (const Use use : weight.uses()) {
-    if (use.access() == Access::kGpu) readers.Add(use, tensor->rank());
-  }
-  return std::max<int64_t>(readers.products + (readers.others ? 1 : 0) - 1, 0);
+// What a lasting buffer takes of whole blocks, beside others of its size.
+int64_t BytesInBlocks(int64_t bytes) {
+  bytes = AllocatedBytes(bytes);
+  return bytes > kGpuBlockBytes ? PartsOf(bytes, kGpuBlockBytes) * kGpuBlockBytes
+                                : kGpuBlockBytes / (kGpuBlockBytes / bytes);
 }
 
 class FootprintMeter {
  public:
-  FootprintMeter(const Model& model, const Binding& binding, bool repacks)
-      : model_(model), binding_(binding), repacks_(repacks), positions_(model.node_id_limit()) {}
+  FootprintMeter(const Model& model, const Binding& binding, bool is_own)
+      : model_(model), binding_(binding), is_own_(is_own), positions_(model.node_id_limit()) {}
 
-  absl::StatusOr<int64_t> OtherBytes() {
+  absl::StatusOr<int64_t> OtherBytes(int gpu) {
+    gpu_ = gpu;
+    resident_ = 0;
+    RETURN_IF_ERROR(AddInterface());
     ASSIGN_OR_RETURN(const WideBytes peak, Peak(model_.graph()));
     return static_cast<int64_t>(std::min<WideBytes>(peak + resident_, kMostCountedBytes));
   }
 
  private:
+  bool IsHere(const Value& value) const {
+    return binding_[value].arena() == ArenaOf(Space::kGpu, gpu_);
+  }
+  bool ReadsHere(Use use) const {
+    return use.access() == Access::kGpu && use.node->plan.GpuOf(use.slot) == gpu_;
+  }
+
+  // The inputs, the state, and the copies of outputs that the caller gets.
+  absl::Status AddInterface() {
+    const Graph& graph = model_.graph();
+    const std::vector<StatePair>& state = model_.plan.state;
+    for (const Value* input : graph.inputs()) {
+      if (input->is_weight() || !IsHere(*input)) continue;
+      ASSIGN_OR_RETURN(const int64_t bytes, Bound(*input));
+      const auto pair = std::ranges::find(state, input->name, &StatePair::input);
+      if (pair == state.end()) {
+        resident_ += bytes;
+        continue;
+      }
+      const int64_t most = MostStateBytes(model_, *pair, *binding_.shapes).value_or(bytes);
+      resident_ +=
+          WideBytes{BytesInBlocks(std::min(most, kMostCountedBytes))} * (pair->stored ? 1 : 2);
+    }
+    for (int slot = 0; is_own_ && slot < std::ssize(graph.outputs()); ++slot) {
+      const Value& output = *graph.outputs()[slot];
+      if (!ReadsHere({&graph.return_node(), slot}) ||
+          std::ranges::count(state, output.name, &StatePair::output) > 0) {
+        continue;
+      }
+      ASSIGN_OR_RETURN(const int64_t bytes, Bound(output));
+      resident_ += AllocatedBytes(bytes);
+    }
+    return absl::OkStatus();
+  }
+
   absl::StatusOr<int64_t> Bound(const Value& value) {
     if (const std::optional<int64_t> bytes = binding_[value].bytes) return *bytes;
     if (bounds_.empty()) {
@@ -140,7 +159,7 @@ class FootprintMeter {
     for (const Value* whole : node.outputs()) {
       if (whole == nullptr || whole->output_index() < carried) continue;
       const Value* part = body->return_node().input(whole->output_index() + shift);
-      if (part == nullptr || binding_[*whole].space != Space::kGpu) continue;
+      if (part == nullptr || !IsHere(*whole)) continue;
       ASSIGN_OR_RETURN(const int64_t all, Bound(*whole));
       ASSIGN_OR_RETURN(const int64_t one, Bound(*part));
       if (one > 0) bytes += WideBytes{all / one} * AllocatedBytes(one);
@@ -149,10 +168,15 @@ class FootprintMeter {
   }
 
   absl::Status AddWeight(const Value& weight) {
-    if (std::ranges::count(weight.uses(), Access::kGpu, &Use::access) == 0) return absl::OkStatus();
+    if (std::ranges::none_of(weight.uses(), [&](Use use) { return ReadsHere(use); }))
+      return absl::OkStatus();
     ASSIGN_OR_RETURN(const int64_t bytes, Bound(weight));
     if (!binding_[weight].bytes) resident_ += bytes;
-    if (repacks_) resident_ += WideBytes{bytes} * FurtherCopies(weight);
+    Holding holding;
+    for (const Use use : weight.uses()) {
+      if (is_own_ && ReadsHere(use)) holding.Add(use);
+    }
+    resident_ += std::max<int64_t>(holding.bytes - (holding.reads_plain ? 0 : bytes), 0);
     return absl::OkStatus();
   }
 
@@ -168,13 +192,13 @@ class FootprintMeter {
     };
     const auto is_outside = [&](const Value* value) {
       return value != nullptr && !value->is_weight() && value->plan.alias_of == nullptr &&
-             binding_[*value].space == Space::kGpu && !binding_[*value].offset;
+             IsHere(*value) && !binding_[*value].offset;
     };
     for (const Value* weight : graph.initializers()) RETURN_IF_ERROR(AddWeight(*weight));
     for (const Value* input : graph.inputs()) {
-      if (!is_outside(input)) continue;
+      if (graph.parent() == nullptr || !is_outside(input)) continue;
       ASSIGN_OR_RETURN(const int64_t bytes, Bound(*input));
-      hold(graph.parent() != nullptr ? AllocatedBytes(bytes) : bytes, 0, end);
+      hold(AllocatedBytes(bytes), 0, end);
     }
     for (const Node& node : graph.nodes()) {
       const int position = positions_[node.id()];
@@ -199,7 +223,8 @@ class FootprintMeter {
 
   const Model& model_;
   const Binding& binding_;
-  const bool repacks_;
+  const bool is_own_;
+  int gpu_ = 0;
   std::vector<int> positions_;  // By Node::id(): in the node's own graph.
   SizeBounds bounds_;           // Empty until one is needed.
   WideBytes resident_ = 0;
@@ -207,10 +232,45 @@ class FootprintMeter {
 
 }  // namespace
 
-absl::StatusOr<GpuFootprint> GpuFootprint::Of(const Model& model, const Binding& binding,
-                                              bool repacks) {
-  ASSIGN_OR_RETURN(const int64_t other, FootprintMeter(model, binding, repacks).OtherBytes());
-  return GpuFootprint{binding[Space::kGpu].weight_bytes + binding[Space::kGpu].arena_bytes, other};
+absl::StatusOr<std::vector<GpuFootprint>> GpuFootprint::Of(const Model& model,
+                                                           const Binding& binding, bool is_own) {
+  FootprintMeter meter(model, binding, is_own);
+  std::vector<GpuFootprint> footprints;
+  for (int gpu = 0; gpu < model.plan.gpus; ++gpu) {
+    const MemoryUse& use = binding.memory[ArenaOf(Space::kGpu, gpu)];
+    ASSIGN_OR_RETURN(const int64_t other, meter.OtherBytes(gpu));
+    GpuFootprint& footprint =
+        footprints.emplace_back(GpuFootprint{use.weight_bytes, use.arena_bytes, other});
+    if (is_own) footprint.other_bytes += DriversShare(footprint.total());
+  }
+  return footprints;
+}
+
+absl::StatusOr<std::vector<GpuFootprint>> GpuFootprint::Of(const Model& model, Analyses& analyses,
+                                                           bool is_own) {
+  ASSIGN_OR_RETURN(const auto binder, Binder::Create(model));
+  ASSIGN_OR_RETURN(const auto shapes, ShapesOfPlan(model, model.plan, analyses));
+  ASSIGN_OR_RETURN(const Binding binding, binder->Recorded(shapes));
+  return Of(model, binding, is_own);
+}
+
+std::optional<int64_t> MemoryLimitOf(const ModelPlan& plan) {
+  constexpr std::string_view kFlag = " --gpu-memory=";
+  const std::string_view text = plan.options;
+  const size_t flag = text.rfind(kFlag);
+  if (flag == std::string_view::npos) return std::nullopt;
+  int64_t limit = 0;
+  std::from_chars(text.data() + flag + kFlag.size(), text.data() + text.size(), limit);
+  return limit;
+}
+
+std::optional<int64_t> MostStateBytes(const Model& model, const StatePair& pair,
+                                      const Shapes& shapes) {
+  const Graph& graph = model.graph();
+  const auto input = std::ranges::find(graph.inputs(), pair.input, &Value::name);
+  const auto output = std::ranges::find(graph.outputs(), pair.output, &Value::name);
+  if (input == graph.inputs().end() || output == graph.outputs().end()) return std::nullopt;
+  return std::max(MostBytes(shapes[**input]), MostBytes(shapes[**output]));
 }
 
 int64_t AllocatedBytes(int64_t bytes) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "ir/core/plan_metadata.h"
 #include "ir/ops/state.h"
 #include "onnxopt/op.h"
 #include "onnxopt/status.h"
@@ -77,9 +78,10 @@ class LifetimeFinder {
         positions_(model.node_id_limit()) {}
 
   absl::StatusOr<Lifetimes> Build() && {
+    RETURN_IF_ERROR(CheckGpuNumbers(model_));
     RETURN_IF_ERROR(FindRoots(model_.graph()));
     for (Lifetimes::Place& place : result_.places) {
-      place.space = SpaceOf(place.root->is_weight() ? *place.value : *place.root);
+      place.arena = HomeOf(place.root->is_weight() ? *place.value : *place.root);
     }
     AddScope(model_.graph());
     return std::move(result_);
@@ -121,9 +123,10 @@ class LifetimeFinder {
     return absl::OkStatus();
   }
 
-  Space SpaceOf(const Value& value) const {
-    if (value.plan.side == Side::kGpu && !value.is_weight()) return Space::kGpu;
-    return copied_[value.id()] ? Space::kPinned : Space::kHost;
+  int HomeOf(const Value& value) const {
+    if (value.plan.side == Side::kGpu && !value.is_weight())
+      return ArenaOf(Space::kGpu, value.plan.gpu);
+    return ArenaOf(copied_[value.id()] ? Space::kPinned : Space::kHost);
   }
 
   // Returns the index of the graph's scope.
@@ -132,39 +135,42 @@ class LifetimeFinder {
     const int end = graph.num_nodes() + 1;
     Lifetimes::Scope scope;
     scope.positions = end + 1;
-    std::array<std::vector<Span>, kSpaces> spans;
+    const int arenas = CountArenas(model_);
+    scope.arenas.resize(arenas);
+    std::vector<std::vector<Span>> spans(arenas);
     int last_host_node = 0;
 
     // The host writes the host memory in and around an If, Loop or Scan as it issues the node,
     // whatever that node's stream has yet to finish.
-    auto begin = [&](Space space, int position, bool while_issuing) -> Lifetime& {
-      Span& span = spans[static_cast<int>(space)].emplace_back();
+    auto begin = [&](int arena, int position, bool while_issuing) -> Lifetime& {
+      Span& span = spans[arena].emplace_back();
       span.end.resize(timeline.lanes());
       span.end[timeline.lane(position)] = position;
-      if (while_issuing && space != Space::kGpu && timeline.lane(position) != kHostLane) {
+      if (while_issuing && SpaceOfArena(arena) != Space::kGpu &&
+          timeline.lane(position) != kHostLane) {
         span.start.resize(timeline.lanes());
         timeline.Join(span.start, last_host_node);
       } else {
         span.lane = timeline.lane(position);
         span.start.assign(timeline.Start(position).begin(), timeline.Start(position).end());
       }
-      Lifetime& lifetime = scope.spaces[static_cast<int>(space)].lifetimes.emplace_back();
+      Lifetime& lifetime = scope.arenas[arena].lifetimes.emplace_back();
       lifetime.first = lifetime.last = position;
       return lifetime;
     };
     auto write = [&](const Value& value, int position, bool while_issuing) {
-      index_[value.id()] = static_cast<int>(spans[static_cast<int>(SpaceOf(value))].size());
-      begin(SpaceOf(value), position, while_issuing).value = value.id();
+      index_[value.id()] = static_cast<int>(spans[HomeOf(value)].size());
+      begin(HomeOf(value), position, while_issuing).value = value.id();
     };
     auto use = [&](const Value* value, int position) {
       if (value == nullptr) return;
       const Value& root = *roots_[value->id()];
       if (&root.graph() != &graph || index_[root.id()] < 0) return;
-      const int space = static_cast<int>(SpaceOf(root));
+      const int arena = HomeOf(root);
       const int lane = position == end ? kHostLane : timeline.lane(position);
-      int& last_on_lane = spans[space][index_[root.id()]].end[lane];
+      int& last_on_lane = spans[arena][index_[root.id()]].end[lane];
       last_on_lane = std::max(last_on_lane, position);
-      int& last = scope.spaces[space].lifetimes[index_[root.id()]].last;
+      int& last = scope.arenas[arena].lifetimes[index_[root.id()]].last;
       last = std::max(last, position);
     };
 
@@ -192,16 +198,16 @@ class LifetimeFinder {
         for (const Value* value : node.Captures()) use(value, position);
         absl::InlinedVector<int, 2> inner;
         for (const Graph* subgraph : node.subgraphs()) inner.push_back(AddScope(*subgraph));
-        for (Space space : {Space::kHost, Space::kPinned, Space::kGpu}) {
-          begin(space, position, true).scopes = inner;
+        for (int arena = 0; arena < arenas; ++arena) {
+          begin(arena, position, true).scopes = inner;
         }
       }
       if (timeline.lane(position) == kHostLane) last_host_node = position;
     }
     for (const Value* output : graph.outputs()) use(output, end);
 
-    for (int space = 0; space < kSpaces; ++space) {
-      FindConflicts(spans[space], timeline.lanes(), scope.spaces[space]);
+    for (int arena = 0; arena < arenas; ++arena) {
+      FindConflicts(spans[arena], timeline.lanes(), scope.arenas[arena]);
     }
     result_.scopes.push_back(std::move(scope));
     return static_cast<int>(result_.scopes.size()) - 1;

@@ -2,7 +2,6 @@
 #ifndef ONNXOPT_PASSES_PLANNING_LIFETIMES_H_
 #define ONNXOPT_PASSES_PLANNING_LIFETIMES_H_
 
-#include <array>
 #include <utility>
 #include <vector>
 
@@ -11,9 +10,7 @@
 
 namespace onnxopt {
 
-inline constexpr int kSpaces = 3;
-
-// A value and its aliases, or all that the graphs of one If, Loop or Scan keep in one space.
+// A value and its aliases, or all that the graphs of one If, Loop or Scan keep in one arena.
 struct Lifetime {
   int value = -1;  // The id of the value that is written first; -1 for graphs.
   // The graphs' scopes. They never run at once, so they share the bytes.
@@ -26,7 +23,7 @@ struct Lifetime {
   int pool = 0;
 };
 
-// The packing problem of one graph in one space. Pools are packed apart and then stacked.
+// The packing problem of one graph in one arena. Pools are packed apart and then stacked.
 struct Conflicts {
   std::vector<Lifetime> lifetimes;          // In order of writing.
   std::vector<std::pair<int, int>> others;  // Conflicts that Lifetime::upper does not state.
@@ -37,13 +34,13 @@ struct Lifetimes {
   struct Place {
     const Value* value = nullptr;
     const Value* root = nullptr;  // Whose bytes it has: itself, unless it is an alias.
-    Space space = Space::kHost;
-    bool has_no_bytes = false;  // The output of a HostWait.
+    int arena = 0;                // See ArenaOf.
+    bool has_no_bytes = false;    // The output of a HostWait.
   };
 
   struct Scope {
     int positions = 0;  // Above every Lifetime::last.
-    std::array<Conflicts, kSpaces> spaces;
+    std::vector<Conflicts> arenas;
   };
 
   // `model` must be scheduled and have its aliases.

@@ -62,7 +62,8 @@ class Orderer {
   // Orders `graph` and the graphs in it, and returns its peak.
   Footprint Reorder(Graph& graph) {
     const Dataflow flow = Describe(graph);
-    const Order order = ChooseOrder(flow);
+    Order order = ChooseOrder(flow);
+    if (graph.model().plan.gpus > 1) order = flow.ByGpu(order);
     if (!std::is_sorted(order.begin(), order.end())) {
       for (int index : order) graph.MoveNode(*flow.tasks[index].node, &graph.return_node());
       context_.Count("reordered-graphs");

@@ -1,4 +1,6 @@
 // plan-memory: declares aliases and workspaces, and records offsets for the user's sizes.
+#include "passes/planning/plan_memory.h"
+
 #include <algorithm>
 #include <memory>
 
@@ -53,43 +55,46 @@ struct PlanMemory : Pass {
   }
 
   absl::Status Run(Model& model, PassContext& context) const override {
-    ASSIGN_OR_RETURN(const TargetSet targets, TargetSet::Resolve(context));
-    ASSIGN_OR_RETURN(model.plan.input_shapes, BoundInputShapes(model, context.options()));
-    ASSIGN_OR_RETURN(model.plan.limits, InputLimits(model, context.options()));
-    ASSIGN_OR_RETURN(const auto symbolic, context.analyses().Symbolic(model));
-    ASSIGN_OR_RETURN(const auto bound, ShapesOfPlan(model, model.plan, context.analyses()));
-
-    ForEachValueAtAnyDepth(model, [](Value& value) { value.plan.alias_of = nullptr; });
-    model.plan.reuse = context.options().reuse;
-    if (model.plan.reuse) {
-      const AliasCounts aliases = DeclareAliases(model, *symbolic);
-      if (aliases.views > 0) context.Count("views", aliases.views);
-      if (aliases.in_place > 0) context.Count("in-place", aliases.in_place);
-    }
-    model.plan.workspace_bytes.clear();
-    if (targets.primary() != nullptr && targets.runtime() == TargetRuntime::kOnnxOpt) {
-      SetAsideWorkspaces(model, *bound);
-    }
-
-    ASSIGN_OR_RETURN(const auto binder, Binder::Create(model));
-    ASSIGN_OR_RETURN(const Binding binding,
-                     binder->Bind(bound, Binder::Effort::kThorough, !model.plan.limits.empty()));
-    bool lacks_sizes = false;
-    ForEachValueAtAnyDepth(model, [&](Value& value) {
-      const Buffer& buffer = binding[value];
-      const bool is_planned = value.producer() != nullptr || buffer.offset.has_value();
-      value.plan.offset = buffer.offset;
-      value.plan.bytes = is_planned ? buffer.bytes : std::nullopt;
-      const bool is_state = value.plan.alias_of != nullptr && IsStateOp(*value.producer());
-      lacks_sizes = lacks_sizes || (is_planned && !is_state && !buffer.bytes.has_value());
-    });
-    if (lacks_sizes) NoteUnboundAxes(model, *bound, context);
-    model.plan.stage = Stage::kPlanned;
-    return DefineStateOps(model, context);
+    return PlanBuffers(model, context, Binder::Effort::kThorough);
   }
 };
 
 }  // namespace
+
+absl::Status PlanBuffers(Model& model, PassContext& context, Binder::Effort effort) {
+  ASSIGN_OR_RETURN(const TargetSet targets, TargetSet::Resolve(context));
+  ASSIGN_OR_RETURN(model.plan.input_shapes, BoundInputShapes(model, context.options()));
+  ASSIGN_OR_RETURN(model.plan.limits, InputLimits(model, context.options()));
+  ASSIGN_OR_RETURN(const auto symbolic, context.analyses().Symbolic(model));
+  ASSIGN_OR_RETURN(const auto bound, ShapesOfPlan(model, model.plan, context.analyses()));
+
+  ForEachValueAtAnyDepth(model, [](Value& value) { value.plan.alias_of = nullptr; });
+  model.plan.reuse = context.options().reuse;
+  if (model.plan.reuse) {
+    const AliasCounts aliases = DeclareAliases(model, *symbolic);
+    if (aliases.views > 0) context.Count("views", aliases.views);
+    if (aliases.in_place > 0) context.Count("in-place", aliases.in_place);
+  }
+  model.plan.workspace_bytes.clear();
+  if (targets.primary() != nullptr && targets.runtime() == TargetRuntime::kOnnxOpt) {
+    SetAsideWorkspaces(model, *bound);
+  }
+
+  ASSIGN_OR_RETURN(const auto binder, Binder::Create(model));
+  ASSIGN_OR_RETURN(const Binding binding, binder->Bind(bound, effort, !model.plan.limits.empty()));
+  bool lacks_sizes = false;
+  ForEachValueAtAnyDepth(model, [&](Value& value) {
+    const Buffer& buffer = binding[value];
+    const bool is_planned = value.producer() != nullptr || buffer.offset.has_value();
+    value.plan.offset = buffer.offset;
+    value.plan.bytes = is_planned ? buffer.bytes : std::nullopt;
+    const bool is_state = value.plan.alias_of != nullptr && IsStateOp(*value.producer());
+    lacks_sizes = lacks_sizes || (is_planned && !is_state && !buffer.bytes.has_value());
+  });
+  if (lacks_sizes) NoteUnboundAxes(model, *bound, context);
+  model.plan.stage = Stage::kPlanned;
+  return DefineStateOps(model, context);
+}
 
 std::unique_ptr<Pass> MakePlanMemory() { return std::make_unique<PlanMemory>(); }
 

@@ -8,6 +8,7 @@
 #include <tuple>
 #include <vector>
 
+#include "ir/core/plan_metadata.h"
 #include "onnxopt/edit.h"
 #include "onnxopt/op.h"
 #include "onnxopt/pass.h"
@@ -42,7 +43,10 @@ class Scheduler {
       : model_(model),
         shapes_(shapes),
         context_(context),
-        lanes_(std::min(context.options().streams, kMaxStreams) + 1),
+        copy_lanes_(AnyNode(model.graph(), IsWeightUpload) ? 1 : 0),
+        work_lanes_(
+            std::min(context.options().streams, kMaxStreams / model.plan.gpus - copy_lanes_)),
+        lanes_(FirstLane(model.plan.gpus)),
         index_(model.node_id_limit()),
         reach_(model.node_id_limit()),
         size_read_inside_(model.value_id_limit()) {}
@@ -53,6 +57,14 @@ class Scheduler {
   }
 
  private:
+  // Each GPU has its lanes for work, and then one for streamed weights if the model has any.
+  int FirstLane(int gpu) const { return Timeline::LaneOf(gpu * (work_lanes_ + copy_lanes_)); }
+  // Where the node's GPU starts in a graph that forks from `home`.
+  int HomeOf(const Task& task, int home) const {
+    const int first = FirstLane(task.node->plan.gpu);
+    return home >= first && home < first + work_lanes_ ? home : first;
+  }
+
   // Fills in `reach_` and `size_read_inside_`, and returns the reach of `graph`.
   Reach Survey(const Graph& graph) {
     Reach whole;
@@ -101,6 +113,7 @@ class Scheduler {
       tasks.push_back(MakeTask(node));
     }
     ChooseLanes(tasks, home);
+    HoldBackWeights(tasks);
     AddWaits(graph, tasks);
     for (const Task& task : tasks) {
       for (Graph* subgraph : task.node->subgraphs()) {
@@ -149,6 +162,7 @@ class Scheduler {
       for (int before : task.host_after) {
         if (!IsDownload(*tasks[before].node)) continue;
         const int other = find(before);
+        if (first >= 0 && tasks[first].node->plan.gpu != tasks[other].node->plan.gpu) continue;
         if (first < 0) first = other;
         parent[std::max(first, other)] = std::min(first, other);
         first = std::min(first, other);
@@ -169,10 +183,13 @@ class Scheduler {
     std::vector<bool> ends_in_upload(lanes_);
     Timeline timeline(lanes_);
     auto choose = [&](const Task& task, const Timeline::Clock& needed) {
-      int best = home;
+      const int first = FirstLane(task.node->plan.gpu);
+      if (IsWeightUpload(*task.node)) return first + work_lanes_;
+      const int own = HomeOf(task, home);
+      int best = own;
       std::pair<int, int> best_rank = {4, 0};
-      for (int i = 0; i < lanes_ - 1; ++i) {
-        const int lane = (home - 1 + i) % (lanes_ - 1) + 1;
+      for (int i = 0; i < work_lanes_; ++i) {
+        const int lane = first + (own - first + i) % work_lanes_;
         const int last = timeline.last(lane);
         std::pair<int, int> rank = {needed[lane] >= last ? 2 : 3, needed[lane] >= last ? 0 : last};
         auto is_last = [&](int before) { return last > 0 && positions[before] == last; };
@@ -198,9 +215,25 @@ class Scheduler {
     }
     for (Task& task : std::views::reverse(tasks)) {
       if (!task.on_gpu) continue;
-      if (task.lane == kHostLane) task.lane = home;
+      if (task.lane == kHostLane) task.lane = HomeOf(task, home);
       for (int before : task.after) {
-        if (floats[before]) tasks[before].lane = task.lane;
+        if (floats[before] && tasks[before].node->plan.gpu == task.node->plan.gpu)
+          tasks[before].lane = task.lane;
+      }
+    }
+  }
+
+  // A streamed weight's upload waits for all that its GPU has been given before it. It may then
+  // take the bytes of the weights that those nodes read, so its position says how far it runs
+  // ahead.
+  void HoldBackWeights(std::vector<Task>& tasks) const {
+    std::vector<int> last(lanes_, -1);
+    for (int i = 0; copy_lanes_ > 0 && i < std::ssize(tasks); ++i) {
+      Task& task = tasks[i];
+      last[task.lane] = i;
+      if (!IsWeightUpload(*task.node)) continue;
+      for (int lane = task.lane - work_lanes_; lane < task.lane; ++lane) {
+        if (last[lane] >= 0) task.after.push_back(last[lane]);
       }
     }
   }
@@ -248,7 +281,8 @@ class Scheduler {
     if (graph.parent()->Is("If")) return needed;
     for (int i = 0; i < std::ssize(tasks); ++i) {
       const Node& node = *tasks[i].node;
-      if (IsDownload(node) || (IsUpload(node) && &node.input(0)->graph() == &graph) ||
+      if (IsDownload(node) ||
+          (IsUpload(node) && !IsWeightUpload(node) && &node.input(0)->graph() == &graph) ||
           (!node.subgraphs().empty() && reach_[node.id()].host)) {
         needed.push_back(i);
       }
@@ -285,6 +319,8 @@ class Scheduler {
   Model& model_;
   const Shapes& shapes_;
   PassContext& context_;
+  const int copy_lanes_;  // Of each GPU, as is the next.
+  const int work_lanes_;
   const int lanes_;
   std::optional<Namer> namer_;
   std::vector<int> index_;              // By node: its task in its own graph.
@@ -305,6 +341,7 @@ struct ScheduleStreams : Pass {
     if (context.options().streams < 1) {
       return Invalid("--streams is ", context.options().streams, ", and must be at least 1");
     }
+    RETURN_IF_ERROR(CheckGpuNumbers(model));
     ASSIGN_OR_RETURN(const auto shapes, context.analyses().Symbolic(model));
     Scheduler(model, *shapes, context).Run();
     model.plan.stage = Stage::kScheduled;

@@ -1,7 +1,9 @@
 // The JSON report, and the page that draws it.
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <nlohmann/json.hpp>
+#include <numeric>
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
@@ -22,8 +24,7 @@ absl::Span<const EmbeddedFile> ReportPageFiles();
 
 namespace {
 
-constexpr std::string_view kSpaceNames[] = {"host", "pinned", "gpu"};
-constexpr std::string_view kCopyKinds[] = {"inner", "input", "output"};
+constexpr std::string_view kCopyKinds[] = {"inner", "input", "output", "weight", "peer"};
 
 using Json = nlohmann::ordered_json;
 
@@ -133,6 +134,8 @@ class ReportWriter {
         Cell("bytes") = OrNull(view_.BytesOf(pair));
       });
     }
+    if (model.plan.gpus > 1) WriteStages();
+    if (view_.streaming.uploads > 0) WriteStreaming();
     Object("memory", Memory());
     text_ += "\n}\n";
     return std::exchange(text_, {});
@@ -240,6 +243,42 @@ class ReportWriter {
     }
   }
 
+  void WriteStages() {
+    int gpu = 0;
+    Table("stages", view_.Stages(), [&](const StageView& stage) {
+      Cell("gpu") = gpu;
+      Cell("nodes") = stage.nodes;
+      Cell("estimated_us") = Microseconds(stage.us);
+      Cell("received_bytes") = stage.received.bytes;
+      Cell("streamed_bytes") = view_.streaming.bytes[gpu++];
+    });
+  }
+
+  void WriteStreaming() {
+    const Streaming& streaming = view_.streaming;
+    Object("streaming", {{"uploads", streaming.uploads},
+                         {"bytes", std::reduce(streaming.bytes.begin(), streaming.bytes.end())},
+                         {"upload_us", Microseconds(streaming.upload_us)},
+                         {"added_us", Microseconds(streaming.added_us)}});
+    // A weight and a GPU, with how many uploads it has there.
+    std::map<std::pair<int, int>, int> uploads;
+    for (const Node* node : view_.nodes) {
+      for (int slot = 0; slot < std::ssize(node->plan.reads); ++slot) {
+        const Value* input = node->input(slot);
+        if (input == nullptr || !input->is_weight()) continue;
+        if (node->plan.reads[slot] != Access::kGpu && !IsWeightUpload(*node)) continue;
+        uploads[{input->id(), node->plan.GpuOf(slot)}] += IsWeightUpload(*node) ? 1 : 0;
+      }
+    }
+    Table("weights", uploads, [&](const auto& entry) {
+      const Value& weight = *view_.model->FindValue(entry.first.first);
+      SetText(Cell("weight"), weight.name);
+      Cell("gpu") = entry.first.second;
+      Cell("bytes") = OrNull((*view_.shapes)[weight].byte_size());
+      Cell("uploads") = entry.second;
+    });
+  }
+
   void FillCause(const Cause& cause) {
     SetText(Cell("cause"), cause.text);
     Cell("estimated_us") = Microseconds(cause.estimated_us);
@@ -281,6 +320,8 @@ class ReportWriter {
     SetNames(Cell("shape_only"), ShapeOnlyInputs(node));
     SetText(Cell("reason"), node.plan.reason);
     Cell("region") = Region(&node);
+    if (view_.model->plan.gpus > 1)
+      Cell("gpu") = node.plan.side == Side::kGpu ? Json(node.plan.gpu) : Json();
     if (node.subgraphs().empty()) {
       if (row_.size() > filled_) row_.erase("graphs");
     } else {
@@ -291,7 +332,9 @@ class ReportWriter {
   void FillCopy(const CopyView& copy) {
     SetText(Cell("node"), copy.node->name);
     SetText(Cell("value"), copy.node->input(0)->name);
-    SetText(Cell("direction"), IsUpload(*copy.node) ? "from_host" : "to_host");
+    SetText(Cell("direction"), IsUpload(*copy.node)     ? "from_host"
+                               : IsPeerCopy(*copy.node) ? "to_peer"
+                                                        : "to_host");
     SetText(Cell("kind"), kCopyKinds[static_cast<int>(copy.kind)]);
     Cell("bytes") = OrNull(copy.bytes);
     Cell("loop_depth") = copy.loop_depth;
@@ -306,10 +349,11 @@ class ReportWriter {
       buffer = (*view_.binding)[value];
     } else {
       buffer.space = value.plan.side == Side::kGpu ? Space::kGpu : Space::kHost;
+      buffer.gpu = value.plan.gpu;
       buffer.bytes = (*view_.shapes)[value].byte_size();
     }
     SetText(Cell("value"), value.name);
-    SetText(Cell("space"), kSpaceNames[static_cast<int>(buffer.space)]);
+    SetText(Cell("space"), ArenaName(buffer.arena()));
     Cell("offset") = OrNull(buffer.offset);
     Cell("bytes") = OrNull(buffer.bytes);
     SetTextOrNull(Cell("alias_of"), NameOf(value.plan.alias_of));
@@ -320,25 +364,25 @@ class ReportWriter {
 
   Json Memory() const {
     Json memory;
-    for (const Space space : {Space::kGpu, Space::kHost, Space::kPinned}) {
-      Json& figures = memory[kSpaceNames[static_cast<int>(space)]];
+    const int arenas = CountArenas(*view_.model);
+    for (int count = 0; count < arenas; ++count) {
+      const int arena = (count + ArenaOf(Space::kGpu)) % arenas;  // The GPUs' first.
+      Json& figures = memory[ArenaName(arena)];
       const auto field = [&](std::string_view key, int64_t bytes) {
         figures[key] = view_.binding ? Json(bytes) : Json();
       };
       // A binding counts the workspaces in its arena. Here they stand apart, so that the other
       // figures follow from the listed buffers alone.
-      const MemoryUse use = view_.binding ? (*view_.binding)[space] : MemoryUse();
-      const bool has_workspace =
-          space == Space::kGpu && view_.binding && !view_.binding->workspace_offsets.empty();
-      const int64_t workspace =
-          has_workspace ? use.arena_bytes - view_.binding->workspace_offsets.front() : 0;
+      const MemoryUse use = view_.binding ? view_.binding->memory[arena] : MemoryUse();
+      const int64_t workspace = use.workspace_bytes;
       field("arena_bytes", use.arena_bytes - workspace);
       field("lower_bound_bytes", use.lower_bound_bytes - workspace);
       field("unshared_bytes", use.unshared_bytes - workspace);
       field("weight_bytes", use.weight_bytes);
       field("workspace_bytes", workspace);
+      if (count < std::ssize(view_.footprints))
+        field("other_bytes", view_.footprints[count].other_bytes);
     }
-    if (view_.footprint) memory["gpu"]["other_bytes"] = view_.footprint->other_bytes;
     return memory;
   }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_join.h"
+#include "ir/core/plan_metadata.h"
 #include "ir/shapes/ranges.h"
 #include "ir/support/text.h"
 #include "onnxopt/analyses.h"
@@ -43,9 +44,12 @@ std::vector<CopyView> FindCopies(const Model& model, const Shapes& shapes) {
     if (IsDownload(node) && (IsModelOutput(value) || IsModelOutput(*node.output()))) {
       copy.kind = CopyView::Kind::kOutput;
     }
+    if (IsWeightUpload(node)) copy.kind = CopyView::Kind::kWeight;
+    if (IsPeerCopy(node)) copy.kind = CopyView::Kind::kPeer;
     copy.bytes = model.plan.limits.empty() ? shapes[value].byte_size() : MostBytes(shapes[value]);
     copy.loop_depth = LoopDepth(node.graph());
-    copy.writer = value.producer() != nullptr ? value.producer() : value.graph().parent();
+    if (copy.kind != CopyView::Kind::kWeight)
+      copy.writer = value.producer() != nullptr ? value.producer() : value.graph().parent();
   });
   return copies;
 }
@@ -92,6 +96,7 @@ std::string CopyTotal::ToString() const {
 }
 
 absl::StatusOr<PlanView> PlanView::Of(const Model& model, PassContext& context) {
+  RETURN_IF_ERROR(CheckGpuNumbers(model));
   PlanView view;
   view.model = &model;
   ASSIGN_OR_RETURN(const TargetSet targets, TargetSet::Resolve(context));
@@ -111,24 +116,20 @@ absl::StatusOr<PlanView> PlanView::Of(const Model& model, PassContext& context) 
     ASSIGN_OR_RETURN(const auto binder, Binder::Create(model));
     ASSIGN_OR_RETURN(view.binding, binder->Recorded(view.shapes));
     if (context.options().gpu_memory) {
-      const absl::StatusOr<GpuFootprint> footprint =
-          GpuFootprint::Of(model, *view.binding, view.is_for(TargetRuntime::kOnnxOpt));
-      if (footprint.ok()) view.footprint = *footprint;
+      view.footprints = GpuFootprint::Of(model, *view.binding, view.is_for(TargetRuntime::kOnnxOpt))
+                            .value_or(std::vector<GpuFootprint>());
     }
   }
+  view.streaming =
+      Streaming::Of(model, view.figures(), *(view.at_limits ? view.at_limits : view.shapes));
   return view;
-}
-
-CostModel PlanView::costs() const {
-  return {primary != nullptr ? primary->table().costs : kDefaultCosts,
-          at_limits ? *at_limits : *shapes};
 }
 
 std::optional<double> PlanView::TimeOf(const Node& node) const {
   if (node.plan.target.empty() || IsHostWait(node) || IsControlFlow(node)) return std::nullopt;
   if (IsCopy(node) && node.input(0) != nullptr) return costs().Copy(*node.input(0));
   if (node.plan.side == Side::kHost) return costs().OnHost(node);
-  return costs().OnGpu(node, (primary != nullptr ? primary->table().costs : kDefaultCosts).gpu);
+  return costs().OnGpu(node, figures().gpu);
 }
 
 CopyTotal PlanView::Total(CopyView::Kind kind) const {
@@ -140,16 +141,24 @@ CopyTotal PlanView::Total(CopyView::Kind kind) const {
 }
 
 std::optional<int64_t> PlanView::BytesOf(const StatePair& pair) const {
-  const Graph& graph = model->graph();
-  const auto input = std::ranges::find(graph.inputs(), pair.input, &Value::name);
-  const auto output = std::ranges::find(graph.outputs(), pair.output, &Value::name);
-  if (input == graph.inputs().end() || output == graph.outputs().end()) return std::nullopt;
-  const std::optional<int64_t> before = MostBytes((*shapes)[**input]);
-  const std::optional<int64_t> after = MostBytes((*shapes)[**output]);
+  const std::optional<int64_t> most = MostStateBytes(*model, pair, *shapes);
   // One that does not change in place has a second buffer, for the run that may yet fail.
-  const std::optional<int64_t> most = std::max(before, after);
   if (!most || *most > INT64_MAX / 2) return std::nullopt;
   return *most * (pair.stored ? 1 : 2);
+}
+
+std::vector<StageView> PlanView::Stages() const {
+  std::vector<StageView> stages(model->plan.gpus);
+  for (const Node* node : nodes) {
+    if (StandingOf(*node) != Standing::kGpu) continue;
+    ++stages[node->plan.gpu].nodes;
+    stages[node->plan.gpu].us += costs().Runs(node->graph()) * TimeOf(*node).value_or(0);
+  }
+  for (const CopyView& copy : copies) {
+    if (copy.kind == CopyView::Kind::kPeer)
+      stages[copy.node->output()->plan.gpu].received.Add(copy);
+  }
+  return stages;
 }
 
 int PlanView::Count(Standing standing) const {
@@ -166,6 +175,12 @@ int PlanView::CountUnsized(Space space) const {
     }
   }
   return count;
+}
+
+std::string ArenaName(int arena) {
+  constexpr std::string_view kSpaces[] = {"host", "pinned", "gpu"};
+  const int gpu = GpuOfArena(arena);
+  return gpu > 0 ? absl::StrCat("gpu:", gpu) : std::string(kSpaces[arena]);
 }
 
 int LoopDepth(const Graph& graph) {

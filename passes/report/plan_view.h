@@ -12,6 +12,7 @@
 #include "onnxopt/pass.h"
 #include "onnxopt/target.h"
 #include "passes/placement/cost_model.h"
+#include "passes/placement/streaming.h"
 #include "passes/planning/binding.h"
 #include "passes/planning/footprint.h"
 #include "passes/report/predictions.h"
@@ -32,7 +33,7 @@ enum class Standing : uint8_t {
 Standing StandingOf(const Node& node);
 
 struct CopyView {
-  enum class Kind : uint8_t { kInner, kInput, kOutput };
+  enum class Kind : uint8_t { kInner, kInput, kOutput, kWeight, kPeer };
 
   const Node* node = nullptr;
   Kind kind = Kind::kInner;
@@ -60,18 +61,29 @@ struct CopyTotal {
   std::string ToString() const;  // "8 KiB, 2 in loops"
 };
 
+// What one GPU does.
+struct StageView {
+  int nodes = 0;
+  double us = 0;       // In one run.
+  CopyTotal received;  // From other GPUs.
+};
+
 struct PlanView {
   static absl::StatusOr<PlanView> Of(const Model& model, PassContext& context);
 
   bool is_for(TargetRuntime runtime) const {
     return primary != nullptr && primary->table().runtime == runtime;
   }
-  CostModel costs() const;
+  const Costs& figures() const {
+    return primary != nullptr ? primary->table().costs : kDefaultCosts;
+  }
+  CostModel costs() const { return {figures(), at_limits ? *at_limits : *shapes}; }
   // The estimate for one execution; empty for a node with no work of its own or no target yet.
   std::optional<double> TimeOf(const Node& node) const;
   CopyTotal Total(CopyView::Kind kind) const;
   // The most that one State holds for it.
   std::optional<int64_t> BytesOf(const StatePair& pair) const;
+  std::vector<StageView> Stages() const;
   int Count(Standing standing) const;
   // The values in `space` to which the binding gives no size.
   int CountUnsized(Space space) const;
@@ -84,10 +96,14 @@ struct PlanView {
   std::vector<const Node*> nodes;           // In issue order: a node, then its graphs.
   std::shared_ptr<const Predictions> predictions;  // Under ONNX Runtime's targets.
   std::vector<CopyView> copies;
-  std::optional<Binding> binding;         // From Stage::kPlanned on.
-  std::optional<GpuFootprint> footprint;  // Likewise, under a memory limit, if all has a bound.
+  std::optional<Binding> binding;  // From Stage::kPlanned on.
+  // Likewise, for each GPU, under a memory limit, if all has a bound.
+  std::vector<GpuFootprint> footprints;
+  Streaming streaming;
 };
 
+// "host", "pinned", "gpu", "gpu:1"
+std::string ArenaName(int arena);
 int LoopDepth(const Graph& graph);
 // "1 node", "2 nodes"
 std::string Counted(int64_t count, std::string_view one, std::string_view many = "");

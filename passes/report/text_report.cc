@@ -2,6 +2,7 @@
 #include "passes/report/text_report.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
@@ -59,9 +60,12 @@ std::string CopiesLine(const PlanView& view) {
     const CopyTotal total = view.Total(kind);
     return WithDetails(absl::StrCat(total.count, " ", name), total.ToString());
   };
-  return absl::StrCat(part(CopyView::Kind::kInner, "inner"), ", ",
-                      part(CopyView::Kind::kInput, "input"), ", ",
-                      part(CopyView::Kind::kOutput, "output"));
+  std::string line = absl::StrCat(part(CopyView::Kind::kInner, "inner"), ", ",
+                                  part(CopyView::Kind::kInput, "input"), ", ",
+                                  part(CopyView::Kind::kOutput, "output"));
+  if (view.model->plan.gpus > 1)
+    absl::StrAppend(&line, ", ", part(CopyView::Kind::kPeer, "between GPUs"));
+  return line;
 }
 
 int CountUnsized(const PlanView& view) {
@@ -69,19 +73,45 @@ int CountUnsized(const PlanView& view) {
          view.CountUnsized(Space::kHost);
 }
 
-// What the GPU holds beside the weights.
-std::string ArenaPhrase(const PlanView& view) {
-  const int64_t bytes = (*view.binding)[Space::kGpu].arena_bytes;
+// What a GPU holds beside the weights.
+std::string ArenaPhrase(const PlanView& view, int gpu) {
+  const MemoryUse& use = view.binding->memory[ArenaOf(Space::kGpu, gpu)];
+  const int64_t bytes = use.arena_bytes;
   const bool is_partial = CountUnsized(view) > 0;
   std::string arena = bytes == 0 && is_partial ? "no arena" : FormatBytes(bytes) + " arena";
-  if (view.footprint && view.footprint->other_bytes > 0) {
-    return absl::StrCat(arena, " + up to ", FormatBytes(view.footprint->other_bytes),
+  if (!view.footprints.empty() && view.footprints[gpu].other_bytes > 0) {
+    return absl::StrCat(arena, " + up to ", FormatBytes(view.footprints[gpu].other_bytes),
                         " outside it");
   }
   if (view.CountUnsized(Space::kGpu) == 0) return arena;
-  const std::vector<int64_t>& workspaces = view.binding->workspace_offsets;
-  const int64_t of_buffers = workspaces.empty() ? bytes : workspaces.front();
-  return of_buffers == 0 ? "activations of unknown size" : absl::StrCat("at least ", arena);
+  return bytes == use.workspace_bytes ? "activations of unknown size"
+                                      : absl::StrCat("at least ", arena);
+}
+
+std::string GpuPhrase(const PlanView& view, int gpu) {
+  return absl::StrCat(FormatBytes(view.binding->memory[ArenaOf(Space::kGpu, gpu)].weight_bytes),
+                      " weights + ", ArenaPhrase(view, gpu));
+}
+
+std::string StageLine(const PlanView& view, const StageView& stage, int gpu) {
+  std::string line = absl::StrCat(Counted(stage.nodes, "node"), ", ", FormatTime(stage.us));
+  if (view.binding) absl::StrAppend(&line, "; ", GpuPhrase(view, gpu));
+  if (const int64_t streamed = view.streaming.bytes[gpu])
+    absl::StrAppend(&line, "; streams ", FormatBytes(streamed));
+  return line;
+}
+
+std::string WeightsLine(const PlanView& view) {
+  int64_t resident = 0;
+  int64_t streamed = 0;
+  for (int gpu = 0; gpu < view.model->plan.gpus; ++gpu) {
+    resident += view.binding->memory[ArenaOf(Space::kGpu, gpu)].weight_bytes;
+    streamed += view.streaming.bytes[gpu];
+  }
+  return absl::StrCat(FormatBytes(resident), " resident, ", FormatBytes(streamed), " streamed in ",
+                      Counted(view.streaming.uploads, "upload"), "; streaming takes ",
+                      FormatTime(view.streaming.upload_us), " and adds ",
+                      FormatTime(view.streaming.added_us), " to a run");
 }
 
 std::string MemoryLine(const PlanView& view) {
@@ -97,8 +127,8 @@ std::string MemoryLine(const PlanView& view) {
   });
   const int unsized = CountUnsized(view);
   return absl::StrCat(
-      "GPU ", FormatBytes(binding[Space::kGpu].weight_bytes), " weights + ", ArenaPhrase(view),
-      ", pinned ", total(Space::kPinned, unsized_copy), ", host ", total(Space::kHost, false),
+      view.model->plan.gpus == 1 ? absl::StrCat("GPU ", GpuPhrase(view, 0), ", ") : "", "pinned ",
+      total(Space::kPinned, unsized_copy), ", host ", total(Space::kHost, false),
       binding.is_range ? ", at the limit" : "",
       unsized > 0 ? absl::StrCat("; ", Counted(unsized, "buffer"), " sized at run time") : "");
 }
@@ -140,19 +170,24 @@ void AppendMemcpys(const Prediction& prediction, std::string_view model, std::st
   }
 }
 
+// The GPUs' first.
+std::vector<int> ArenasInReports(const Model& model) {
+  std::vector<int> arenas(model.plan.gpus);
+  std::iota(arenas.begin(), arenas.end(), ArenaOf(Space::kGpu));
+  arenas.insert(arenas.end(), {ArenaOf(Space::kPinned), ArenaOf(Space::kHost)});
+  return arenas;
+}
+
 void AppendMemory(const PlanView& view, std::string& text) {
   const auto row = [&](std::string_view name, auto... cells) {
     absl::StrAppendFormat(&text, "  %-7s%11s%13s%11s%11s%13s%15s\n", name, cells...);
   };
   text += "\nPeak memory:\n";
   row("", "weights", "activations", "workspace", "total", "arena bound", "without reuse");
-  int64_t gpu_workspace = 0;
-  for (const int64_t bytes : view.model->plan.workspace_bytes) gpu_workspace += bytes;
-  for (const auto& [space, name] :
-       {std::pair(Space::kGpu, "gpu"), {Space::kPinned, "pinned"}, {Space::kHost, "host"}}) {
-    const MemoryUse& use = (*view.binding)[space];
-    const int64_t workspace = space == Space::kGpu ? std::min(gpu_workspace, use.arena_bytes) : 0;
-    row(name, FormatBytes(use.weight_bytes), FormatBytes(use.arena_bytes - workspace),
+  for (const int arena : ArenasInReports(*view.model)) {
+    const MemoryUse& use = view.binding->memory[arena];
+    const int64_t workspace = use.workspace_bytes;
+    row(ArenaName(arena), FormatBytes(use.weight_bytes), FormatBytes(use.arena_bytes - workspace),
         FormatBytes(workspace), FormatBytes(use.weight_bytes + use.arena_bytes),
         FormatBytes(use.lower_bound_bytes - workspace),
         FormatBytes(use.unshared_bytes - workspace));
@@ -161,9 +196,11 @@ void AppendMemory(const PlanView& view, std::string& text) {
     absl::StrAppend(&text, "  Left out: ", Counted(unsized, "buffer"),
                     " sized by data, or by axes that --dim did not give.\n");
   }
-  if (view.footprint && view.footprint->other_bytes > 0) {
-    absl::StrAppend(&text, "  With what lies outside the arena, the GPU needs at most ",
-                    FormatBytes(view.footprint->total()), ".\n");
+  if (std::ranges::any_of(view.footprints, &GpuFootprint::other_bytes)) {
+    absl::StrAppend(
+        &text, "  With what lies outside the arena, ", view.footprints.size() > 1 ? "a" : "the",
+        " GPU needs at most ",
+        FormatBytes(std::ranges::max(view.footprints, {}, &GpuFootprint::total).total()), ".\n");
   }
 }
 
@@ -177,7 +214,15 @@ std::vector<std::pair<std::string, std::string>> SummaryLines(const PlanView& vi
   }
   std::vector<std::pair<std::string, std::string>> lines = {{"placement", PlacementLine(view)},
                                                             {"copies", CopiesLine(view)}};
+  if (plan.gpus > 1) {
+    int gpu = 0;
+    for (const StageView& stage : view.Stages()) {
+      lines.emplace_back(absl::StrCat("gpu:", gpu), StageLine(view, stage, gpu));
+      ++gpu;
+    }
+  }
   if (view.binding) lines.emplace_back("memory", MemoryLine(view));
+  if (view.binding && view.streaming.uploads > 0) lines.emplace_back("weights", WeightsLine(view));
   if (!plan.state.empty()) lines.emplace_back("state", StateLine(view));
   if (plan.estimated_us) {
     const std::vector<std::string> assumed = view.costs().Assumptions(*view.model);

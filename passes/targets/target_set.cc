@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
 #include "ir/support/text.h"
 #include "onnxopt/extensions.h"
 #include "onnxopt/status.h"
@@ -31,6 +32,15 @@ absl::Status MixedVendors(std::string_view first, std::string_view first_vendor,
   return Invalid(Printable(absl::StrCat(first, " is for ", first_vendor, " and ", second,
                                         " is for ", second_vendor)),
                  "; GPUs of two vendors share no memory, so use the targets of one");
+}
+
+absl::StatusOr<std::optional<int>> ParseGpuNumber(std::string_view device) {
+  constexpr std::string_view kPrefix = "gpu:";
+  if (!device.starts_with(kPrefix)) return std::nullopt;
+  int gpu = 0;
+  if (absl::SimpleAtoi(device.substr(kPrefix.size()), &gpu) && gpu >= 0 && gpu < kMaxGpus)
+    return gpu;
+  return Invalid("'", Printable(device), "' is no GPU; they are gpu:0 to gpu:", kMaxGpus - 1);
 }
 
 bool ResolvedPin::Matches(const Node& node) const {
@@ -83,7 +93,8 @@ absl::StatusOr<TargetSet> TargetSet::Resolve(const PassContext& context) {
     resolved.pin = pin;
     if (OwnTargetName(pin.device) == kCpuTarget) continue;
     resolved.side = Side::kGpu;
-    if (pin.device == "gpu") {
+    ASSIGN_OR_RETURN(resolved.gpu, ParseGpuNumber(pin.device));
+    if (pin.device == "gpu" || resolved.gpu) {
       if (set.gpus_.empty()) return Invalid(flag, " needs a GPU, and --target names none");
       continue;
     }
@@ -93,14 +104,38 @@ absl::StatusOr<TargetSet> TargetSet::Resolve(const PassContext& context) {
     RETURN_IF_ERROR(admit(**target, absl::StrCat(" (from ", flag, ")")));
   }
   if (set.runtime() == TargetRuntime::kOnnxOpt && !set.gpus_.empty()) set.PinGpuOnlyOperators();
+  RETURN_IF_ERROR(set.CountGpus());
   set.placement_ = options.placement;
   if (options.placement == Placement::kDefault) {
     // Work for the host, however little, would cut each step of a decoder into several graphs.
-    set.placement_ = set.runtime() == TargetRuntime::kOnnxRuntime || !options.state.empty()
-                         ? Placement::kGpuFirst
-                         : Placement::kMinCost;
+    // And whoever asks for several GPUs means to use them.
+    set.placement_ =
+        set.runtime() == TargetRuntime::kOnnxRuntime || !options.state.empty() || set.gpu_count_ > 1
+            ? Placement::kGpuFirst
+            : Placement::kMinCost;
   }
   return set;
+}
+
+absl::Status TargetSet::CountGpus() {
+  const Options& options = context_->options();
+  const int most = options.gpus.value_or(kMaxGpus);
+  if (most < 1 || most > kMaxGpus)
+    return Invalid("--gpus is ", most, ", and must be from 1 to ", kMaxGpus);
+  int count = options.gpus.value_or(1);
+  const auto name = [&](int gpu, std::string_view flag, const std::string& rule) {
+    count = std::max(count, std::min(gpu, kMaxGpus) + 1);
+    if (gpu >= 0 && gpu < most) return absl::OkStatus();
+    return Invalid(flag, Printable(rule),
+                   " names a GPU that the plan lacks: its last is gpu:", most - 1,
+                   "; raise --gpus");
+  };
+  for (const ResolvedPin& pin : pins_)
+    RETURN_IF_ERROR(name(pin.gpu.value_or(0), "--pin ", pin.pin.ToString()));
+  for (const IoRule& rule : options.io)
+    RETURN_IF_ERROR(name(rule.gpu.value_or(0), "--io ", rule.ToString()));
+  if (primary_ != nullptr) gpu_count_ = count;
+  return absl::OkStatus();
 }
 
 // The cost model would else put a small one on the CPU, where nothing can run it.

@@ -15,6 +15,9 @@ namespace onnxopt {
 absl::Status MixedVendors(std::string_view first, std::string_view first_vendor,
                           std::string_view second, std::string_view second_vendor);
 
+// K of "gpu:K". Empty for a device that does not start so.
+absl::StatusOr<std::optional<int>> ParseGpuNumber(std::string_view device);
+
 // The GPU target that would take a node.
 struct Candidate {
   const Target* target = nullptr;  // Null when none has a kernel.

@@ -66,6 +66,7 @@ class Verifier : public PlanVerifier {
     ForEachGraph(model.graph(), [&](const Graph& graph) {
       ForEachValue(graph, [&](const Value& value) { values_.push_back(&value); });
       for (const Node& node : graph.nodes()) {
+        if (node.plan.stream >= 0) stream_gpus_[*node.plan.stream] = node.plan.gpu;
         if (IsUpload(node)) copied_[Owner(*node.input(0)).id()] = true;
         if (IsDownload(node)) copied_[node.output()->id()] = true;
       }
@@ -76,7 +77,8 @@ class Verifier : public PlanVerifier {
   }
 
   absl::Status Check(const Binding& binding) const override {
-    if (std::ssize(binding.buffers) < model_.value_id_limit()) {
+    if (std::ssize(binding.buffers) < model_.value_id_limit() ||
+        std::ssize(binding.memory) != CountArenas(model_)) {
       return Internal("the binding is for another model");
     }
     ASSIGN_OR_RETURN(const std::vector<Workspace> workspaces, CheckWorkspaces(binding));
@@ -92,12 +94,11 @@ class Verifier : public PlanVerifier {
       const ValuePlan& plan = value->plan;
       binding.buffers[value->id()] = {
           SpaceOf(*value), plan.bytes.has_value() ? plan.bytes : binding.NeededBytes(*value),
-          plan.offset};
+          plan.offset, plan.gpu};
     }
     // A file records no arena sizes: each is what its offsets need, with the workspaces on top.
-    for (MemoryUse& use : binding.memory) use.arena_bytes = kAddressLimit;
-    int64_t& top = binding.memory[static_cast<int>(Space::kGpu)].arena_bytes;
-    top = kAddressLimit / 2 / kArenaAlignment * kArenaAlignment;
+    binding.memory.assign(CountArenas(model_), {.arena_bytes = kAddressLimit});
+    int64_t top = kAddressLimit / 2 / kArenaAlignment * kArenaAlignment;
     for (int64_t bytes : model_.plan.workspace_bytes) {
       binding.workspace_offsets.push_back(top);
       top +=
@@ -112,6 +113,7 @@ class Verifier : public PlanVerifier {
   struct Workspace {
     int64_t begin;
     int64_t end;
+    int gpu;
   };
 
   const Value& Owner(const Value& value) const { return *traces_.owners[value.id()]; }
@@ -132,16 +134,17 @@ class Verifier : public PlanVerifier {
     for (size_t stream = 0; stream < sizes.size(); ++stream) {
       if (sizes[stream] == 0) continue;
       const int64_t begin = binding.workspace_offsets[stream];
+      const int gpu = stream_gpus_[stream];
       auto overlaps = [&](Workspace other) {
-        return begin < other.end && other.begin < begin + sizes[stream];
+        return other.gpu == gpu && begin < other.end && other.begin < begin + sizes[stream];
       };
       if (sizes[stream] < 0 || sizes[stream] > kMostWorkspace || begin < 0 ||
-          begin > binding[Space::kGpu].arena_bytes - sizes[stream] ||
+          begin > binding.memory[ArenaOf(Space::kGpu, gpu)].arena_bytes - sizes[stream] ||
           std::ranges::any_of(workspaces, overlaps)) {
         return Invalid("the workspace of stream ", stream, " (", sizes[stream],
                        " bytes) has no place of its own in the GPU arena; lower the model again");
       }
-      workspaces.push_back({begin, begin + sizes[stream]});
+      workspaces.push_back({begin, begin + sizes[stream], gpu});
     }
     return workspaces;
   }
@@ -161,6 +164,8 @@ class Verifier : public PlanVerifier {
       return refuse("needs ", Name(SpaceOf(value)), " memory, but is in the ", Name(buffer.space),
                     " arena");
     }
+    if (buffer.space == Space::kGpu && buffer.gpu != value.plan.gpu)
+      return refuse("lives on GPU ", value.plan.gpu, ", but is in the arena of GPU ", buffer.gpu);
     const std::optional<int64_t> needed = binding.NeededBytes(value);
     if (&owner != &value) {
       // CheckResidency has proved the two equal, of which their bounds may know less.
@@ -182,7 +187,7 @@ class Verifier : public PlanVerifier {
                     buffer.bytes.value_or(0));
     }
     const int64_t offset = *buffer.offset;
-    if (offset < 0 || offset > binding[buffer.space].arena_bytes - *buffer.bytes) {
+    if (offset < 0 || offset > binding.memory[buffer.arena()].arena_bytes - *buffer.bytes) {
       return refuse("at offset ", offset, " lies outside the ", Name(buffer.space), " arena");
     }
     if (offset % kArenaAlignment != 0) {
@@ -190,7 +195,8 @@ class Verifier : public PlanVerifier {
     }
     if (buffer.space != Space::kGpu || *buffer.bytes == 0) return absl::OkStatus();
     for (const Workspace& workspace : workspaces) {
-      if (offset < workspace.end && workspace.begin < offset + *buffer.bytes) {
+      if (workspace.gpu == buffer.gpu && offset < workspace.end &&
+          workspace.begin < offset + *buffer.bytes) {
         return refuse("at offset ", offset, " overlaps a stream's workspace");
       }
     }
@@ -199,7 +205,7 @@ class Verifier : public PlanVerifier {
 
   // Finishes-before is transitive, so each tenant need only follow those that it displaces.
   static absl::Status CheckSharing(const Trace& trace, const Binding& binding) {
-    std::array<Occupancy, 3> arenas;
+    std::vector<Occupancy> arenas(binding.memory.size());
     auto placed = [&](const Trace::Tenant& tenant) -> const Buffer* {
       const Buffer& buffer = binding[*tenant.value];
       return buffer.offset.has_value() && *buffer.bytes > 0 ? &buffer : nullptr;
@@ -215,7 +221,7 @@ class Verifier : public PlanVerifier {
       for (auto tenant = first; tenant != last; ++tenant) {
         const Buffer* buffer = placed(*tenant);
         if (buffer == nullptr) continue;
-        const Occupancy& arena = arenas[static_cast<int>(buffer->space)];
+        const Occupancy& arena = arenas[buffer->arena()];
         const int64_t end = *buffer->offset + *buffer->bytes;
         for (auto at = arena.From(*buffer->offset); at != arena.end() && at->first < end; ++at) {
           for (const Trace::Touch& touch : at->second.tenant->touches) {
@@ -227,8 +233,8 @@ class Verifier : public PlanVerifier {
       for (; first != last; ++first) {
         const Buffer* buffer = placed(*first);
         if (buffer == nullptr) continue;
-        arenas[static_cast<int>(buffer->space)].Assign(*buffer->offset,
-                                                       {*buffer->offset + *buffer->bytes, &*first});
+        arenas[buffer->arena()].Assign(*buffer->offset,
+                                       {*buffer->offset + *buffer->bytes, &*first});
       }
     }
     return absl::OkStatus();
@@ -239,7 +245,8 @@ class Verifier : public PlanVerifier {
     const Buffer& a = binding[*earlier.value];
     const Buffer& b = binding[*later.value];
     return Invalid("race: ", trace.Describe(later.first_write), " writes '", later.value->name,
-                   "' to ", Name(b.space), " bytes [", std::max(*a.offset, *b.offset), ", ",
+                   "' to ", Name(b.space), b.gpu > 0 ? absl::StrCat(":", b.gpu) : "", " bytes [",
+                   std::max(*a.offset, *b.offset), ", ",
                    std::min(*a.offset + *a.bytes, *b.offset + *b.bytes), ") while ",
                    trace.Describe(touch.step), " may still be ",
                    touch.writes ? "writing" : "reading", " '", touch.value->name, "' there; ",
@@ -250,6 +257,7 @@ class Verifier : public PlanVerifier {
   const Traces traces_;
   std::vector<const Value*> values_;  // All that have bytes, each alias after its owner.
   std::vector<bool> copied_;          // By owner: a copy reads or writes it on the host.
+  std::array<int, kMaxStreams> stream_gpus_ = {};
 };
 
 }  // namespace

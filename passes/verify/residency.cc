@@ -1,9 +1,11 @@
 #include "passes/verify/residency.h"
 
 #include <algorithm>
+#include <map>
 #include <string>
 #include <string_view>
 
+#include "ir/core/plan_metadata.h"
 #include "ir/ops/state.h"
 #include "onnxopt/op.h"
 #include "onnxopt/status.h"
@@ -42,8 +44,34 @@ absl::Status CheckReads(const Node& node) {
                      Name(access == Access::kGpu ? Side::kGpu : Side::kHost), ", but it lives on ",
                      Name(value->plan.side), "; a copy is missing");
     }
+    if (access != Access::kGpu) continue;
+    // Only a node that hands values on has slots on GPUs other than its own.
+    const int gpu = node.plan.GpuOf(slot);
+    if (gpu != node.plan.gpu && !node.is_return() && !IsControlFlow(node)) {
+      return Invalid(Who(node), " runs on GPU ", node.plan.gpu, ", but reads '", value->name,
+                     "' on GPU ", gpu, kWayOut);
+    }
+    if (!value->is_weight() && gpu != value->plan.gpu) {
+      return Invalid(Who(node), " reads '", value->name, "' on GPU ", gpu, ", but it lives on GPU ",
+                     value->plan.gpu, "; a copy is missing");
+    }
   }
   return absl::OkStatus();
+}
+
+// A stream serves one GPU, and stream 0, where a run begins, the first.
+absl::Status CheckStreams(const Model& model) {
+  std::map<int, int> gpus = {{0, 0}};
+  absl::Status status;
+  ForEachNode(model.graph(), [&](const Node& node) {
+    const int stream = node.plan.stream.value_or(kHostStream);
+    if (stream == kHostStream) return;
+    const int gpu = gpus.try_emplace(stream, node.plan.gpu).first->second;
+    if (gpu == node.plan.gpu) return;
+    status.Update(Invalid(node.Describe(), " runs on GPU ", node.plan.gpu, ", but its stream ",
+                          stream, " is one of GPU ", gpu, kWayOut));
+  });
+  return status;
 }
 
 absl::Status CheckWrites(const Node& node, Side side) {
@@ -52,12 +80,24 @@ absl::Status CheckWrites(const Node& node, Side side) {
       return Invalid(node.Describe(), " writes '", output->name, "' on ", Name(side),
                      ", but it lives on ", Name(output->plan.side), kWayOut);
     }
+    if (output != nullptr && side == Side::kGpu && output->plan.gpu != node.plan.gpu &&
+        !IsPeerCopy(node)) {
+      return Invalid(node.Describe(), " writes '", output->name, "' on GPU ", node.plan.gpu,
+                     ", but it lives on GPU ", output->plan.gpu, kWayOut);
+    }
   }
   return absl::OkStatus();
 }
 
 bool ReadsOn(const Node& node, int slot, Side side) {
   return node.input(slot) == nullptr || node.plan.reads[slot] == ReadOn(side);
+}
+
+// In the memory where `value` lives.
+bool ReadsBeside(const Node& node, int slot, const Value& value) {
+  return ReadsOn(node, slot, value.plan.side) &&
+         (node.input(slot) == nullptr || value.plan.side == Side::kHost ||
+          node.plan.GpuOf(slot) == value.plan.gpu);
 }
 
 absl::Status CheckPlainNode(const Node& node, Side side) {
@@ -104,15 +144,14 @@ absl::Status CheckControlFlow(const Node& node, const Graph& body) {
     const Value& input = *body.inputs()[i + first_input];
     if (i < 0) {
       if (input.plan.side != Side::kHost) return disagree(input, "the host");
-    } else if (!ReadsOn(node, first_slot + i, input.plan.side)) {
+    } else if (!ReadsBeside(node, first_slot + i, input)) {
       return disagree(input, "its initial value");
-    } else if (i < carried && !ReadsOn(end, first_output + i, input.plan.side)) {
+    } else if (i < carried && !ReadsBeside(end, first_output + i, input)) {
       return disagree(input, "its next value");
     }
   }
   for (const Value* result : node.outputs()) {
-    if (result != nullptr &&
-        !ReadsOn(end, first_output + result->output_index(), result->plan.side)) {
+    if (result != nullptr && !ReadsBeside(end, first_output + result->output_index(), *result)) {
       return disagree(*result, "the value that is returned for it");
     }
   }
@@ -137,7 +176,7 @@ absl::Status CheckAlias(const Value& value, const Shapes& shapes) {
   const auto slot =
       static_cast<int>(std::ranges::find(node->inputs(), source) - node->inputs().begin());
   if (slot == node->num_inputs()) return refuse(node->Describe(), " does not read that value");
-  if (!ReadsOn(*node, slot, value.plan.side)) return refuse("they are not in one memory");
+  if (!ReadsBeside(*node, slot, value)) return refuse("they are not in one memory");
   if (value.plan.layout != source->plan.layout) return refuse("their layouts differ");
   const Fact& to = shapes[value];
   const Fact& from = shapes[*source];
@@ -194,7 +233,9 @@ absl::Status CheckGraph(const Graph& graph, const Node* host_bound, const Shapes
 }  // namespace
 
 absl::Status CheckResidency(const Model& model, const Shapes& symbolic) {
-  return CheckGraph(model.graph(), nullptr, symbolic);
+  RETURN_IF_ERROR(CheckGpuNumbers(model));
+  RETURN_IF_ERROR(CheckGraph(model.graph(), nullptr, symbolic));
+  return CheckStreams(model);
 }
 
 }  // namespace onnxopt

@@ -122,7 +122,8 @@ nb::object PlanOfNode(const NodeHandle& node) {
   if (plan.target.empty()) return nb::none();
   const std::vector<NodeHandle> waits = HandlesOf<Node>(node.model, plan.waits);
   const std::optional<int> stream = plan.stream == kHostStream ? std::nullopt : plan.stream;
-  return Import("plan", "NodePlan")(SideName(plan.side), plan.target, plan.reason, stream, waits);
+  return Import("plan", "NodePlan")(SideName(plan.side), plan.target, plan.reason, stream, waits,
+                                    plan.gpu);
 }
 
 nb::object PlanOfValue(const ValueHandle& value) {
@@ -130,7 +131,8 @@ nb::object PlanOfValue(const ValueHandle& value) {
   const ValuePlan plan = Find(value).plan;
   const Operand alias = HandleOf<Value>(value.model, plan.alias_of);
   const char* layout = plan.layout == Layout::kRowMajor ? "row-major" : "channels-last";
-  return Import("plan", "ValuePlan")(SideName(plan.side), layout, plan.offset, plan.bytes, alias);
+  return Import("plan", "ValuePlan")(SideName(plan.side), layout, plan.offset, plan.bytes, alias,
+                                     plan.gpu);
 }
 
 // Whether these two inputs of an operator must have one element type.

@@ -208,7 +208,7 @@ void BindLowering(nb::module_& module) {
            [](Self self) {
              const ModelPlan& plan = Find(self).plan;
              return std::tuple(static_cast<int>(plan.stage), plan.targets, plan.vendor,
-                               plan.options, plan.estimated_us);
+                               plan.options, plan.estimated_us, plan.gpus);
            })
       .def("text",
            [](Self self) {

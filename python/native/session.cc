@@ -83,9 +83,7 @@ class Runner {
       return DescribePorts();
     });
     files_ = origin.files;
-    int index = 0;
-    if (!absl::SimpleAtoi(absl::StripPrefix(request.session.device, "gpu:"), &index)) index = 0;
-    device = DlpackDeviceOf(*session_, index);
+    for (const int card : session_->cards()) devices.push_back(DlpackDeviceOf(*session_, card));
   }
 
   Runner(const Runner&) = delete;
@@ -135,7 +133,11 @@ class Runner {
       chosen.append(
           tensor.space() != Space::kGpu
               ? ToPython(results[slot])
-              : nb::cast(new GpuTensor(tensor, device, session_), nb::rv_policy::take_ownership));
+              : nb::cast(new GpuTensor(tensor,
+                                       DeviceOfOutput((state != nullptr ? stateless_names_
+                                                                        : output_names_)[slot]),
+                                       session_),
+                         nb::rv_policy::take_ownership));
     }
     return chosen;
   }
@@ -146,15 +148,26 @@ class Runner {
     return feed.begin()->second;
   }
 
+  // Where an input that is on a GPU must be.
+  DlpackDevice DeviceOf(const std::string& input) const {
+    const auto found = by_name_.find(input);
+    return devices[found != by_name_.end() ? found->second->plan.gpu : 0];
+  }
+
   Session& session() const { return *session_; }
 
   std::vector<Port> inputs;
   std::vector<Port> outputs;
-  DlpackDevice device;
+  std::vector<DlpackDevice> devices;  // For each GPU of the plan.
   bool came_lowered = false;
   bool has_gpu_outputs = false;
 
  private:
+  DlpackDevice DeviceOfOutput(const std::string& name) const {
+    const auto slot = std::ranges::find(output_names_, name) - output_names_.begin();
+    return devices[session_->model().graph().return_node().plan.GpuOf(static_cast<int>(slot))];
+  }
+
   absl::Status DescribePorts() {
     const Model& model = session_->model();
     ASSIGN_OR_RETURN(const Shapes shapes, InferShapes(model));
@@ -218,7 +231,8 @@ class Runner {
       const nb::object capsule = stream != nullptr
                                      ? export_to(key, value, reinterpret_cast<uintptr_t>(stream))
                                      : nb::none();
-      datum = capsule.is_none() ? DatumOf(value, found->second->type) : FromDlpack(capsule, device);
+      datum = capsule.is_none() ? DatumOf(value, found->second->type)
+                                : FromDlpack(capsule, DeviceOf(name));
     } catch (const Failure& failure) {
       Check(Within(subject(), failure.status));
     } catch (const nb::python_error& error) {
@@ -237,9 +251,9 @@ class Runner {
       const bool wants_gpu = found->second->plan.side == Side::kGpu && !found->second->is_weight();
       if (wants_gpu == (datum.tensor.space() == Space::kGpu) && !(wants_gpu && for_state)) continue;
       if (!moved) moved = feed;
-      ASSIGN_OR_RETURN(
-          (*moved)[name],
-          session_->CopyTo(datum.tensor, wants_gpu ? Space::kGpu : Space::kHost, stream));
+      ASSIGN_OR_RETURN((*moved)[name],
+                       session_->CopyTo(datum.tensor, wants_gpu ? Space::kGpu : Space::kHost,
+                                        stream, found->second->plan.gpu));
     }
     return absl::OkStatus();
   }
@@ -259,6 +273,8 @@ std::map<std::string, int64_t> StatsOf(const Runner& runner) {
           {"captures", stats.captures},
           {"bindings", stats.bindings},
           {"gpu_weight_bytes", stats.gpu_weight_bytes},
+          {"streamed_weight_bytes", stats.streamed_weight_bytes},
+          {"pinned_weight_bytes", stats.pinned_weight_bytes},
           {"gpu_arena_bytes", stats.gpu_arena_bytes},
           {"gpu_dynamic_bytes", stats.gpu_dynamic_bytes},
           {"pinned_arena_bytes", stats.pinned_arena_bytes},
@@ -316,7 +332,7 @@ void BindSession(nb::module_& module) {
            })
       .def_ro("inputs", &Runner::inputs)
       .def_ro("outputs", &Runner::outputs)
-      .def_ro("device", &Runner::device)
+      .def("device_of", &Runner::DeviceOf)
       .def_ro("came_lowered", &Runner::came_lowered)
       .def_ro("has_gpu_outputs", &Runner::has_gpu_outputs)
       .def("device_name", [](Self self) { return self.session().device_name(); })

@@ -25,7 +25,7 @@ def run_anywhere(
     for name, value in feed.items():
         if (device := _gpu.device_of(value)) is None:
             continue
-        if device != known.device:
+        if device != known.device_of(name):
             raise InvalidError(
                 f"input '{name}' is on another device than the session's, {known.device_name()}; "
                 f"move it, or choose device='gpu:{device[1]}'"

@@ -111,8 +111,8 @@ class Model:
     @property
     def plan(self) -> Plan | None:
         """None for a plain model. Nodes and values have a `plan` too."""
-        stage, targets, vendor, options, estimate = self._handle.plan()
-        return Plan(_STAGES[stage], targets, vendor, options, estimate) if stage else None
+        stage, targets, vendor, options, estimate, gpus = self._handle.plan()
+        return Plan(_STAGES[stage], targets, vendor, options, estimate, gpus) if stage else None
 
     @property
     def notes(self) -> list[str]:

@@ -24,6 +24,7 @@ class LoweringOptions(TypedDict, total=False):
     placement: Literal["min-cost", "gpu-first"]
     pins: Mapping[str, str] | Sequence[str]  # {"op:Conv": "cpu", "name:/head/*": "gpu"}
     io: Mapping[str, str] | Sequence[str]  # {"*": "gpu"}
+    gpus: int
     optimize: bool  # False is -O0.
     opset: int | Literal["auto"]
     standard_operators: bool
@@ -34,6 +35,7 @@ class LoweringOptions(TypedDict, total=False):
     state: Mapping[str, str] | str | Sequence[str]  # {"past_key_values.*": "present.*"}
     streams: int
     gpu_memory: int | str
+    weight_streaming: bool
     reuse: bool
     extensions: Extension | Sequence[Extension]
 
@@ -61,13 +63,15 @@ class Options(LoweringOptions, total=False):
 class DeviceOptions(TypedDict, total=False):
     """The flags of onnx-run that choose how a session runs."""
 
-    device: str  # "auto", "cpu", "sim", "gpu", "gpu:N" or "emu:ARCH".
+    device: str  # "auto", "cpu", "sim", "gpu", "gpu:N", "gpu:N,N" or "emu:ARCH".
     threads: int
     tf32: bool
     vendor_libs: bool
     tensor_cores: bool
     portable_kernels: bool
     graph_capture: bool
+    peer_copies: bool
+    pinned_memory: int | str
     cache_dir: Path
     seed: int
 
@@ -83,6 +87,7 @@ _FLAGS = {plural: flag for flag, plural in _PLURALS.items()}
 _SWITCHES = {"freeze_dims", "external_data", "explain", "quiet", "print", "time_passes", "stats"}
 _SWITCHES |= {"tf32", "portable_kernels", "standard_operators"}
 _ON_BY_DEFAULT = {"reuse", "cpu_fallback", "vendor_libs", "tensor_cores", "graph_capture"}
+_ON_BY_DEFAULT |= {"weight_streaming", "peer_copies"}
 _INSTEAD = {"providers": "device", "sess_options": "threads", "intra_op_num_threads": "threads"}
 
 

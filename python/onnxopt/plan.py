@@ -18,6 +18,7 @@ class Plan:
     vendor: str
     options: str
     estimated_us: float | None
+    gpus: int
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class NodePlan:
     reason: str
     stream: int | None
     waits: list[Node]
+    gpu: int  # Which one, from zero.
 
 
 @dataclass(frozen=True)
@@ -43,3 +45,4 @@ class ValuePlan:
     offset: int | None
     bytes: int | None
     alias_of: Value | None
+    gpu: int

@@ -130,7 +130,8 @@ class Session:
         # By the inputs that are on the GPU.
         self._runners: dict[frozenset[str], Runner] = {frozenset(): runner}
         self._on_host = None if runner.has_gpu_outputs else runner
-        self._adapts = "io" not in recipe.options and (
+        # A second plan would hold the weights again, which a memory limit does not allow.
+        self._adapts = not recipe.options.keys() & {"io", "gpu_memory"} and (
             recipe._lowers_first() or not runner.came_lowered
         )
         is_auto = recipe.options.get("device", "auto") == "auto"

@@ -9,7 +9,6 @@
 namespace onnxopt {
 namespace {
 
-constexpr int64_t kSmallestSegment = int64_t{2} << 20;
 constexpr int64_t kLargestRequest = int64_t{1} << 56;
 
 }  // namespace
@@ -32,8 +31,8 @@ void CachingAllocator::Lease::UseOn(StreamHandle stream) {
 }
 
 CachingAllocator::CachingAllocator(std::shared_ptr<Device> device, Space space,
-                                   std::optional<int64_t> cap)
-    : device_(std::move(device)), space_(space), cap_(cap) {}
+                                   std::optional<int64_t> cap, int gpu)
+    : device_(std::move(device)), space_(space), cap_(cap), gpu_(gpu) {}
 
 CachingAllocator::~CachingAllocator() {
   device_->Activate().IgnoreError();
@@ -127,7 +126,8 @@ absl::StatusOr<void*> CachingAllocator::Reserve(int64_t bytes) {
         "out of memory: ", FormatBytes(bytes), " more are needed, with ",
         FormatBytes(stats_.reserved_bytes), " in use of a limit of ", FormatBytes(*cap_)));
   }
-  ASSIGN_OR_RETURN(void* data, device_->Allocate(space_, bytes));
+  ASSIGN_OR_RETURN(void* data, space_ == Space::kGpu ? device_->AllocateOn(gpu_, bytes)
+                                                     : device_->Allocate(space_, bytes));
   stats_.reserved_bytes += bytes;
   ++stats_.device_allocations;
   return data;
@@ -143,7 +143,7 @@ absl::StatusOr<void*> CachingAllocator::ReserveOrMakeRoom(int64_t bytes) {
 }
 
 absl::StatusOr<CachingAllocator::Block*> CachingAllocator::Grow(int64_t bytes) {
-  int64_t segment = std::max(bytes, kSmallestSegment);
+  int64_t segment = std::max(bytes, kGpuBlockBytes);
   // Segments that are idle now are all too small. Keeping them would let a growing tensor pile up
   // one of every class, but freeing is slow, so they go only once they outweigh what is in use.
   if (stats_.reserved_bytes > 4 * (stats_.leased_bytes + segment) &&
@@ -211,7 +211,7 @@ absl::Status CachingAllocator::AddFence(Block& block, StreamHandle stream, bool 
   RETURN_IF_ERROR(device_->Record(event, stream));
   if (lent) {
     if (relay_ == nullptr) {
-      ASSIGN_OR_RETURN(relay_, device_->CreateStream());
+      ASSIGN_OR_RETURN(relay_, device_->CreateStreamOn(gpu_));
     }
     RETURN_IF_ERROR(device_->StreamWait(relay_, event));
     RETURN_IF_ERROR(device_->Record(event, relay_));
@@ -224,7 +224,7 @@ absl::Status CachingAllocator::AddFence(Block& block, StreamHandle stream, bool 
 void CachingAllocator::Release(Block* block, absl::Span<const StreamHandle> streams, bool lent) {
   const std::lock_guard lock(mutex_);
   stats_.leased_bytes -= block->bytes;
-  if (lent) device_->Activate().IgnoreError();
+  if (lent) device_->Select(gpu_).IgnoreError();
   for (StreamHandle stream : streams) {
     // If the device fails here, nothing can tell when the block is free, so it is never used again.
     if (!AddFence(*block, stream, lent).ok()) return;

@@ -60,7 +60,7 @@ class CachingAllocator : public std::enable_shared_from_this<CachingAllocator> {
 
   // Create it with std::make_shared. `cap` limits the reserved bytes.
   CachingAllocator(std::shared_ptr<Device> device, Space space,
-                   std::optional<int64_t> cap = std::nullopt);
+                   std::optional<int64_t> cap = std::nullopt, int gpu = 0);
   ~CachingAllocator();
 
   // A block that work on `stream` writes first; with no stream, anyone may at once.
@@ -103,6 +103,7 @@ class CachingAllocator : public std::enable_shared_from_this<CachingAllocator> {
   const std::shared_ptr<Device> device_;
   const Space space_;
   const std::optional<int64_t> cap_;
+  const int gpu_;
 
   mutable std::mutex mutex_;
   FreeList ready_;

@@ -11,6 +11,10 @@ absl::Status CannotCapture(const Device& device) {
 
 }  // namespace
 
+absl::Status Device::UploadWeight(void* to, const Tensor& weight, StreamHandle stream) {
+  return Copy(to, Space::kGpu, weight.data(), weight.space(), weight.byte_size(), stream);
+}
+
 absl::Status Device::BeginCapture(StreamHandle /*stream*/) { return CannotCapture(*this); }
 
 absl::StatusOr<ReplayHandle> Device::EndCapture(StreamHandle /*stream*/) {

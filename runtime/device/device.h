@@ -3,6 +3,7 @@
 #define ONNXOPT_RUNTIME_DEVICE_DEVICE_H_
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <string>
 #include <utility>
@@ -32,6 +33,7 @@ struct DeviceInfo {
   bool amends_in_flight = false;  // A graph may be amended while a launch of it is unfinished.
   bool audits = false;            // Wants to be told what each node reads and writes.
   std::vector<std::pair<std::string, std::string>> details = {};  // For a report of a bug.
+  int card = 0;                                                   // The machine's number for it.
 };
 
 // Bytes that a node reads or writes, and the value that they stand for.
@@ -66,6 +68,17 @@ class JointKernel {
 // A node and its kernel.
 using NodeKernel = std::pair<const Node*, const Kernel*>;
 
+// The pinned bytes that each run uploads for a streamed weight. A kernel that alone reads it may
+// fill them in an order of its own.
+struct WeightImage {
+  Tensor bytes;
+  bool is_filled = false;
+};
+using WeightImages = std::map<int, WeightImage*>;  // By the reader's slot.
+
+// A device may stand for several GPUs of a plan. A call that names none means the first, or that
+// of its stream, its memory or its node.
+//
 // Every method may be called from any thread. Nothing here touches the null stream or waits for the
 // whole device.
 class Device {
@@ -75,15 +88,28 @@ class Device {
 
   // Makes this the calling thread's device. The runtime calls it on entry.
   virtual absl::Status Activate() { return absl::OkStatus(); }
+  // The same for one of its GPUs, before kernels are run on that.
+  virtual absl::Status Select(int /*gpu*/) { return Activate(); }
 
   // Aligned to 256 bytes. Pinned memory is visible to kernels at the same address. Fails with
   // ResourceExhausted when memory runs out. Free is given only memory that no queued work uses.
   virtual absl::StatusOr<void*> Allocate(Space space, int64_t bytes) = 0;
+  virtual absl::StatusOr<void*> AllocateOn(int /*gpu*/, int64_t bytes) {
+    return Allocate(Space::kGpu, bytes);
+  }
   virtual void Free(Space space, void* data) = 0;
   // What the device knows `data` to be; kHost for memory that it has never heard of.
   virtual Space SpaceOf(const void* data) = 0;
+  // Which GPU has this GPU memory; `expected` where that cannot be told from another.
+  virtual int GpuOf(const void* /*data*/, int expected) { return expected; }
+  // Whether a stream of one GPU can write the memory of another.
+  virtual bool Reaches(int /*from*/, int /*to*/) const { return true; }
+  // These two serve a group of single GPUs. The first makes that so, if the cards allow it.
+  virtual bool Connect(int /*card*/) { return false; }
+  virtual int CardOf(const void* /*data*/) { return info().card; }
 
   virtual absl::StatusOr<StreamHandle> CreateStream() = 0;
+  virtual absl::StatusOr<StreamHandle> CreateStreamOn(int /*gpu*/) { return CreateStream(); }
   // Afterwards, nobody may wait for or ask about an event that was last recorded on it.
   virtual void DestroyStream(StreamHandle stream) = 0;
   virtual absl::StatusOr<EventHandle> CreateEvent(bool timed) = 0;
@@ -95,14 +121,29 @@ class Device {
   virtual bool IsDone(EventHandle event) = 0;  // False too if the device cannot tell.
   virtual absl::StatusOr<double> MicrosecondsBetween(EventHandle start, EventHandle end) = 0;
 
-  // Queues a copy between any two spaces.
+  // Queues a copy between any two spaces. GPU memory must be the stream's own, or a target that it
+  // reaches.
   virtual absl::Status Copy(void* to, Space to_space, const void* from, Space from_space,
                             int64_t bytes, StreamHandle stream) = 0;
+
+  // Queues the upload of a weight. It is never done by a kernel, since the next kernel may start
+  // early and read its weights. Pages of a file are released once they are read, and the host may
+  // block for them.
+  virtual absl::Status UploadWeight(void* to, const Tensor& weight, StreamHandle stream);
+
+  // Under a memory limit, before kernels are made: those of `gpu` will hold `bytes` of weights,
+  // which one allocation should serve. Without `has_room`, they must load no library.
+  virtual void Economize(int /*gpu*/, int64_t /*bytes*/, bool /*has_room*/) {}
 
   // The kernel for a node that the plan has on this device; Unimplemented when there is none.
   // `shapes` holds for every input. Never asked for copies, views or control flow.
   virtual absl::StatusOr<std::unique_ptr<Kernel>> CreateKernel(const Node& node,
                                                                const Shapes& shapes) = 0;
+  // The same for a node that reads streamed weights.
+  virtual absl::StatusOr<std::unique_ptr<Kernel>> CreateStreamedKernel(
+      const Node& node, const Shapes& shapes, const WeightImages& /*images*/) {
+    return CreateKernel(node, shapes);
+  }
   // Joins two or more kernels at the start of `steps`, which this device made; or returns null.
   virtual std::unique_ptr<JointKernel> Join(absl::Span<const NodeKernel> /*steps*/) {
     return nullptr;

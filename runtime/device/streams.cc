@@ -5,12 +5,15 @@
 namespace onnxopt {
 
 absl::StatusOr<std::unique_ptr<Streams>> Streams::Create(std::shared_ptr<Device> device,
-                                                         int num_streams, int num_events,
-                                                         Purpose purpose) {
-  auto streams = std::make_unique<Streams>(std::move(device), purpose);
+                                                         absl::Span<const int> gpus, int num_events,
+                                                         std::optional<int> origin) {
+  auto streams = std::make_unique<Streams>(std::move(device), origin);
   streams->events_.resize(num_events + 1);
-  for (int count = 0; count < num_streams; ++count) {
-    ASSIGN_OR_RETURN(StreamHandle stream, streams->device_->CreateStream());
+  for (const int gpu : gpus) {
+    StreamHandle stream = nullptr;
+    if (!origin || gpu == gpus[*origin]) {
+      ASSIGN_OR_RETURN(stream, streams->device_->CreateStreamOn(gpu));
+    }
     streams->streams_.push_back(stream);
   }
   return streams;
@@ -18,8 +21,10 @@ absl::StatusOr<std::unique_ptr<Streams>> Streams::Create(std::shared_ptr<Device>
 
 Streams::~Streams() {
   device_->Activate().IgnoreError();
-  if (purpose_ == Purpose::kWork) Drain().IgnoreError();
-  for (StreamHandle stream : streams_) device_->DestroyStream(stream);
+  if (!origin_) Drain().IgnoreError();
+  for (StreamHandle stream : streams_) {
+    if (stream != nullptr) device_->DestroyStream(stream);
+  }
   for (const Event& event : events_) {
     if (event.handle != nullptr) device_->DestroyEvent(event.handle);
   }
@@ -41,12 +46,12 @@ absl::Status Streams::Wait(int stream, int event) {
   const auto [handle, recorded_on] = events_[event];
   if (handle == nullptr) return absl::OkStatus();
   if (stream == kHostStream) return device_->HostWait(handle);
-  // No cycle forms if a stream waits directly only for those of lower numbers. Stream 0 is exempt,
-  // and passes the other waits on.
-  if (purpose_ == Purpose::kCapture && !device_->info().captures_mutual_waits && stream > 0 &&
+  // No cycle forms if a stream waits directly only for those of lower numbers. The origin is
+  // exempt, and passes the other waits on.
+  if (origin_ && !device_->info().captures_mutual_waits && stream != *origin_ &&
       recorded_on >= stream) {
-    RETURN_IF_ERROR(Wait(0, event));
-    return Order(0, stream);
+    RETURN_IF_ERROR(Wait(*origin_, event));
+    return Order(*origin_, stream);
   }
   return device_->StreamWait(streams_[stream], handle);
 }

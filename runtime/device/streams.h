@@ -2,6 +2,7 @@
 #define ONNXOPT_RUNTIME_DEVICE_STREAMS_H_
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "runtime/device/device.h"
@@ -11,14 +12,14 @@ namespace onnxopt {
 // A device's streams and events under the plan's numbers. kHostStream is the calling thread.
 class Streams {
  public:
-  // Those for kCapture serve one capture, which begins on stream 0.
-  enum class Purpose : uint8_t { kWork, kCapture };
-
+  // One stream on each of `gpus`. With an `origin` they serve one capture, which begins on that
+  // stream, and only those of its GPU exist.
   static absl::StatusOr<std::unique_ptr<Streams>> Create(std::shared_ptr<Device> device,
-                                                         int num_streams, int num_events,
-                                                         Purpose purpose = Purpose::kWork);
-  Streams(std::shared_ptr<Device> device, Purpose purpose)
-      : device_(std::move(device)), purpose_(purpose) {}
+                                                         absl::Span<const int> gpus,
+                                                         int num_events = 0,
+                                                         std::optional<int> origin = std::nullopt);
+  Streams(std::shared_ptr<Device> device, std::optional<int> origin)
+      : device_(std::move(device)), origin_(origin) {}
   Streams(const Streams&) = delete;
   Streams& operator=(const Streams&) = delete;
   ~Streams();  // Waits for the streams' work.
@@ -47,7 +48,7 @@ class Streams {
   absl::Status RecordOn(Event& event, StreamHandle stream);
 
   std::shared_ptr<Device> device_;
-  Purpose purpose_;
+  std::optional<int> origin_;
   std::vector<StreamHandle> streams_;
   // A wait refers to the last record before it, so Order gets by with the one extra at the end.
   std::vector<Event> events_;

@@ -13,8 +13,12 @@ AuditedRange Executor::RangeOf(const Slot& slot, int64_t offset, int64_t bytes) 
 void Executor::Wipe() {
   if (auditor_ == nullptr) return;
   Audit wipe;
-  for (const Space space : {Space::kHost, Space::kPinned, Space::kGpu}) {
-    wipe.writes.push_back({.data = lane_.arena(space), .bytes = lane_.arena_bytes(space)});
+  // Another lane's run may still be using the GPUs' arenas.
+  const bool is_shared = lane_.gpu_arenas().use_count() > 1;
+  for (int index = 0; index < (is_shared ? ArenaOf(Space::kGpu) : CountArenas(program_.model()));
+       ++index) {
+    const Arena& arena = lane_.arena(SpaceOfArena(index), GpuOfArena(index));
+    wipe.writes.push_back({.data = arena.data(), .bytes = arena.bytes()});
   }
   for (const Value* input : program_.model().graph().inputs()) {
     const Slot& slot = lane_.slot(*input);

@@ -97,7 +97,7 @@ absl::Status Executor::HandOver(const Step& step, std::vector<Slot> from,
                                 absl::Span<Value* const> to) {
   const auto planned_address = [&](const Value* value) -> const void* {
     const std::optional<Place> place = value != nullptr ? PlaceOf(*value) : std::nullopt;
-    return place && place->offset ? lane_.arena(place->space) + *place->offset : nullptr;
+    return place ? lane_.AddressOf(*place) : nullptr;
   };
   absl::flat_hash_set<const void*> overwritten;
   for (const Value* value : to) overwritten.insert(planned_address(value));
@@ -360,7 +360,8 @@ absl::Status Executor::RunBatchedScan(const Step& step) {
       const Tensor state = state_of(index);
       const Space space = SpaceOf(*body.inputs()[index]);
       ASSIGN_OR_RETURN(values[index],
-                       lane_.Allocate(state.dtype(), state.dims(), space, MoverOf(step, space)));
+                       lane_.Allocate(state.dtype(), state.dims(), space, MoverOf(step, space),
+                                      body.inputs()[index]->plan.gpu));
       RETURN_IF_ERROR(
           CopySlice(step, inputs[index], 0, sample, values[index], /*into_whole=*/false));
     }

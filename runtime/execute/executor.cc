@@ -1,7 +1,6 @@
 #include "runtime/execute/executor.h"
 
 #include <algorithm>
-#include <cstring>
 
 #include "ir/ops/state.h"
 #include "ir/support/interrupt.h"
@@ -55,15 +54,19 @@ absl::Status Executor::StageInput(const Value& input, const Tensor& tensor) {
 }
 
 absl::Status Executor::Override(const Value& weight, const Tensor& tensor) {
-  ASSIGN_OR_RETURN((overrides_[{&weight, false}]), tensor.Clone());
-  const auto on_gpu = [&](const Use& use) {
-    return program_.AccessOf(*use.node, use.slot) == Access::kGpu;
-  };
-  if (std::ranges::none_of(weight.uses(), on_gpu)) return absl::OkStatus();
-  ASSIGN_OR_RETURN(Slot copy, lane_.Allocate(tensor.dtype(), tensor.dims(), Space::kGpu, 0));
-  copy.lease->Settle();
-  overrides_[{&weight, true}] = copy.datum;
-  return CopyBytes({tensor}, 0, copy, 0, tensor.byte_size(), 0, weight.graph().return_node());
+  ASSIGN_OR_RETURN((overrides_[{&weight, ArenaOf(Space::kHost)}]), tensor.Clone());
+  for (const Use use : weight.uses()) {
+    const int gpu = use.node->plan.GpuOf(use.slot);
+    const std::pair key(&weight, ArenaOf(Space::kGpu, gpu));
+    if (program_.AccessOf(*use.node, use.slot) != Access::kGpu || overrides_.contains(key))
+      continue;
+    ASSIGN_OR_RETURN(Slot copy, lane_.Allocate(tensor.dtype(), tensor.dims(), Space::kGpu, 0, gpu));
+    copy.lease->Settle();
+    overrides_[key] = copy.datum;
+    RETURN_IF_ERROR(
+        CopyBytes({tensor}, 0, copy, 0, tensor.byte_size(), 0, weight.graph().return_node()));
+  }
+  return absl::OkStatus();
 }
 
 void Executor::Redirect(const Value& value, Tensor destination) {
@@ -89,20 +92,22 @@ bool Executor::Keeps(const CachingAllocator::Lease* lease) const {
   });
 }
 
-const Datum& Executor::Contents(const Value& value, Access access) const {
+const Datum& Executor::Contents(const Value& value, Access access, int gpu) const {
   if (!value.is_weight()) return lane_.slot(value).datum;
   if (value.is_input()) {
     // A body's input has an initializer only as a default that its node always replaces.
     if (value.graph().parent() != nullptr) return lane_.slot(value).datum;
-    const auto found = overrides_.find({&value, access == Access::kGpu});
+    const auto found = overrides_.find(
+        {&value, ArenaOf(access == Access::kGpu ? Space::kGpu : Space::kHost, gpu)});
     if (found != overrides_.end()) return found->second;
   }
-  return program_.weights().Get(value, access);
+  return program_.weights().Get(value, access, gpu);
 }
 
 const Datum& Executor::Operand(const Node& node, int slot) const {
   const Value* value = node.input(slot);
-  return value != nullptr ? Contents(*value, program_.AccessOf(node, slot)) : Omitted();
+  return value != nullptr ? Contents(*value, program_.AccessOf(node, slot), node.plan.GpuOf(slot))
+                          : Omitted();
 }
 
 Executor::Arguments Executor::ArgumentsOf(const Step& step) const {
@@ -159,9 +164,9 @@ absl::StatusOr<Slot*> Executor::Materialize(const Value& value, DType dtype,
     Tensor& tensor = slot.datum.tensor;
     tensor = Tensor(dtype, dims, tensor.mutable_data(), tensor.space(), tensor.owner());
   } else if (place && place->offset && !lasting) {
-    slot.datum = Tensor(dtype, dims, lane_.arena(place->space) + *place->offset, place->space);
+    slot.datum = Tensor(dtype, dims, lane_.AddressOf(*place), place->space);
   } else {
-    ASSIGN_OR_RETURN(slot, lane_.Allocate(dtype, dims, SpaceOf(value), stream));
+    ASSIGN_OR_RETURN(slot, lane_.Allocate(dtype, dims, SpaceOf(value), stream, value.plan.gpu));
   }
   if (auditor_ != nullptr) Version(value, slot);
   lane_.Set(value, std::move(slot));
@@ -172,42 +177,12 @@ absl::StatusOr<Slot> Executor::Detach(const Slot& slot, const Step& step) {
   const Tensor& tensor = slot.datum.tensor;
   if (!slot.datum.is_tensor() || !lane_.InArena(tensor)) return slot;
   const int stream = MoverOf(step, tensor.space());
-  ASSIGN_OR_RETURN(Slot copy,
-                   lane_.Allocate(tensor.dtype(), tensor.dims(), tensor.space(), stream));
+  ASSIGN_OR_RETURN(Slot copy, lane_.Allocate(tensor.dtype(), tensor.dims(), tensor.space(), stream,
+                                             GpuOf(tensor, stream)));
   copy.value = slot.value;
   copy.version = slot.version;
   RETURN_IF_ERROR(CopyBytes(slot, 0, copy, 0, tensor.byte_size(), stream, *step.node));
   return copy;
-}
-
-absl::Status Executor::CopyBytes(const Slot& from, int64_t from_offset, Slot& to, int64_t to_offset,
-                                 int64_t bytes, int stream, const Node& node) {
-  if (bytes == 0) return absl::OkStatus();
-  const Tensor& source = from.datum.tensor;
-  Tensor& target = to.datum.tensor;
-  if (stream != kHostStream && source.space() == Space::kHost) {
-    // Only pinned memory can be copied without blocking the host.
-    ASSIGN_OR_RETURN(Slot staged,
-                     lane_.Allocate(DType::kUint8, {bytes}, Space::kPinned, kHostStream));
-    RETURN_IF_ERROR(CopyBytes(from, from_offset, staged, 0, bytes, kHostStream, node));
-    return CopyBytes(staged, 0, to, to_offset, bytes, stream, node);
-  }
-  void* write_at = target.mutable_data<std::byte>() + to_offset;
-  const void* read_at = source.data<std::byte>() + from_offset;
-  if (stream != kHostStream) {
-    lane_.UseOn(from, stream);
-    lane_.UseOn(to, stream);
-    RETURN_IF_ERROR(lane_.streams().device().Copy(write_at, target.space(), read_at, source.space(),
-                                                  bytes, lane_.handle(stream)));
-  } else if (source.space() == Space::kGpu || target.space() == Space::kGpu) {
-    return Invalid("the plan has the host copy GPU memory; only a GPU stream can");
-  } else {
-    std::memmove(write_at, read_at, bytes);
-  }
-  if (auditor_ == nullptr) return absl::OkStatus();
-  return auditor_->Check(
-      {&node, std::nullopt, {RangeOf(from, from_offset, bytes)}, {RangeOf(to, to_offset, bytes)}},
-      lane_.handle(stream));
 }
 
 absl::Status Executor::RunSteps(absl::Span<const Step> steps) {
@@ -219,7 +194,7 @@ absl::Status Executor::RunSteps(absl::Span<const Step> steps) {
       RETURN_IF_ERROR(RunStep(steps[index++]));
       continue;
     }
-    RETURN_IF_ERROR(Await(step));
+    for (const Step& each : step.Joined()) RETURN_IF_ERROR(Await(each));
     RETURN_IF_ERROR(LaunchJoined(step));
     for (const Step& each : step.Joined()) RETURN_IF_ERROR(Leave(each));
     index += step.Joined().size();
@@ -275,7 +250,7 @@ absl::Status Executor::Launch(const Step& step) {
     case Step::Kind::kSize:
       return RunShape(step);
     case Step::Kind::kCopy:
-      return RunCopy(step);
+      return IsWeightUpload(*step.node) ? UploadWeight(step) : RunCopy(step);
     case Step::Kind::kIf:
       return RunIf(step);
     case Step::Kind::kLoop:
@@ -340,17 +315,6 @@ absl::Status Executor::RunShape(const Step& step) {
   ASSIGN_OR_RETURN(Slot * output, Materialize(*node.output(), DType::kInt64, dims, step.stream,
                                               step.lifetime != Lifetime::kRun));
   return CopyBytes({source}, 0, *output, 0, source.byte_size(), step.stream, node);
-}
-
-absl::Status Executor::RunCopy(const Step& step) {
-  const Slot source = Read(*step.node, 0);
-  const Tensor& tensor = source.datum.tensor;
-  if (!source.datum.is_tensor() || tensor.dtype() == DType::kString) {
-    return Invalid("only a tensor of numbers can be copied between the host and a GPU");
-  }
-  ASSIGN_OR_RETURN(Slot * copy, Materialize(*step.node->output(), tensor.dtype(), tensor.dims(),
-                                            step.stream, step.lifetime != Lifetime::kRun));
-  return CopyBytes(source, 0, *copy, 0, tensor.byte_size(), step.stream, *step.node);
 }
 
 }  // namespace onnxopt

@@ -3,6 +3,7 @@
 #ifndef ONNXOPT_RUNTIME_EXECUTE_EXECUTOR_H_
 #define ONNXOPT_RUNTIME_EXECUTE_EXECUTOR_H_
 
+#include <bitset>
 #include <forward_list>
 #include <vector>
 
@@ -65,7 +66,7 @@ class Executor {
   static const Datum& Omitted();
   static absl::Status NoShape(const Value& value);
   // A sequence comes without its items.
-  const Datum& Contents(const Value& value, Access access) const;
+  const Datum& Contents(const Value& value, Access access, int gpu = 0) const;
   const Datum& Operand(const Node& node, int slot) const;
   Arguments ArgumentsOf(const Step& step) const;
   std::optional<Place> PlaceOf(const Value& value) const;
@@ -91,7 +92,17 @@ class Executor {
   absl::Status LaunchJoined(const Step& step);
   absl::Status RunView(const Step& step);
   absl::Status RunShape(const Step& step);
+
+  // copies.cc
   absl::Status RunCopy(const Step& step);
+  absl::Status UploadWeight(const Step& step);
+  // Which GPU has the tensor, as far as it matters to a copy on `stream`; -1 for the host.
+  int GpuOf(const Tensor& tensor, int stream) const;
+  // The same as CopyBytes for GPU memory, where `stream` may be of any GPU.
+  absl::Status RouteBytes(const Slot& from, int64_t from_offset, Slot& to, int64_t to_offset,
+                          int64_t bytes, int stream, const Node& node);
+  absl::Status MoveBytes(const Slot& from, int64_t from_offset, Slot& to, int64_t to_offset,
+                         int64_t bytes, int stream, const Node& node);
 
   // run_kernel.cc
   absl::StatusOr<std::vector<Fact>> Infer(const Step& step, const Arguments& arguments) const;
@@ -104,6 +115,7 @@ class Executor {
   void MarkSizes(const Step& step, Marks& marks) const;
   // Drops the kernel's state if that was made for other operands. Returns what Infer does.
   absl::StatusOr<std::vector<Fact>> BeginKernel(const Step& step, const Arguments& arguments);
+  absl::Status SelectGpu(const Step& step);
   absl::Status RunKernel(const Step& step);
   void NoteJournal(const Value* value);
 
@@ -143,7 +155,9 @@ class Executor {
   absl::Status Join(absl::Span<const int> streams, int into);
   absl::Status IssueDirectly(absl::Span<const Step> steps);
   absl::Status ForkMain();
+  absl::Status JoinMain(int gpu);
   absl::Status JoinMain();
+  absl::Status IssueSteps(Recording* recording);
   absl::Status Launch(const Replay& replay);
 
   // rehearse.cc
@@ -164,7 +178,7 @@ class Executor {
   Device* auditor_ = nullptr;
   Observer* observer_ = nullptr;
 
-  absl::flat_hash_map<std::pair<const Value*, bool>, Datum> overrides_;  // True: on the GPU.
+  absl::flat_hash_map<std::pair<const Value*, int>, Datum> overrides_;  // By arena.
   absl::flat_hash_map<const Value*, Tensor> redirects_;
   absl::flat_hash_map<const Value*, uint32_t> writes_;  // Only when auditing.
   std::array<SavedSlots, 2> to_keep_;                   // By Lifetime.
@@ -172,7 +186,7 @@ class Executor {
   std::vector<Slot> journals_;
   Marks marks_;  // Scratch.
 
-  bool forked_ = false;
+  std::bitset<kMaxGpus> forked_;
   bool is_rehearsing_ = false;
   int replayed_ = 0;  // Segments.
   int captures_ = 0;

@@ -56,6 +56,8 @@ struct Replay {
   std::vector<Part> parts;
   std::vector<const Value*> results;  // What it writes that later steps, or a failure, may need.
   std::vector<int> events;            // Those of its steps that later steps wait for.
+  std::vector<int> waits;  // With several GPUs: those of earlier steps that it waits for.
+  int gpu = 0;
 };
 
 // The replays for one set of addresses of the caller's memory.

@@ -9,16 +9,19 @@ namespace onnxopt {
 
 absl::StatusOr<std::unique_ptr<Lane>> Lane::Create(const Program& program,
                                                    std::shared_ptr<Device> device,
-                                                   Allocators allocators) {
+                                                   Allocators allocators,
+                                                   std::shared_ptr<GpuArenas> gpu_arenas) {
   auto lane = std::make_unique<Lane>();
   lane->program_ = &program;
   lane->allocators_ = std::move(allocators);
+  lane->allocators_.resize(CountArenas(program.model()));
+  lane->gpu_arenas_ = std::move(gpu_arenas);
   lane->slots_.resize(program.model().value_id_limit());
   lane->is_used_.resize(lane->slots_.size());
   if (!program.planned()) return lane;
   lane->device_ = std::move(device);
   ASSIGN_OR_RETURN(lane->streams_,
-                   Streams::Create(lane->device_, program.num_streams(), program.num_events()));
+                   Streams::Create(lane->device_, program.stream_gpus(), program.num_events()));
   ASSIGN_OR_RETURN(
       lane->fault_flag_,
       lane->allocators_[static_cast<int>(Space::kPinned)]->AllocateWhole(sizeof(int32_t)));
@@ -38,29 +41,34 @@ Lane::~Lane() {
   }
 }
 
-absl::Status Lane::OpenCaptureStreams() {
-  ASSIGN_OR_RETURN(capture_streams_,
-                   Streams::Create(device_, streams_->size(), program_->num_events(),
-                                   Streams::Purpose::kCapture));
+absl::Status Lane::OpenCaptureStreams(int origin) {
+  ASSIGN_OR_RETURN(capture_streams_, Streams::Create(device_, program_->stream_gpus(),
+                                                     program_->num_events(), origin));
   return absl::OkStatus();
+}
+
+absl::Status Lane::GrowArenas(const Binding& binding) {
+  bool moved = false;
+  absl::Status status;
+  for (int index = 0; index < std::ssize(binding.memory) && status.ok(); ++index) {
+    const int64_t needed = binding.memory[index].arena_bytes;
+    if (SpaceOfArena(index) == Space::kGpu) {
+      status = gpu_arenas_->Grow(GpuOfArena(index), needed, *allocators_[index]);
+    } else if (needed > host_arenas_[index].bytes()) {
+      moved = true;
+      status = host_arenas_[index].Grow(needed, *allocators_[index], /*exactly=*/false);
+    }
+  }
+  if (std::exchange(gpu_moves_, gpu_arenas_->moves()) != gpu_arenas_->moves() || moved) {
+    for (Instance& instance : instances_) instance.recordings.clear();
+  }
+  return status;
 }
 
 absl::StatusOr<Instance*> Lane::Prepare(const std::shared_ptr<const Schedule>& schedule,
                                         int limit) {
   retired_.clear();
-  for (size_t space = 0; program_->planned() && space < arenas_.size(); ++space) {
-    const int64_t needed = schedule->binding->memory[space].arena_bytes;
-    if (needed <= arena_bytes_[space]) continue;
-    for (Instance& instance : instances_) instance.recordings.clear();
-    // An arena that has had to grow once will again, as a decoder's does with each token.
-    int64_t bytes = std::exchange(arena_bytes_[space], 0) > 0 ? needed + needed / 4 : needed;
-    arenas_[space] = nullptr;
-    absl::StatusOr<std::shared_ptr<void>> memory = allocators_[space]->AllocateWhole(bytes);
-    if (!memory.ok() && bytes > needed) memory = allocators_[space]->AllocateWhole(bytes = needed);
-    RETURN_IF_ERROR(Within("the arena for these input shapes", memory.status()));
-    arenas_[space] = *std::move(memory);
-    arena_bytes_[space] = bytes;
-  }
+  if (program_->planned()) RETURN_IF_ERROR(GrowArenas(*schedule->binding));
   const auto found = std::ranges::find_if(
       instances_, [&](const Instance& instance) { return instance.Serves(schedule.get()); });
   if (found != instances_.end()) {
@@ -73,15 +81,23 @@ absl::StatusOr<Instance*> Lane::Prepare(const std::shared_ptr<const Schedule>& s
   return &instances_.front();
 }
 
+int64_t Lane::arena_bytes(Space space) const {
+  int64_t bytes = 0;
+  for (int gpu = 0; gpu < (space == Space::kGpu ? program_->model().plan.gpus : 1); ++gpu)
+    bytes += arena(space, gpu).bytes();
+  return bytes;
+}
+
 bool Lane::InArena(const Tensor& tensor) const {
-  const auto* data = tensor.data<std::byte>();
-  const std::byte* start = arena(tensor.space());
-  return std::less_equal()(start, data) && std::less()(data, start + arena_bytes(tensor.space()));
+  for (int gpu = 0; gpu < program_->model().plan.gpus; ++gpu) {
+    if (arena(tensor.space(), gpu).Holds(tensor.data())) return true;
+  }
+  return false;
 }
 
 absl::StatusOr<Slot> Lane::Allocate(DType dtype, absl::Span<const int64_t> dims, Space space,
-                                    int stream) const {
-  const std::shared_ptr<CachingAllocator>& allocator = allocators_[static_cast<int>(space)];
+                                    int stream, int gpu) const {
+  const std::shared_ptr<CachingAllocator>& allocator = allocators_[ArenaOf(space, gpu)];
   const std::optional<int64_t> bytes = ByteSize(dtype, dims);
   if (allocator == nullptr || dtype == DType::kString || !bytes) {
     ASSIGN_OR_RETURN(Tensor tensor, Tensor::Allocate(dtype, dims));

@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "onnxopt/op.h"
 #include "onnxopt/status.h"
 
 namespace onnxopt {
@@ -29,7 +30,8 @@ Observer::~Observer() {
   for (EventHandle event : events_) lane_.streams().device().DestroyEvent(event);
 }
 
-absl::StatusOr<Observer::Mark> Observer::MarkOn(int stream) {
+absl::StatusOr<Observer::Mark> Observer::MarkOn(const Step& step) {
+  const int stream = step.stream;
   Mark mark{
       std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start_).count()};
   if (stream == kHostStream) return mark;
@@ -37,20 +39,22 @@ absl::StatusOr<Observer::Mark> Observer::MarkOn(int stream) {
   ASSIGN_OR_RETURN(mark.event, device.CreateEvent(/*timed=*/true));
   events_.push_back(mark.event);
   RETURN_IF_ERROR(device.Record(mark.event, lane_.handle(stream)));
-  if (!origin_) origin_ = mark;
+  mark.gpu = step.node->plan.gpu;
+  origins_.try_emplace(mark.gpu, mark);
   return mark;
 }
 
 absl::StatusOr<double> Observer::Microseconds(const Mark& mark) const {
   if (mark.event == nullptr) return mark.host_us;
+  const Mark& origin = origins_.at(mark.gpu);
   ASSIGN_OR_RETURN(const double since,
-                   lane_.streams().device().MicrosecondsBetween(origin_->event, mark.event));
-  return origin_->host_us + since;
+                   lane_.streams().device().MicrosecondsBetween(origin.event, mark.event));
+  return origin.host_us + since;
 }
 
 absl::Status Observer::Before(const Step& step) {
   if (options_.trace == nullptr) return absl::OkStatus();
-  ASSIGN_OR_RETURN(const Mark start, MarkOn(step.stream));
+  ASSIGN_OR_RETURN(const Mark start, MarkOn(step));
   open_.push_back(spans_.size());
   spans_.push_back({&step, start, start});
   explaining_ = step.stream != kHostStream && step.kind == Step::Kind::kKernel;
@@ -61,10 +65,11 @@ absl::Status Observer::Before(const Step& step) {
 absl::Status Observer::After(const Step& step) {
   if (options_.trace != nullptr) {
     if (std::exchange(explaining_, false)) lane_.streams().device().Explain(nullptr);
-    ASSIGN_OR_RETURN(spans_[open_.back()].end, MarkOn(step.stream));
+    ASSIGN_OR_RETURN(spans_[open_.back()].end, MarkOn(step));
     open_.pop_back();
   }
   if (!options_.observe || step.kind == Step::Kind::kWait) return absl::OkStatus();
+  if (IsWeightUpload(*step.node)) return absl::OkStatus();  // Its bytes are in its kernel's order.
   for (const Value* output : step.node->outputs()) {
     if (output != nullptr) RETURN_IF_ERROR(Show(step, *output));
   }
@@ -89,7 +94,8 @@ absl::Status Observer::Show(const Step& step, const Value& value) {
   ASSIGN_OR_RETURN(datum.tensor, Tensor::Allocate(source.dtype(), source.dims()));
   if (source.size() > 0) {
     RETURN_IF_ERROR(device.Copy(datum.tensor.mutable_data(), Space::kHost, source.data(),
-                                Space::kGpu, source.byte_size(), lane_.handle(0)));
+                                Space::kGpu, source.byte_size(),
+                                lane_.handle(lane_.program().gpus()[value.plan.gpu].home)));
     RETURN_IF_ERROR(lane_.streams().Drain());
   }
   // A device of no vendor runs the host's kernels, which know only one layout.

@@ -2,6 +2,7 @@
 #define ONNXOPT_RUNTIME_EXECUTE_OBSERVER_H_
 
 #include <chrono>
+#include <map>
 #include <vector>
 
 #include "runtime/execute/lane.h"
@@ -26,6 +27,7 @@ class Observer {
   struct Mark {
     double host_us = 0;
     EventHandle event = nullptr;
+    int gpu = 0;
   };
   struct Span {
     const Step* step;
@@ -34,14 +36,15 @@ class Observer {
     std::string kernel = {};
   };
 
-  absl::StatusOr<Mark> MarkOn(int stream);
+  absl::StatusOr<Mark> MarkOn(const Step& step);
   absl::StatusOr<double> Microseconds(const Mark& mark) const;
   absl::Status Show(const Step& step, const Value& value);
 
   RunOptions options_;
   Lane& lane_;
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
-  std::optional<Mark> origin_;  // The first mark on a stream, which relates the two clocks.
+  std::map<int, Mark>
+      origins_;  // The first mark on each GPU, which relates its clock to the host's.
   std::vector<EventHandle> events_;
   std::vector<Span> spans_;
   std::vector<size_t> open_;  // Control flow nests.

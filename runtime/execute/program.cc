@@ -10,7 +10,9 @@
 #include "onnxopt/edit.h"
 #include "onnxopt/op.h"
 #include "onnxopt/status.h"
+#include "onnxopt/weights.h"
 #include "passes/fusion/fused.h"
+#include "passes/planning/binding.h"
 #include "runtime/execute/host_kernel.h"
 
 namespace onnxopt {
@@ -46,7 +48,8 @@ class ProgramBuilder {
   ProgramBuilder(Program& program, const Shapes& shapes, absl::Span<const CustomKernel> custom)
       : program_(program), shapes_(shapes), custom_(custom) {}
 
-  absl::Status Build(const Model& model) {
+  absl::Status Build(const Model& model, std::optional<int64_t> most_pinned) {
+    if (program_.planned()) RETURN_IF_ERROR(PrepareStreaming(model, most_pinned));
     program_.sources_.resize(model.value_id_limit());
     ASSIGN_OR_RETURN(program_.main_, BuildBlock(model.graph()));
     RETURN_IF_ERROR(ReportMissing());
@@ -55,13 +58,40 @@ class ProgramBuilder {
     if (!program_.planned()) return LoadWeights();
     FindMoving();
     ++program_.num_events_;
-    const std::vector<int>& streams = program_.main_.gpu_streams;
-    program_.num_streams_ = streams.empty() ? 1 : streams.back() + 1;
+    GroupStreams(model);
+    program_.streamed_.Fill();
     RETURN_IF_ERROR(program_.device_->FinishLoading());
     return LoadWeights();
   }
 
  private:
+  absl::Status PrepareStreaming(const Model& model, std::optional<int64_t> most_pinned) {
+    RETURN_IF_ERROR(program_.streamed_.Reserve(model, program_.device_, most_pinned));
+    // A GPU's kernel matches a fused body as `fuse` did, which saw the weights. A host's would copy
+    // them.
+    if (program_.streamed_.bytes() == 0 || program_.device_->info().vendor.empty())
+      return absl::OkStatus();
+    Shapes& shapes = streamed_shapes_.emplace(shapes_);
+    ForEachNode(model.graph(), [&](const Node& node) {
+      if (IsWeightUpload(node) && node.output() != nullptr)
+        shapes.Mutable(*node.output()) = shapes_[*node.input(0)];
+    });
+    return absl::OkStatus();
+  }
+
+  void GroupStreams(const Model& model) {
+    std::vector<int>& gpu_of = program_.stream_gpus_ = GpusOfStreams(model);
+    program_.gpus_.resize(model.plan.gpus);
+    for (const int stream : program_.main_.gpu_streams)
+      program_.gpus_[gpu_of[stream]].all.push_back(stream);
+    for (int gpu = 0; program_.has_several_gpus() && gpu < model.plan.gpus; ++gpu) {
+      GpuStreams& streams = program_.gpus_[gpu];
+      streams.relay = streams.all.emplace_back(std::ssize(gpu_of));
+      streams.home = gpu > 0 ? streams.all.front() : 0;
+      gpu_of.push_back(gpu);
+    }
+  }
+
   absl::StatusOr<Block> BuildBlock(const Graph& graph) {
     Block block{.graph = &graph};
     block.steps.reserve(graph.num_nodes());
@@ -93,7 +123,8 @@ class ProgramBuilder {
     return block;
   }
 
-  // Only the first of them may wait, and only the last be waited for.
+  // Only the first of them may wait, and only the last be waited for, unless weights are streamed:
+  // results should not depend on that.
   void JoinKernels(std::vector<Step>& steps) const {
     constexpr size_t kMostJoined = 4;
     for (size_t first = 0; first < steps.size(); first += steps[first].Joined().size()) {
@@ -102,7 +133,8 @@ class ProgramBuilder {
         const Step& step = steps[next];
         if (step.stream == kHostStream || step.stream != steps[first].stream ||
             step.kernel == nullptr || step.is_custom ||
-            (next > first && (!step.waits.empty() || steps[next - 1].event >= 0))) {
+            (next > first && program_.streamed_.bytes() == 0 &&
+             (!step.waits.empty() || steps[next - 1].event >= 0))) {
           break;
         }
         run.emplace_back(step.node, step.kernel.get());
@@ -126,7 +158,9 @@ class ProgramBuilder {
     for (const absl::Span<Value* const> values : {node.inputs(), node.outputs()}) {
       for (const Value* value : values) {
         if (value != nullptr && !value->is_weight()) step.sized.push_back(value);
-        has_matrix |= value != nullptr && value->is_weight() && shapes_[*value].rank() > 1;
+        has_matrix |= value != nullptr &&
+                      (value->is_weight() || StreamedWeight(*value) != nullptr) &&
+                      shapes_[*value].rank() > 1;
       }
     }
     step.has_weighty_product = has_matrix && step.kind == Step::Kind::kKernel &&
@@ -179,7 +213,7 @@ class ProgramBuilder {
     NoteOperands(step);
     if (step.kind == Step::Kind::kKernel) {
       absl::StatusOr<std::unique_ptr<Kernel>> kernel =
-          custom != nullptr ? custom->create(node) : CreateBuiltinKernel(node, side);
+          custom != nullptr ? CreateCustomKernel(*custom, node) : CreateBuiltinKernel(node, side);
       if (absl::IsUnimplemented(kernel.status())) return NoteMissing(node, kernel.status());
       RETURN_IF_ERROR(Within(node.Describe(), kernel.status()));
       step.kernel = *std::move(kernel);
@@ -198,6 +232,12 @@ class ProgramBuilder {
     return absl::OkStatus();
   }
 
+  absl::StatusOr<std::unique_ptr<Kernel>> CreateCustomKernel(const CustomKernel& custom,
+                                                             const Node& node) {
+    if (program_.planned()) RETURN_IF_ERROR(program_.device_->Select(node.plan.gpu));
+    return custom.create(node);
+  }
+
   absl::StatusOr<std::unique_ptr<Kernel>> CreateBuiltinKernel(const Node& node, Side side) {
     if (node.graph().model().FindFunction(node) == nullptr) RETURN_IF_ERROR(CheckVariant(node));
     if (side == Side::kHost) return CreateHostKernel(node, shapes_, custom_);
@@ -210,7 +250,16 @@ class ProgramBuilder {
       return Unsupported("the plan has input ", slot, " on the wrong side for this kernel; lower ",
                          "the model with --target=", device.info().target);
     }
-    return device.CreateKernel(node, shapes_);
+    auto kernel = streamed_shapes_ ? device.CreateStreamedKernel(node, *streamed_shapes_,
+                                                                 program_.streamed_.ImagesFor(node))
+                                   : device.CreateKernel(node, shapes_);
+    for (const Value* input : node.inputs()) {
+      const Value* weight =
+          input != nullptr && !input->is_weight() ? StreamedWeight(*input) : input;
+      if (weight != nullptr && weight->initializer() != nullptr)
+        ReleasePages(*weight->initializer());
+    }
+    return kernel;
   }
 
   absl::Status NoteMissing(const Node& node, const absl::Status& cause) {
@@ -252,7 +301,7 @@ class ProgramBuilder {
                         std::ranges::all_of(node.outputs(), [&](const Value* output) {
                           return output == nullptr || shapes_[*output].source != Source::kData;
                         });
-      if (pure && (step.stream == kHostStream || IsUpload(node))) {
+      if (pure && (step.stream == kHostStream || (IsUpload(node) && !IsWeightUpload(node)))) {
         step.lifetime = Lifetime::kSession;
         for (int slot = 0; slot < node.num_inputs(); ++slot) {
           const Value* input = node.input(slot);
@@ -294,8 +343,10 @@ class ProgramBuilder {
       for (int slot = 0; slot < node.num_inputs(); ++slot) {
         const Value* input = node.input(slot);
         if (input == nullptr || !input->is_weight()) continue;
-        const bool held = kernel != nullptr && kernel->HoldsInput(slot);
-        reads.push_back({input, held ? Access::kShape : program_.AccessOf(node, slot)});
+        const bool held = kernel != nullptr ? kernel->HoldsInput(slot)
+                                            : program_.planned() && IsWeightUpload(node);
+        reads.push_back(
+            {input, held ? Access::kShape : program_.AccessOf(node, slot), node.plan.GpuOf(slot)});
       }
     };
     add_reads(program_.main_.graph->return_node(), nullptr);
@@ -311,16 +362,17 @@ class ProgramBuilder {
 
   Program& program_;
   const Shapes& shapes_;
+  std::optional<Shapes> streamed_shapes_;  // With the constants of streamed weights.
   absl::Span<const CustomKernel> custom_;
   std::map<std::pair<std::string, std::string>, std::vector<const Node*>> missing_;
 };
 
 absl::StatusOr<std::unique_ptr<Program>> Program::Build(
     const Model& model, const Shapes& shapes, std::shared_ptr<Device> device,
-    absl::Span<const CustomKernel> custom_kernels) {
+    absl::Span<const CustomKernel> custom_kernels, std::optional<int64_t> most_pinned) {
   auto program = std::make_unique<Program>();
   program->device_ = std::move(device);
-  RETURN_IF_ERROR(ProgramBuilder(*program, shapes, custom_kernels).Build(model));
+  RETURN_IF_ERROR(ProgramBuilder(*program, shapes, custom_kernels).Build(model, most_pinned));
   return program;
 }
 

@@ -7,6 +7,7 @@
 
 #include "absl/container/inlined_vector.h"
 #include "runtime/device/device.h"
+#include "runtime/execute/streamed_weights.h"
 #include "runtime/execute/weights.h"
 
 namespace onnxopt {
@@ -68,22 +69,33 @@ struct Step {
   absl::InlinedVector<const Value*, 1> kept;  // Outputs that must last for the step's lifetime.
 };
 
+// The streams of one GPU.
+struct GpuStreams {
+  int home = 0;   // The others fork from it and join into it. The first GPU's is stream 0.
+  int relay = 0;  // With several GPUs: no node's, but for copies that a stream of another asks for.
+  std::vector<int> all;
+};
+
 // Immutable once built. A program without a device ignores any plan and runs wholly on the host.
 class Program {
  public:
   // Reports every missing kernel at once. `model` must outlive the program.
   static absl::StatusOr<std::unique_ptr<Program>> Build(
       const Model& model, const Shapes& shapes, std::shared_ptr<Device> device,
-      absl::Span<const CustomKernel> custom_kernels);
+      absl::Span<const CustomKernel> custom_kernels,
+      std::optional<int64_t> most_pinned = std::nullopt);
 
   const Model& model() const { return main_.graph->model(); }
   bool planned() const { return device_ != nullptr; }
   const Block& main() const { return main_; }
   const Weights& weights() const { return weights_; }
+  const StreamedWeights& streamed() const { return streamed_; }
   int num_steps() const { return num_steps_; }
   int num_events() const { return num_events_; }
   int last_event() const { return num_events_ - 1; }  // No step has it: it marks the end of a run.
-  int num_streams() const { return num_streams_; }
+  absl::Span<const int> stream_gpus() const { return stream_gpus_; }  // By stream.
+  absl::Span<const GpuStreams> gpus() const { return gpus_; }
+  bool has_several_gpus() const { return gpus_.size() > 1; }
 
   // At any depth, but for weights.
   absl::Span<const Value* const> values() const { return values_; }
@@ -99,6 +111,7 @@ class Program {
   friend class ProgramBuilder;
 
   std::shared_ptr<Device> device_;  // First, since kernels and weights need it to the end.
+  StreamedWeights streamed_;
   Block main_;
   Weights weights_;
   std::vector<const Value*> values_;
@@ -106,7 +119,8 @@ class Program {
   std::vector<const Value*> sources_;  // By Value::id().
   int num_steps_ = 0;
   int num_events_ = 0;
-  int num_streams_ = 0;
+  std::vector<int> stream_gpus_;
+  std::vector<GpuStreams> gpus_;
 };
 
 // Whether the step hands on its input's bytes instead of copying them.

@@ -29,8 +29,7 @@ const Slot& Executor::Locate(const Value& value) {
   } else if (const auto redirect = redirects_.find(&value); redirect != redirects_.end()) {
     slot.datum = redirect->second;
   } else {
-    std::byte* data = place.offset ? lane_.arena(place.space) + *place.offset : nullptr;
-    slot.datum = Tensor(place.dtype, place.dims, data, place.space);
+    slot.datum = Tensor(place.dtype, place.dims, lane_.AddressOf(place), place.space);
   }
   Tensor& tensor = slot.datum.tensor;
   tensor = Tensor(place.dtype, place.dims, tensor.mutable_data(), tensor.space());
@@ -109,14 +108,14 @@ absl::Status Executor::CaptureSteps(absl::Span<const Step> steps, Replay& replay
       continue;
     }
     LocateOperands(step);
-    RETURN_IF_ERROR(Await(step));
+    for (const Step& each : step.Joined()) RETURN_IF_ERROR(Await(each));
     const int first = device.CountCaptured().value_or(-1);
     RETURN_IF_ERROR(LaunchJoined(step));
     const std::optional<int> end = device.CountCaptured();
     Replay::Part& part = replay.parts.emplace_back(
         Replay::Part{&step, end && !step.is_custom ? first : -1, end.value_or(0)});
     part.rows = MarkPart(step, part.marks);
-    RETURN_IF_ERROR(Leave(step.Joined().back()));
+    for (const Step& each : step.Joined()) RETURN_IF_ERROR(Leave(each));
   }
   return absl::OkStatus();
 }
@@ -132,12 +131,15 @@ Replay Executor::Capture(const Segment& segment) {
 
   Device& device = lane_.streams().device();
   const absl::Cleanup close = [&] { lane_.CloseCaptureStreams(); };
-  if (!lane_.OpenCaptureStreams().ok() || !device.BeginCapture(lane_.handle(0)).ok()) return {};
+  const int home = program_.gpus()[segment.gpu].home;
+  if (!lane_.OpenCaptureStreams(home).ok() || !device.BeginCapture(lane_.handle(home)).ok())
+    return {};
   Replay replay;
-  absl::Status status = Fork(0, streams);
+  replay.gpu = segment.gpu;
+  absl::Status status = Fork(home, streams);
   if (status.ok()) status = Guarded([&] { return CaptureSteps(steps, replay); });
-  status.Update(Join(streams, 0));
-  const absl::StatusOr<ReplayHandle> graph = device.EndCapture(lane_.handle(0));
+  status.Update(Join(streams, home));
+  const absl::StatusOr<ReplayHandle> graph = device.EndCapture(lane_.handle(home));
   if (!graph.ok()) return {};
   replay.graph.reset(*graph, [&device](ReplayHandle handle) { device.DestroyReplay(handle); });
   if (!status.ok()) return {};
@@ -156,6 +158,11 @@ Replay Executor::Capture(const Segment& segment) {
   for (const Step& step : all.subspan(segment.end)) {
     for (const int event : step.waits) {
       if (recorded.contains(event)) awaited.insert(event);
+    }
+  }
+  for (const Step& step : steps) {
+    for (const int event : step.waits) {
+      if (program_.has_several_gpus() && !recorded.contains(event)) replay.waits.push_back(event);
     }
   }
   replay.events.assign(awaited.begin(), awaited.end());

@@ -1,7 +1,8 @@
 // Issuing the main graph: segments as captured graphs, and the steps between them one by one.
 //
-// A segment is launched on stream 0, after all earlier work and before all later work. That orders
-// more than the plan asks and never less, so its waits need no change.
+// A segment is launched on its GPU's home stream, after all earlier work of that GPU and before all
+// later work. That orders more than the plan asks and never less, so only its waits for other GPUs
+// remain.
 #include <algorithm>
 
 #include "onnxopt/status.h"
@@ -26,26 +27,40 @@ absl::Status Executor::IssueDirectly(absl::Span<const Step> steps) {
 }
 
 absl::Status Executor::ForkMain() {
-  return std::exchange(forked_, true) ? absl::OkStatus() : Fork(0, program_.main().gpu_streams);
+  for (int gpu = 0; gpu < std::ssize(program_.gpus()); ++gpu) {
+    if (forked_[gpu]) continue;
+    forked_[gpu] = true;
+    RETURN_IF_ERROR(Fork(program_.gpus()[gpu].home, program_.gpus()[gpu].all));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Executor::JoinMain(int gpu) {
+  if (!forked_[gpu]) return absl::OkStatus();
+  forked_[gpu] = false;
+  return Join(program_.gpus()[gpu].all, program_.gpus()[gpu].home);
 }
 
 absl::Status Executor::JoinMain() {
-  return std::exchange(forked_, false) ? Join(program_.main().gpu_streams, 0) : absl::OkStatus();
+  for (int gpu = 0; gpu < std::ssize(program_.gpus()); ++gpu) RETURN_IF_ERROR(JoinMain(gpu));
+  return absl::OkStatus();
 }
 
 absl::Status Executor::Launch(const Replay& replay) {
-  RETURN_IF_ERROR(lane_.streams().device().Replay(replay.graph.get(), lane_.handle(0)));
+  const int home = program_.gpus()[replay.gpu].home;
+  RETURN_IF_ERROR(JoinMain(replay.gpu));
+  for (const int event : replay.waits) RETURN_IF_ERROR(lane_.streams().Wait(home, event));
+  RETURN_IF_ERROR(lane_.streams().device().Replay(replay.graph.get(), lane_.handle(home)));
   for (const Value* value : replay.results) {
     Locate(*value);
     if (!state_.empty()) NoteJournal(value);
   }
-  for (const int event : replay.events) RETURN_IF_ERROR(lane_.streams().Record(event, 0));
+  for (const int event : replay.events) RETURN_IF_ERROR(lane_.streams().Record(event, home));
   ++replayed_;
   return absl::OkStatus();
 }
 
-absl::Status Executor::Issue(Recording* recording, Observer* observer) {
-  observer_ = observer;
+absl::Status Executor::IssueSteps(Recording* recording) {
   const absl::Span<const Step> steps = program_.main().steps;
   int next = 0;
   const bool replays = recording != nullptr && Rehearse(*recording);
@@ -55,7 +70,6 @@ absl::Status Executor::Issue(Recording* recording, Observer* observer) {
     if (replay.graph == nullptr) continue;
     const Segment& segment = recording->segments[index];
     RETURN_IF_ERROR(IssueDirectly(steps.subspan(next, segment.begin - next)));
-    RETURN_IF_ERROR(JoinMain());
     RETURN_IF_ERROR(Launch(replay));
     next = segment.end;
   }
@@ -65,6 +79,24 @@ absl::Status Executor::Issue(Recording* recording, Observer* observer) {
     recording->runs_to_capture = std::max(recording->runs_to_capture - 1, -1);
   }
   return JoinMain();
+}
+
+absl::Status Executor::Issue(Recording* recording, Observer* observer) {
+  observer_ = observer;
+  const absl::Span<const GpuStreams> gpus = program_.gpus();
+  const GpuArenas& arenas = *lane_.gpu_arenas();
+  for (int gpu = static_cast<int>(gpus.size()); gpu-- > 0;) {
+    RETURN_IF_ERROR(lane_.streams().Order(0, gpus[gpu].home));
+    RETURN_IF_ERROR(arenas.Begin(gpu, lane_.handle(gpus[gpu].home)));
+  }
+  const absl::Status status = IssueSteps(recording);
+  if (program_.has_several_gpus()) lane_.streams().device().Activate().IgnoreError();
+  RETURN_IF_ERROR(status);
+  for (int gpu = 0; gpu < std::ssize(gpus); ++gpu) {
+    RETURN_IF_ERROR(arenas.End(gpu, lane_.handle(gpus[gpu].home)));
+    RETURN_IF_ERROR(lane_.streams().Order(gpus[gpu].home, 0));
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace onnxopt

@@ -39,7 +39,8 @@ class Executor::Context final : public KernelContext {
 
   absl::StatusOr<Tensor*> Output(int slot, DType dtype, absl::Span<const int64_t> dims) override {
     if (!has_output(slot)) {
-      ASSIGN_OR_RETURN(Slot unread, lane_.Allocate(dtype, dims, OwnSpace(), step_.stream));
+      ASSIGN_OR_RETURN(Slot unread,
+                       lane_.Allocate(dtype, dims, OwnSpace(), step_.stream, node().plan.gpu));
       return &omitted_.emplace_back(std::move(unread.datum.tensor));
     }
     const Value& value = *node().output(slot);
@@ -82,9 +83,9 @@ class Executor::Context final : public KernelContext {
   absl::Span<std::byte> workspace() const override {
     const std::vector<int64_t>& sizes = node().graph().model().plan.workspace_bytes;
     if (step_.stream == kHostStream || step_.stream >= std::ssize(sizes)) return {};
-    return {
-        lane_.arena(Space::kGpu) + executor_.schedule_->binding->workspace_offsets[step_.stream],
-        static_cast<size_t>(sizes[step_.stream])};
+    return {lane_.arena(Space::kGpu, node().plan.gpu).data() +
+                executor_.schedule_->binding->workspace_offsets[step_.stream],
+            static_cast<size_t>(sizes[step_.stream])};
   }
 
  private:
@@ -177,8 +178,14 @@ absl::StatusOr<std::vector<Fact>> Executor::BeginKernel(const Step& step,
   return facts;
 }
 
+absl::Status Executor::SelectGpu(const Step& step) {
+  if (!program_.has_several_gpus() || step.stream == kHostStream) return absl::OkStatus();
+  return lane_.streams().device().Select(step.node->plan.gpu);
+}
+
 absl::Status Executor::RunKernel(const Step& step) {
   const Node& node = *step.node;
+  RETURN_IF_ERROR(SelectGpu(step));
   const Arguments arguments = ArgumentsOf(step);
   ASSIGN_OR_RETURN(std::vector<Fact> facts, BeginKernel(step, arguments));
   Context context(*this, step, arguments, std::move(facts));
@@ -201,6 +208,7 @@ absl::StatusOr<bool> Executor::TryJoint(const Step& step) {
            });
   };
   if (!std::ranges::all_of(step.Joined(), is_planned)) return false;
+  RETURN_IF_ERROR(SelectGpu(step));
   std::list<Arguments> arguments;
   std::list<Context> contexts;
   absl::InlinedVector<KernelContext*, 4> pointers;

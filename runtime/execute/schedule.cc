@@ -48,6 +48,12 @@ class SegmentFinder {
     const std::vector<Step>& steps = program_.main().steps;
     int begin = 0;
     int launches = 0;
+    int gpu = 0;
+    const auto close = [&](int end, int next) {
+      if (std::exchange(launches, 0) >= kLeastLaunchesToReplay)
+        segments.push_back({begin, end, gpu});
+      begin = next;
+    };
     for (int end = 0; end <= std::ssize(steps);) {
       const absl::Span<const Step> joined =
           end < std::ssize(steps) ? steps[end].Joined() : absl::Span<const Step>();
@@ -55,14 +61,16 @@ class SegmentFinder {
       for (const Step& step : joined) replayable = Visit(step) && replayable;
       const int first = std::exchange(end, end + std::max<int>(std::ssize(joined), 1));
       if (replayable) {
+        if (steps[first].stream != kHostStream && steps[first].node->plan.gpu != gpu) {
+          close(first, first);
+          gpu = steps[first].node->plan.gpu;
+        }
         launches += steps[first].lifetime == Lifetime::kRun && !SharesBytes(program_, steps[first])
                         ? end - first
                         : 0;
         continue;
       }
-      if (launches >= kLeastLaunchesToReplay) segments.push_back({begin, first});
-      begin = end;
-      launches = 0;
+      close(first, end);
     }
     return segments;
   }
@@ -88,6 +96,10 @@ class SegmentFinder {
     }
     if (step.stream == kHostStream) return step.waits.empty() && (once || (shares && replayable));
     if (once) return true;
+    if (IsPeerCopy(node) ||
+        (IsWeightUpload(node) && program_.streamed().SourceOf(node).space() != Space::kPinned)) {
+      return false;
+    }
     if (step.kind == Step::Kind::kKernel
             ? step.kernel->Blocks()
             : step.kind != Step::Kind::kCopy && step.kind != Step::Kind::kView) {
@@ -146,7 +158,8 @@ Place Schedule::PlaceOf(const Value& value) const {
   const Sized& sized = sizes->Of(value);
   if (binding == nullptr || value.is_weight()) return {sized.dtype, sized.dims};
   const Buffer& buffer = (*binding)[value];
-  return {sized.dtype, sized.dims, buffer.space, sized.is_known() ? buffer.offset : std::nullopt};
+  return {sized.dtype, sized.dims, buffer.space, sized.is_known() ? buffer.offset : std::nullopt,
+          buffer.gpu};
 }
 
 Schedule MakeSchedule(const Program& program, std::shared_ptr<const Sizes> sizes,

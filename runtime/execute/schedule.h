@@ -16,15 +16,17 @@ struct Place {
   const Dims& dims;
   Space space = Space::kHost;
   std::optional<int64_t> offset = {};
+  int gpu = 0;
 
   bool is_known() const { return dtype != DType::kUndefined; }
 };
 
-// Steps [begin, end) of the main graph, which have no work for the host and no memory that is
-// allocated as they run, so that they can be captured and replayed.
+// Steps [begin, end) of the main graph, which have one GPU's work, none for the host and no memory
+// that is allocated as they run, so that they can be captured and replayed.
 struct Segment {
   int begin = 0;
   int end = 0;
+  int gpu = 0;
 
   bool operator==(const Segment&) const = default;
 };

@@ -60,7 +60,8 @@ absl::StatusOr<std::vector<Datum>> Subprogram::Run(std::vector<Datum> inputs,
                                                    std::unique_ptr<KernelState>& state) const {
   if (state == nullptr) {
     auto fresh = std::make_unique<LaneState>();
-    ASSIGN_OR_RETURN(fresh->lane, Lane::Create(*program_, nullptr, {}));
+    ASSIGN_OR_RETURN(fresh->lane,
+                     Lane::Create(*program_, nullptr, {}, std::make_shared<GpuArenas>(nullptr, 1)));
     state = std::move(fresh);
   }
   Lane& lane = *static_cast<LaneState&>(*state).lane;

@@ -1,6 +1,7 @@
 #include "runtime/execute/weights.h"
 
 #include <algorithm>
+#include <array>
 
 #include "absl/container/flat_hash_set.h"
 #include "ir/support/text.h"
@@ -17,9 +18,8 @@ int64_t ArenaBytes(const Tensor& tensor) {
 
 absl::StatusOr<Tensor> Contents(const Value& weight) {
   if (const SparseTensor* sparse = weight.sparse_initializer()) return sparse->ToDense();
-  if (weight.initializer()->has_data()) return *weight.initializer();
-  return absl::NotFoundError(absl::StrCat("weight '", Printable(weight.name), "' has no data; put ",
-                                          "the model's external data file beside it"));
+  RETURN_IF_ERROR(CheckHasData(weight));
+  return *weight.initializer();
 }
 
 Tensor ShapeOnly(const Value& weight, Space space) {
@@ -31,6 +31,12 @@ Tensor ShapeOnly(const Value& weight, Space space) {
 
 }  // namespace
 
+absl::Status CheckHasData(const Value& weight) {
+  if (weight.initializer()->has_data()) return absl::OkStatus();
+  return absl::NotFoundError(absl::StrCat("weight '", Printable(weight.name), "' has no data; put ",
+                                          "the model's external data file beside it"));
+}
+
 absl::StatusOr<Tensor> Aligned(const Tensor& tensor) {
   const int width = std::clamp(BitWidth(tensor.dtype()) / 8, 1, 8);
   if (reinterpret_cast<uintptr_t>(tensor.data()) % width == 0) return tensor;
@@ -38,46 +44,55 @@ absl::StatusOr<Tensor> Aligned(const Tensor& tensor) {
 }
 
 absl::Status Weights::Load(absl::Span<const Read> reads, const std::shared_ptr<Device>& device) {
-  std::vector<const Value*> uploads;
-  absl::flat_hash_set<const Value*> listed;
-  for (const auto& [weight, access] : reads) {
+  std::array<std::vector<const Value*>, kMaxGpus> uploads;
+  absl::flat_hash_set<std::pair<const Value*, int>> listed;
+  for (const auto& [weight, access, gpu] : reads) {
     const auto [entry, is_new] = resident_.try_emplace(weight);
     Resident& resident = entry->second;
-    if (is_new) resident = {ShapeOnly(*weight, Space::kHost), ShapeOnly(*weight, Space::kGpu)};
+    if (is_new) resident.host = ShapeOnly(*weight, Space::kHost);
+    if (gpu >= std::ssize(resident.gpus))
+      resident.gpus.resize(gpu + 1, ShapeOnly(*weight, Space::kGpu));
     if (access == Access::kHost && !resident.host.tensor.has_data()) {
       ASSIGN_OR_RETURN(const Tensor contents, Contents(*weight));
       ASSIGN_OR_RETURN(resident.host, Aligned(contents));
-    } else if (access == Access::kGpu && listed.insert(weight).second) {
-      uploads.push_back(weight);
-      gpu_bytes_ += ArenaBytes(resident.gpu.tensor);
+    } else if (access == Access::kGpu && listed.insert({weight, gpu}).second) {
+      uploads[gpu].push_back(weight);
     }
   }
-  if (gpu_bytes_ == 0) return absl::OkStatus();
+  for (int gpu = 0; gpu < kMaxGpus; ++gpu) RETURN_IF_ERROR(Upload(uploads[gpu], gpu, device));
+  return absl::OkStatus();
+}
 
-  const absl::StatusOr<void*> memory = device->Allocate(Space::kGpu, gpu_bytes_);
+absl::Status Weights::Upload(absl::Span<const Value* const> weights, int gpu,
+                             const std::shared_ptr<Device>& device) {
+  int64_t bytes = 0;
+  for (const Value* weight : weights) bytes += ArenaBytes(resident_[weight].gpus[gpu].tensor);
+  if (bytes == 0) return absl::OkStatus();
+  gpu_bytes_ += bytes;
+
+  const absl::StatusOr<void*> memory = device->AllocateOn(gpu, bytes);
   RETURN_IF_ERROR(Within("the weights do not fit; lower with --gpu-memory", memory.status()));
   const std::shared_ptr<void> owner(*memory, [device](void* data) {
     device->Activate().IgnoreError();
     device->Free(Space::kGpu, data);
   });
   std::vector<Tensor> sources;  // Declared first, so that they outlive the queued copies.
-  ASSIGN_OR_RETURN(const std::unique_ptr<Streams> streams, Streams::Create(device, 1, 0));
+  ASSIGN_OR_RETURN(const std::unique_ptr<Streams> streams, Streams::Create(device, {gpu}));
   auto* next = static_cast<std::byte*>(*memory);
-  for (const Value* weight : uploads) {
+  for (const Value* weight : weights) {
     ASSIGN_OR_RETURN(sources.emplace_back(), Contents(*weight));
     const Tensor& source = sources.back();
-    resident_[weight].gpu = Tensor(source.dtype(), source.dims(), next, Space::kGpu, owner);
+    resident_[weight].gpus[gpu] = Tensor(source.dtype(), source.dims(), next, Space::kGpu, owner);
     if (source.size() == 0) continue;
-    RETURN_IF_ERROR(device->Copy(next, Space::kGpu, source.data(), Space::kHost, source.byte_size(),
-                                 streams->handle(0)));
+    RETURN_IF_ERROR(device->UploadWeight(next, source, streams->handle(0)));
     next += ArenaBytes(source);
   }
   return streams->Order(0, kHostStream);
 }
 
-const Datum& Weights::Get(const Value& weight, Access access) const {
+const Datum& Weights::Get(const Value& weight, Access access, int gpu) const {
   const Resident& resident = resident_.find(&weight)->second;
-  return access == Access::kGpu ? resident.gpu : resident.host;
+  return access == Access::kGpu ? resident.gpus[gpu] : resident.host;
 }
 
 }  // namespace onnxopt

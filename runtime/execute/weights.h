@@ -14,24 +14,32 @@ class Weights {
   struct Read {
     const Value* weight;
     Access access;
+    int gpu = 0;
   };
 
-  // Uploads those that the GPU reads into one allocation. `device` may be null when there are none.
+  // Uploads those that a GPU reads into one allocation of it. `device` may be null when there are
+  // none.
   absl::Status Load(absl::Span<const Read> reads, const std::shared_ptr<Device>& device);
 
-  // Has no data unless Load was told of a read on that side.
-  const Datum& Get(const Value& weight, Access access) const;
+  // Has no data unless Load was told of a read there.
+  const Datum& Get(const Value& weight, Access access, int gpu) const;
   int64_t gpu_bytes() const { return gpu_bytes_; }
 
  private:
   struct Resident {
     Datum host;
-    Datum gpu;
+    absl::InlinedVector<Datum, 1> gpus;
   };
+
+  absl::Status Upload(absl::Span<const Value* const> weights, int gpu,
+                      const std::shared_ptr<Device>& device);
 
   absl::flat_hash_map<const Value*, Resident> resident_;
   int64_t gpu_bytes_ = 0;
 };
+
+// Fails for a weight whose file is absent.
+absl::Status CheckHasData(const Value& weight);
 
 // The tensor itself if its elements are aligned, else a copy.
 absl::StatusOr<Tensor> Aligned(const Tensor& tensor);

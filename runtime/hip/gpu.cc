@@ -218,12 +218,34 @@ absl::Status Gpu::CompileRequired() {
   return absl::OkStatus();
 }
 
+void Gpu::Economize(int64_t bytes, bool has_room) {
+  const std::lock_guard lock(mutex_);
+  vendor_libraries_ &= has_room;
+  slab_ = nullptr;
+  slab_bytes_ = bytes;
+}
+
+// The driver rounds each large allocation up to 2 MiB, which a limit cannot afford for each weight.
+absl::StatusOr<void*> Gpu::Carve(int64_t bytes) {
+  constexpr int64_t kAlignment = 256;
+  const int64_t aligned = CeilDiv(bytes, kAlignment) * kAlignment;
+  const bool fits = aligned <= slab_bytes_;
+  if (!fits || slab_ == nullptr) {
+    ASSIGN_OR_RETURN(void* data, device_->Allocate(Space::kGpu, fits ? slab_bytes_ : bytes));
+    held_.push_back(data);
+    if (!fits) return data;
+    slab_ = static_cast<std::byte*>(data);
+  }
+  slab_bytes_ -= aligned;
+  return std::exchange(slab_, slab_ + aligned);
+}
+
 absl::StatusOr<void*> Gpu::Hold(const void* host, int64_t bytes) {
   if (device_ == nullptr || bytes == 0) return nullptr;
-  ASSIGN_OR_RETURN(void* data, device_->Allocate(Space::kGpu, bytes));
+  void* data = nullptr;
   {
     const std::lock_guard lock(mutex_);
-    held_.push_back(data);
+    ASSIGN_OR_RETURN(data, Carve(bytes));
     // Packing a large model's weights takes as long as compiling, and its first layers have asked
     // for most of the kernels.
     constexpr int64_t kManyBytes = 32 << 20;

@@ -147,6 +147,7 @@ class Gpu {
 
   // GPU memory that lives as long as this object, holding a copy of `host` unless that is null.
   absl::StatusOr<void*> Hold(const void* host, int64_t bytes);
+  void Economize(int64_t bytes, bool has_room);  // As Device::Economize.
   int64_t held_bytes() const { return held_bytes_; }
 
   // The one T of this GPU, made from it at first use: library handles, say.
@@ -165,7 +166,8 @@ class Gpu {
     std::future<absl::StatusOr<std::string>> code;
   };
 
-  void StartCompiling();  // What is pending. These three need the mutex.
+  void StartCompiling();  // What is pending. These four need the mutex.
+  absl::StatusOr<void*> Carve(int64_t bytes);
   bool LoadFromCache(DeviceFunction& function);
   absl::Status Load(DeviceFunction& function, const std::string& module, std::string_view code);
 
@@ -173,7 +175,7 @@ class Gpu {
   Device* const device_;
   const bool tf32_;
   const bool tensor_cores_;
-  const bool vendor_libraries_;
+  bool vendor_libraries_;
   const DiskCache cache_;
   const std::string preamble_;  // Of every text that is compiled.
   const std::string compiler_;  // All that its code depends on besides.
@@ -186,6 +188,8 @@ class Gpu {
   std::vector<Batch> batches_;            // That have started.
   std::map<std::string, void*> modules_;  // By the hash of their code.
   std::vector<void*> held_;
+  std::byte* slab_ = nullptr;  // What Hold has left of it. Null until it is first needed.
+  int64_t slab_bytes_ = 0;
   std::atomic<int64_t> held_bytes_ = 0;
 
   std::recursive_mutex shared_mutex_;

@@ -19,7 +19,13 @@ struct KernelRequest {
   const Node& node;
   const Shapes& shapes;
   Gpu& gpu;
+  WeightImages images = {};
 
+  // Null unless the slot reads a streamed weight that the kernel may put in an order of its own.
+  WeightImage* ImageIn(int slot) const {
+    const auto found = images.find(slot);
+    return found != images.end() ? found->second : nullptr;
+  }
   // kUndefined for an omitted slot.
   DType input_type(int slot) const { return TypeOf(node.input(slot)); }
   DType output_type(int slot = 0) const { return TypeOf(node.output(slot)); }

@@ -6,6 +6,7 @@
 
 #include "ir/support/text.h"
 #include "onnxopt/status.h"
+#include "passes/planning/footprint.h"
 
 namespace onnxopt {
 namespace {
@@ -38,8 +39,9 @@ bool Holds(const SizeRange& range, const InputShapes& shapes) {
 }
 
 int64_t ArenaBytes(const Binding& binding) {
-  return binding[Space::kHost].arena_bytes + binding[Space::kPinned].arena_bytes +
-         binding[Space::kGpu].arena_bytes;
+  int64_t bytes = 0;
+  for (const MemoryUse& use : binding.memory) bytes += use.arena_bytes;
+  return bytes;
 }
 
 }  // namespace
@@ -51,7 +53,7 @@ Bindings::Bindings(const Model& model, InputShapes limits, const SessionOptions&
       checks_(options.verify_plan),
       sizer_(model),
       // A plan that has been made to fit has no memory to spare.
-      chooses_ranges_(model.plan.options.find("--gpu-memory") == std::string::npos) {}
+      chooses_ranges_(!MemoryLimitOf(model.plan)) {}
 
 absl::StatusOr<std::unique_ptr<Bindings>> Bindings::Create(const Model& model, bool planned,
                                                            InputShapes limits,

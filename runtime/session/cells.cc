@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <numeric>
 
 #include "ir/ops/state.h"
 #include "ir/support/text.h"
@@ -89,9 +90,12 @@ absl::StatusOr<Dims> Cells::DimsOf(const Cell& cell, const InputShapes& others) 
 absl::StatusOr<Tensor> Cells::Allocate(const Cell& cell, const Dims& dims) const {
   const Value& input = *cell.of->input;
   const auto allocate = [&](const Dims& sizes) -> absl::StatusOr<Tensor> {
-    const std::optional<int64_t> bytes = ByteSize(input.type.dtype, sizes);
+    std::optional<int64_t> bytes = ByteSize(input.type.dtype, sizes);
     if (!bytes) return Invalid("its size overflows");
-    ASSIGN_OR_RETURN(auto lease, engine_->allocator(cell.of->space).Allocate(*bytes, nullptr));
+    // To grow later would hold it twice.
+    if (ByteSize(input.type.dtype, dims) <= cell.of->planned_bytes) bytes = cell.of->planned_bytes;
+    ASSIGN_OR_RETURN(auto lease,
+                     engine_->allocator(cell.of->space, cell.of->gpu).Allocate(*bytes, nullptr));
     return Tensor(DType::kUint8, {*bytes}, lease->data(), cell.of->space, lease);
   };
   if (const int axis = cell.of->pair.axis; cell.of->pair.kind == Kind::kGrown) {
@@ -115,10 +119,14 @@ absl::Status Cells::Queue(const Tensor& from, Tensor to) const {
     return absl::OkStatus();
   }
   if (streams_ == nullptr) {
-    ASSIGN_OR_RETURN(streams_, Streams::Create(engine_->device(), 1, 0));
+    std::vector<int> gpus(engine_->program().gpus().size());
+    std::iota(gpus.begin(), gpus.end(), 0);
+    ASSIGN_OR_RETURN(streams_, Streams::Create(engine_->device(), gpus));
   }
+  const int gpu =
+      engine_->device()->GpuOf(from.space() == Space::kGpu ? from.data() : to.data(), 0);
   return engine_->device()->Copy(to.mutable_data(), to.space(), from.data(), from.space(),
-                                 from.byte_size(), streams_->handle(0));
+                                 from.byte_size(), streams_->handle(gpu));
 }
 
 absl::Status Cells::Drain() const {

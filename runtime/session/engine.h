@@ -21,6 +21,8 @@ struct Carried {
   Space space = Space::kHost;
   Type result = {};                      // As inference knows it.
   std::vector<const Value*> grown = {};  // The results that take its place.
+  int gpu = 0;
+  std::optional<int64_t> planned_bytes = {};  // Under a memory limit: what that counts for it.
 };
 
 class Engine {
@@ -31,14 +33,21 @@ class Engine {
   const std::vector<std::string>& notes() const { return notes_; }
   const std::shared_ptr<Device>& device() const { return device_; }
   const Program& program() const { return *program_; }
-  CachingAllocator& allocator(Space space) const { return *allocators_[static_cast<int>(space)]; }
+  CachingAllocator& allocator(Space space, int gpu = 0) const {
+    return *allocators_[ArenaOf(space, gpu)];
+  }
 
   Bindings& bindings() const { return *bindings_; }
   const std::vector<Carried>& state() const { return state_; }       // In the order of the outputs.
   const InputShapes& given_shapes() const { return given_shapes_; }  // By --dim and --shape.
 
-  // A lane that is prepared for these shapes, with its instance. Give it back idle.
-  absl::StatusOr<std::pair<Lane*, Instance*>> TakeLane(const InputShapes& shapes);
+  struct TakenLane {
+    Lane* lane;
+    Instance* instance;
+    std::unique_lock<std::mutex> turn;  // See GpuArenas.
+  };
+  // A lane that is prepared for these shapes. Give it back idle.
+  absl::StatusOr<TakenLane> TakeLane(const InputShapes& shapes);
   void ReturnLane(Lane* lane);
 
   void CountRun(int replayed_segments, int captures);
@@ -46,7 +55,10 @@ class Engine {
 
  private:
   absl::Status FindState(const Shapes& shapes);
-  void CountArenas(const Lane& lane, int sign);
+  // Returns the facts for which the plan was made to fit.
+  absl::StatusOr<std::shared_ptr<const Shapes>> HeedMemoryLimit(int64_t limit);
+  absl::Status AddLane();
+  void CountArenaBytes(const Lane& lane, int sign);
 
   // In the order in which each needs those before it.
   SessionOptions options_;
@@ -58,6 +70,7 @@ class Engine {
   std::unique_ptr<Program> program_;
   std::vector<Carried> state_;
   InputShapes given_shapes_;
+  std::optional<size_t> most_arenas_;  // That fit on each GPU, under a memory limit.
 
   mutable std::mutex mutex_;
   std::vector<std::unique_ptr<Lane>> lanes_;

@@ -38,6 +38,7 @@ absl::StatusOr<Datum> CheckInput(Datum datum, const Value& input, Side side, Dev
   if (!datum.is_tensor()) return datum;
   ASSIGN_OR_RETURN(const Tensor tensor, CheckSide(datum.tensor, side, input, device));
   if (tensor.space() != Space::kGpu) return Aligned(tensor);
+  RETURN_IF_ERROR(CheckGpu(tensor, input.plan.gpu, input, device));
   if (reinterpret_cast<uintptr_t>(tensor.data()) % std::max(BitWidth(tensor.dtype()) / 8, 1) != 0) {
     return Invalid("input '", Printable(input.name), "' is not aligned to its element size");
   }
@@ -75,6 +76,16 @@ absl::StatusOr<Tensor> CheckSide(Tensor tensor, Side side, const Value& value, D
                    on_gpu ? "=gpu'" : "=cpu'", " (Options::io), or pass the other kind");
   }
   return Tensor(tensor.dtype(), tensor.dims(), tensor.mutable_data(), space, tensor.owner());
+}
+
+absl::Status CheckGpu(const Tensor& tensor, int gpu, const Value& value, Device& device) {
+  if (tensor.space() != Space::kGpu || tensor.size() == 0) return absl::OkStatus();
+  const int actual = device.GpuOf(tensor.data(), gpu);
+  if (actual == gpu) return absl::OkStatus();
+  const std::string name = Printable(value.name);
+  return Invalid("'", name, "' is in the memory of GPU ", actual, ", but the plan has it on GPU ",
+                 gpu, "; lower the model with --io '", name, "=gpu:", actual,
+                 "', or pass memory of that GPU");
 }
 
 absl::StatusOr<CheckedInputs> CheckInputs(const Program& program, Device& device,

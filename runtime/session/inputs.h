@@ -25,6 +25,9 @@ absl::Status CheckType(const Datum& datum, const Value& input);
 // `tensor` under the space of its memory. Fails, naming --io, unless that is on `side`.
 absl::StatusOr<Tensor> CheckSide(Tensor tensor, Side side, const Value& value, Device& device);
 
+// Fails for memory of another of the plan's GPUs.
+absl::Status CheckGpu(const Tensor& tensor, int gpu, const Value& value, Device& device);
+
 }  // namespace onnxopt
 
 #endif  // ONNXOPT_RUNTIME_SESSION_INPUTS_H_

@@ -3,12 +3,16 @@
 #include <dlfcn.h>
 
 #include <filesystem>
+#include <numeric>
 
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "ir/support/text.h"
 #include "onnxopt/op.h"
 #include "onnxopt/status.h"
+#include "runtime/device/device_group.h"
 #include "runtime/execute/host_device.h"
 #include "runtime/sim/sim_device.h"
 
@@ -79,6 +83,18 @@ absl::StatusOr<std::unique_ptr<Device>> OpenGpu(int index, const SessionOptions&
                    "; --device=cpu and --device=sim need none", causes));
 }
 
+// Of "gpu:0,2"; empty for any other name.
+std::vector<int> ListedCards(std::string_view name) {
+  std::vector<int> cards;
+  if (!absl::ConsumePrefix(&name, "gpu:")) return {};
+  for (const std::string_view item : absl::StrSplit(name, ',')) {
+    if (!absl::SimpleAtoi(item, &cards.emplace_back()) || cards.back() < 0) return {};
+  }
+  return cards;
+}
+
+bool IsEmulated(const DeviceInfo& device) { return device.name.starts_with("emu:"); }
+
 }  // namespace
 
 GpuList FindGpus() {
@@ -105,13 +121,48 @@ absl::StatusOr<std::shared_ptr<Device>> OpenDevice(const SessionOptions& options
     notes.emplace_back("running on the CPU, since no GPU can be used; --device=gpu says why");
     return std::make_shared<HostDevice>();
   }
-  int index = 0;
-  if (name != "gpu" &&
-      !(absl::ConsumePrefix(&name, "gpu:") && absl::SimpleAtoi(name, &index) && index >= 0)) {
+  const std::vector<int> cards = ListedCards(name == "gpu" ? "gpu:0" : name);
+  if (cards.empty()) {
     return Invalid("unknown device '", Printable(options.device),
-                   "'; it can be auto, cpu, sim, gpu, gpu:N or emu:ARCH");
+                   "'; it can be auto, cpu, sim, gpu, gpu:N[,N...] or emu:ARCH");
   }
-  return OpenGpu(index, options);
+  return OpenGpu(cards[0], options);
+}
+
+std::vector<int> CardsOf(const DeviceInfo& first, int count, const SessionOptions& options) {
+  std::vector<int> cards = ListedCards(options.device);
+  if (cards.size() > 1) {
+    cards.resize(std::min<size_t>(cards.size(), count));
+    return cards;
+  }
+  cards.assign(count, first.card);
+  if (!IsEmulated(first)) std::iota(cards.begin(), cards.end(), first.card);
+  return cards;
+}
+
+absl::StatusOr<std::shared_ptr<Device>> WithGpus(std::shared_ptr<Device> first, int count,
+                                                 const SessionOptions& options) {
+  const DeviceInfo& info = first->info();
+  if (count == 1 || info.vendor.empty()) return first;
+  const std::vector<int> cards = CardsOf(info, count, options);
+  // The first one's own, so that vendors cannot mix.
+  const Plugin& plugin =
+      IsEmulated(info) ? kEmulator : *std::ranges::find(kPlugins, info.vendor, &Plugin::vendor);
+  const auto refuse = [&](const auto&... why) {
+    return absl::FailedPreconditionError(absl::StrCat(
+        "the plan needs ", count, " GPUs, but ", why...,
+        "; lower the model again with fewer --gpus (and --gpu-memory to stream what does not fit), "
+        "or open a card more than once with --device=gpu:",
+        absl::StrJoin(std::vector<int>(count, info.card), ",")));
+  };
+  if (std::ssize(cards) < count) return refuse("--device names ", cards.size());
+  std::vector<std::shared_ptr<Device>> members = {first};
+  for (int gpu = 1; gpu < count; ++gpu) {
+    absl::StatusOr<std::unique_ptr<Device>> member = OpenPlugin(plugin, cards[gpu], options);
+    if (absl::IsUnavailable(member.status())) return refuse(member.status().message());
+    ASSIGN_OR_RETURN(members.emplace_back(), std::move(member));
+  }
+  return MakeDeviceGroup(std::move(members), options.peer_copies);
 }
 
 absl::StatusOr<std::unique_ptr<Device>> OpenCompiler(const std::string& architecture,

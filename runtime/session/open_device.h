@@ -14,6 +14,13 @@ namespace onnxopt {
 absl::StatusOr<std::shared_ptr<Device>> OpenDevice(const SessionOptions& options,
                                                    std::vector<std::string>& notes);
 
+// `first`, which OpenDevice gave for these options, as the first of `count` GPUs. Fails, with the
+// way out, where the machine has too few.
+absl::StatusOr<std::shared_ptr<Device>> WithGpus(std::shared_ptr<Device> first, int count,
+                                                 const SessionOptions& options);
+// The machine's numbers for those.
+std::vector<int> CardsOf(const DeviceInfo& first, int count, const SessionOptions& options);
+
 // A device with no memory and no streams, whose CreateKernel() and FinishLoading() compile for
 // "gfx942" or "sm_90", say. That needs no GPU. Unavailable where the compiler is not installed.
 absl::StatusOr<std::unique_ptr<Device>> OpenCompiler(const std::string& architecture,

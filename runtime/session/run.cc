@@ -48,11 +48,15 @@ class Run final : public PendingRun {
     ASSIGN_OR_RETURN(inputs_, CheckInputs(program_, device_, inputs, engine_->state()));
     RETURN_IF_ERROR(CheckOutputs(outputs));
     if (state_ != nullptr) RETURN_IF_ERROR(state_->AddShapes(inputs_));
-    ASSIGN_OR_RETURN(std::tie(lane_, instance_), engine_->TakeLane(inputs_.shapes));
+    ASSIGN_OR_RETURN(Engine::TakenLane taken, engine_->TakeLane(inputs_.shapes));
+    lane_ = taken.lane;
+    instance_ = taken.instance;
     executor_.emplace(program_, *lane_, *instance_);
     if (options.trace != nullptr || options.observe) observer_.emplace(options, *lane_);
     if (!program_.planned()) stream.reset();
     const absl::Status status = Guarded([&] { return Issue(stream, memory); });
+    // If it fails yet, the state is put back from the arena. Such a run is waited for at once.
+    if (status.ok() && state_ != nullptr) turn_ = std::move(taken.turn);
     return status.ok() ? status : Finish(status);
   }
 
@@ -95,7 +99,9 @@ class Run final : public PendingRun {
 
   absl::Status SetDestination(int slot, const Tensor& tensor) {
     const Value& output = *graph_.outputs()[slot];
-    ASSIGN_OR_RETURN(destinations_[slot], CheckSide(tensor, SideOfOutput(slot), output, device_));
+    ASSIGN_OR_RETURN(const Tensor checked, CheckSide(tensor, SideOfOutput(slot), output, device_));
+    RETURN_IF_ERROR(CheckGpu(checked, graph_.return_node().plan.GpuOf(slot), output, device_));
+    destinations_[slot] = checked;
     for (size_t index = 0; index < inputs_.data.size(); ++index) {
       if (!Overlap(tensor, inputs_.data[index].tensor)) continue;
       return Invalid("output '", Printable(output.name), "' shares memory with input '",
@@ -122,6 +128,8 @@ class Run final : public PendingRun {
       RETURN_IF_ERROR(is_state ? Carry(*cell++) : Deliver(slot, memory));
     }
     if (!program_.planned()) return absl::OkStatus();
+    for (int gpu = 0; reads_arenas_late_ && gpu < std::ssize(program_.gpus()); ++gpu)
+      RETURN_IF_ERROR(lane_->gpu_arenas()->End(gpu, lane_->handle(0)));
     RETURN_IF_ERROR(lane_->streams().Record(program_.last_event(), 0));
     if (stream) RETURN_IF_ERROR(lane_->streams().OrderHandles(lane_->handle(0), *stream));
     if (recording != nullptr) WorkAhead(*recording);
@@ -154,7 +162,8 @@ class Run final : public PendingRun {
       lane_->Retire(std::make_shared<SavedSlots>(*std::move(kept)));
     if (!Rehearse(recording, /*is_next=*/true)) return;
     for (const Replay& replay : recording.replays) {
-      if (replay.graph != nullptr) device_.Preload(replay.graph.get(), lane_->handle(0));
+      if (replay.graph != nullptr)
+        device_.Preload(replay.graph.get(), lane_->handle(program_.gpus()[replay.gpu].home));
     }
   }
 
@@ -246,6 +255,7 @@ class Run final : public PendingRun {
   }
 
   absl::Status CopyWhole(const Slot& from, Slot& to, int stream) {
+    reads_arenas_late_ |= from.datum.tensor.space() == Space::kGpu;
     return executor_->CopyBytes(from, 0, to, 0, from.datum.tensor.byte_size(), stream,
                                 graph_.return_node());
   }
@@ -286,7 +296,8 @@ class Run final : public PendingRun {
     const bool on_gpu = SideOfOutput(slot) == Side::kGpu;
     Slot to{destination.value_or(Tensor())};
     if (!destination && on_gpu) {
-      ASSIGN_OR_RETURN(to, lane_->Allocate(tensor.dtype(), tensor.dims(), Space::kGpu, 0));
+      ASSIGN_OR_RETURN(to, lane_->Allocate(tensor.dtype(), tensor.dims(), Space::kGpu, 0,
+                                           graph_.return_node().plan.GpuOf(slot)));
       result_leases_.push_back(to.lease);
     } else if (!destination) {
       ASSIGN_OR_RETURN(to.datum, Tensor::Allocate(tensor.dtype(), tensor.dims()));
@@ -319,6 +330,7 @@ class Run final : public PendingRun {
     observer_.reset();
     executor_.reset();
     lane_->Clear();
+    turn_ = {};
     engine_->ReturnLane(std::exchange(lane_, nullptr));
     return status;
   }
@@ -333,6 +345,8 @@ class Run final : public PendingRun {
   std::vector<std::optional<Tensor>> destinations_;  // By output.
   Lane* lane_ = nullptr;
   Instance* instance_ = nullptr;
+  std::unique_lock<std::mutex> turn_;
+  bool reads_arenas_late_ = false;  // After the steps, for the outputs.
   std::optional<Executor> executor_;
   std::optional<Observer> observer_;
 

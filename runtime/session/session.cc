@@ -3,6 +3,7 @@
 #include "ir/support/guarded.h"
 #include "onnxopt/io.h"
 #include "onnxopt/status.h"
+#include "runtime/session/open_device.h"
 #include "runtime/session/run.h"
 #include "runtime/session/state.h"
 
@@ -66,7 +67,10 @@ absl::StatusOr<std::unique_ptr<State>> Session::CreateState() {
       "the model has no state; name it with --state IN=OUT (Options::state)");
 }
 
-absl::StatusOr<Tensor> Session::Allocate(DType dtype, absl::Span<const int64_t> dims, Space space) {
+absl::StatusOr<Tensor> Session::Allocate(DType dtype, absl::Span<const int64_t> dims, Space space,
+                                         int gpu) {
+  if (space == Space::kGpu && (gpu < 0 || gpu >= model().plan.gpus))
+    return Invalid("there is no GPU ", gpu, ": the plan's last is ", model().plan.gpus - 1);
   const std::optional<int64_t> bytes = ByteSize(dtype, dims);
   const bool has_gpu = impl_->program().planned();
   if (space == Space::kGpu && (!has_gpu || dtype == DType::kString)) {
@@ -76,21 +80,27 @@ absl::StatusOr<Tensor> Session::Allocate(DType dtype, absl::Span<const int64_t> 
     return Tensor::Allocate(dtype, dims);
   }
   RETURN_IF_ERROR(impl_->device()->Activate());
-  ASSIGN_OR_RETURN(auto lease, impl_->allocator(space).Allocate(*bytes, nullptr));
+  ASSIGN_OR_RETURN(auto lease, impl_->allocator(space, gpu).Allocate(*bytes, nullptr));
   return Tensor(dtype, dims, lease->data(), space, lease);
 }
 
 absl::StatusOr<Tensor> Session::CopyTo(const Tensor& tensor, Space space,
-                                       std::optional<void*> stream) {
+                                       std::optional<void*> stream, int gpu) {
   const bool crosses = tensor.space() == Space::kGpu || space == Space::kGpu;
   if (!crosses && (space == Space::kHost || tensor.dtype() == DType::kString))
     return tensor.Clone();
   if (!tensor.has_data()) return Invalid("the tensor has no data");
-  ASSIGN_OR_RETURN(Tensor copy, Allocate(tensor.dtype(), tensor.dims(), space));
+  ASSIGN_OR_RETURN(Tensor copy, Allocate(tensor.dtype(), tensor.dims(), space, gpu));
   if (tensor.size() == 0) return copy;
   Device& device = *impl_->device();
   RETURN_IF_ERROR(device.Activate());
-  ASSIGN_OR_RETURN(const auto streams, Streams::Create(impl_->device(), 1, 0));
+  if (space != Space::kGpu) gpu = 0;
+  const int copier = tensor.space() == Space::kGpu ? device.GpuOf(tensor.data(), gpu) : gpu;
+  if (space == Space::kGpu && !device.Reaches(copier, gpu)) {
+    ASSIGN_OR_RETURN(const Tensor staged, CopyTo(tensor, Space::kPinned, stream));
+    return CopyTo(staged, space, std::nullopt, gpu);
+  }
+  ASSIGN_OR_RETURN(const auto streams, Streams::Create(impl_->device(), {copier}));
   if (stream) RETURN_IF_ERROR(streams->OrderHandles(*stream, streams->handle(0)));
   RETURN_IF_ERROR(device.Copy(copy.mutable_data(), copy.space(), tensor.data(), tensor.space(),
                               tensor.byte_size(), streams->handle(0)));
@@ -101,7 +111,7 @@ absl::StatusOr<Tensor> Session::CopyTo(const Tensor& tensor, Space space,
 absl::StatusOr<std::shared_ptr<void>> Session::CreateStream() {
   if (!impl_->program().planned()) return Invalid("device 'cpu' has no streams");
   RETURN_IF_ERROR(impl_->device()->Activate());
-  ASSIGN_OR_RETURN(const std::shared_ptr<Streams> streams, Streams::Create(impl_->device(), 1, 0));
+  ASSIGN_OR_RETURN(const std::shared_ptr<Streams> streams, Streams::Create(impl_->device(), {0}));
   return std::shared_ptr<void>(streams, streams->handle(0));
 }
 
@@ -115,5 +125,8 @@ const std::string& Session::device_name() const { return impl_->device()->info()
 const std::string& Session::device_vendor() const { return impl_->device()->info().vendor; }
 const std::vector<std::string>& Session::notes() const { return impl_->notes(); }
 SessionStats Session::stats() const { return impl_->stats(); }
+std::vector<int> Session::cards() const {
+  return CardsOf(impl_->device()->info(), model().plan.gpus, impl_->options());
+}
 
 }  // namespace onnxopt

@@ -205,7 +205,7 @@ absl::StatusOr<std::unique_ptr<PendingRun>> RunWithGivenState(std::shared_ptr<En
   Device& device = *engine->device();
   RETURN_IF_ERROR(device.Activate());
   if (stream && engine->program().planned()) {
-    ASSIGN_OR_RETURN(const auto streams, Streams::Create(engine->device(), 1, 0));
+    ASSIGN_OR_RETURN(const auto streams, Streams::Create(engine->device(), {0}));
     RETURN_IF_ERROR(streams->OrderHandles(*stream, streams->handle(0)));
     RETURN_IF_ERROR(streams->Drain());
   }

@@ -21,8 +21,8 @@ std::string Name(const Value* value) {
 
 }  // namespace
 
-void Memory::Add(const void* data, int64_t bytes, Space space) {
-  allocations_[Address(data)] = {Address(data) + bytes, space};
+void Memory::Add(const void* data, int64_t bytes, Space space, int gpu) {
+  allocations_[Address(data)] = {Address(data) + bytes, space, gpu};
 }
 
 void Memory::Remove(const void* data) {
@@ -36,9 +36,21 @@ Space Memory::SpaceOf(const void* data) const {
   return entry != allocations_.end() ? entry->second.space : Space::kHost;
 }
 
-absl::Status Memory::CheckSide(const Audit& audit, const AuditedRange& range) const {
-  const bool on_gpu = SpaceOf(range.data) == Space::kGpu;
-  if (!audit.side || range.bytes == 0 || on_gpu == (audit.side == Side::kGpu)) return {};
+std::optional<int> Memory::GpuOf(const void* data) const {
+  const auto entry = Holding(allocations_, Address(data));
+  if (entry == allocations_.end() || entry->second.space != Space::kGpu) return std::nullopt;
+  return entry->second.gpu;
+}
+
+absl::Status Memory::CheckSide(const Audit& audit, const AuditedRange& range, int gpu) const {
+  const std::optional<int> owner = GpuOf(range.data);
+  const bool on_gpu = owner.has_value();
+  if (!audit.side || range.bytes == 0) return {};
+  if (audit.side == Side::kGpu && owner.value_or(gpu) != gpu) {
+    return absl::DataLossError(absl::StrCat("wrong-device access: ", Name(range.value),
+                                            " is in the memory of GPU ", owner.value_or(gpu)));
+  }
+  if (on_gpu == (audit.side == Side::kGpu)) return {};
   return absl::DataLossError(absl::StrCat("wrong-device access: ", Name(range.value), " is in ",
                                           on_gpu ? "GPU" : "host", " memory"));
 }
@@ -79,14 +91,14 @@ void Memory::Write(const AuditedRange& range) {
   if (range.version != 0) contents_[start] = {end, range.value, range.version};
 }
 
-absl::Status Memory::Check(const Audit& audit) {
+absl::Status Memory::Check(const Audit& audit, int gpu) {
   absl::Status status;
   for (const AuditedRange& range : audit.reads) {
-    status.Update(CheckSide(audit, range));
+    status.Update(CheckSide(audit, range, gpu));
     status.Update(CheckRead(range));
   }
   for (const AuditedRange& range : audit.writes) {
-    status.Update(CheckSide(audit, range));
+    status.Update(CheckSide(audit, range, gpu));
     Write(range);
   }
   return status.ok() ? status : Within(audit.node->Describe(), status);

@@ -35,6 +35,7 @@ struct Queue {
   absl::Status failure;
   Queue* reports_to = nullptr;  // Takes the failures in its place.
   uint64_t pace = 1;            // How often a random order picks it.
+  int gpu = 0;
 };
 
 // Runs queued work in an order that streams and events allow. Seed 0 runs only what the host waits

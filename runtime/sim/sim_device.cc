@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "onnxopt/status.h"
+#include "onnxopt/weights.h"
 #include "runtime/execute/host_device.h"
 #include "runtime/execute/host_kernel.h"
 #include "runtime/sim/memory.h"
@@ -34,15 +35,15 @@ SharedEvent& EventOf(EventHandle event) { return *static_cast<SharedEvent*>(even
 class SimDevice final : public HostDevice {
  public:
   explicit SimDevice(const SessionOptions& options)
-      : kernels_(options.kernels), queues_(options.seed) {}
+      : kernels_(options.kernels), peer_copies_(options.peer_copies), queues_(options.seed) {}
 
   const DeviceInfo& info() const override { return info_; }
 
   absl::StatusOr<void*> Allocate(Space space, int64_t bytes) override {
-    ASSIGN_OR_RETURN(void* data, HostDevice::Allocate(space, bytes));
-    const std::lock_guard lock(mutex_);
-    memory_.Add(data, bytes, space);
-    return data;
+    return Take(space, bytes, 0);
+  }
+  absl::StatusOr<void*> AllocateOn(int gpu, int64_t bytes) override {
+    return Take(Space::kGpu, bytes, gpu);
   }
 
   void Free(Space space, void* data) override {
@@ -56,9 +57,20 @@ class SimDevice final : public HostDevice {
     return memory_.SpaceOf(data);
   }
 
-  absl::StatusOr<StreamHandle> CreateStream() override {
+  int GpuOf(const void* data, int expected) override {
     const std::lock_guard lock(mutex_);
-    return queues_.Create();
+    return memory_.GpuOf(data).value_or(expected);
+  }
+
+  bool Reaches(int from, int to) const override { return from == to || peer_copies_; }
+
+  absl::StatusOr<StreamHandle> CreateStream() override { return CreateStreamOn(0); }
+
+  absl::StatusOr<StreamHandle> CreateStreamOn(int gpu) override {
+    const std::lock_guard lock(mutex_);
+    Queue* queue = queues_.Create();
+    queue->gpu = gpu;
+    return queue;
   }
 
   void DestroyStream(StreamHandle stream) override {
@@ -110,8 +122,21 @@ class SimDevice final : public HostDevice {
         (SpaceOf(from) == Space::kGpu) != (from_space == Space::kGpu)) {
       return absl::DataLossError("wrong-device access: a copy is told the wrong kind of memory");
     }
+    const int gpu = stream != nullptr ? QueueOf(stream).gpu : 0;
+    if (GpuOf(from, gpu) != gpu || !Reaches(gpu, GpuOf(to, gpu))) {
+      return absl::DataLossError("wrong-device access: a copy's stream does not reach its memory");
+    }
     return Enqueue(stream, [=] {
       std::memmove(to, from, bytes);
+      return absl::OkStatus();
+    });
+  }
+
+  absl::Status UploadWeight(void* to, const Tensor& weight, StreamHandle stream) override {
+    RETURN_IF_ERROR(Device::UploadWeight(to, weight, stream));
+    if (weight.space() == Space::kPinned) return absl::OkStatus();
+    return Enqueue(stream, [weight] {
+      ReleasePages(weight);
       return absl::OkStatus();
     });
   }
@@ -187,7 +212,9 @@ class SimDevice final : public HostDevice {
 
   absl::Status Check(Audit audit, StreamHandle stream) override {
     if (stream != nullptr) {
-      return Enqueue(stream, [this, audit = std::move(audit)] { return memory_.Check(audit); });
+      return Enqueue(stream, [this, audit = std::move(audit), gpu = QueueOf(stream).gpu] {
+        return memory_.Check(audit, gpu);
+      });
     }
     const std::lock_guard lock(mutex_);
     // A rehearsal reads what the steps before it have yet to write.
@@ -200,6 +227,13 @@ class SimDevice final : public HostDevice {
   }
 
  private:
+  absl::StatusOr<void*> Take(Space space, int64_t bytes, int gpu) {
+    ASSIGN_OR_RETURN(void* data, HostDevice::Allocate(space, bytes));
+    const std::lock_guard lock(mutex_);
+    memory_.Add(data, bytes, space, gpu);
+    return data;
+  }
+
   absl::Status Submit(StreamHandle stream, const std::function<void(Queue&)>& call) {
     if (stream == nullptr) return Invalid("the simulated GPU has no null stream");
     const std::lock_guard lock(mutex_);
@@ -225,6 +259,7 @@ class SimDevice final : public HostDevice {
                          .audits = true};
   std::mutex mutex_;
   const std::vector<CustomKernel> kernels_;
+  const bool peer_copies_;
   Queues queues_;
   Memory memory_;
   std::map<std::thread::id, Capture> captures_;

@@ -18,7 +18,7 @@ class CachingAllocatorTest : public testing::Test {
   StreamHandle Stream(int index) { return streams_->handle(index); }
 
   std::shared_ptr<Device> device_ = MakeSimDevice({});
-  std::unique_ptr<Streams> streams_ = Must(Streams::Create(device_, 2, 0));
+  std::unique_ptr<Streams> streams_ = Must(Streams::Create(device_, {0, 0}));
 };
 
 TEST_F(CachingAllocatorTest, ReusesAtOnceOnTheSameStream) {

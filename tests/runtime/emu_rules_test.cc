@@ -21,7 +21,7 @@ class EmuRulesTest : public ::testing::Test {
 
   std::vector<std::string> notes_;
   std::shared_ptr<Device> device_ = Must(OpenDevice(GpuFirst(kEmulated), notes_));
-  std::unique_ptr<Streams> streams_ = Must(Streams::Create(device_, 3, 0));
+  std::unique_ptr<Streams> streams_ = Must(Streams::Create(device_, {0, 0, 0}));
   EventHandle event_ = Must(device_->CreateEvent(/*timed=*/false));
 };
 
@@ -58,7 +58,7 @@ TEST_F(EmuRulesTest, SideStreamsOfACaptureMayWaitForEachOtherOnlyThroughTheFirst
     device_->DestroyReplay(Must(device_->EndCapture(Stream(0))));
   };
   EXPECT_DEATH(capture(), "waited for each other");
-  streams_ = Must(Streams::Create(device_, 3, 0, Streams::Purpose::kCapture));
+  streams_ = Must(Streams::Create(device_, {0, 0, 0}, 0, /*origin=*/0));
   capture();
 }
 

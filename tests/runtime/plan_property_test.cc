@@ -7,6 +7,7 @@
 #include <map>
 #include <random>
 
+#include "absl/strings/str_join.h"
 #include "ir/ops/state.h"
 #include "onnxopt/io.h"
 #include "onnxopt/op.h"
@@ -14,7 +15,7 @@
 #include "onnxopt/session.h"
 #include "onnxopt/status.h"
 #include "onnxopt/target.h"
-#include "passes/planning/binding.h"
+#include "passes/planning/footprint.h"
 #include "passes/verify/plan_verifier.h"
 #include "tests/support/plan_oracle.h"
 #include "tests/support/random_graph.h"
@@ -49,6 +50,8 @@ absl::StatusOr<std::unique_ptr<Session>> Open(const Model& model, std::string de
   options.threads = 1;
   options.seed = seed;
   options.verify_plan = verify;
+  options.peer_copies = seed % 2 == 0;
+  if (seed % 3 == 1) options.pinned_weight_bytes = seed / 3 % 2 * 2048;
   return Session::Create(model.Clone(), options);
 }
 
@@ -57,7 +60,7 @@ absl::StatusOr<Results> RunFromHost(Session& session, State* state, Inputs input
   for (const Value* input : session.model().graph().inputs()) {
     if (input->plan.side != Side::kGpu || !inputs.contains(input->name)) continue;
     Tensor& tensor = inputs[input->name].tensor;
-    ASSIGN_OR_RETURN(tensor, session.CopyTo(tensor, Space::kGpu));
+    ASSIGN_OR_RETURN(tensor, session.CopyTo(tensor, Space::kGpu, std::nullopt, input->plan.gpu));
   }
   ASSIGN_OR_RETURN(Results results, state != nullptr ? state->Run(inputs) : session.Run(inputs));
   for (Datum& result : results) {
@@ -106,6 +109,56 @@ Dims EverySize(const RandomCase& random, uint64_t seed) {
   return sizes;
 }
 
+absl::Status LowerWith(Model& model, const Options& options) {
+  PassContext context(options);
+  context.set_evaluator(MakeCpuEvaluator());
+  context.AddTarget(LoadOnce(options.targets.front()));
+  return Lower(model, context);
+}
+
+absl::StatusOr<GpuFootprint> FullestGpu(const Model& model) {
+  const Options options;
+  Analyses analyses(options);
+  ASSIGN_OR_RETURN(const auto gpus, GpuFootprint::Of(model, analyses, /*is_own=*/true));
+  return std::ranges::max(gpus, {}, &GpuFootprint::total);
+}
+
+// Lowers it, under a limit if the case asks for one and can have one.
+absl::Status LowerCase(const RandomCase& random, std::unique_ptr<Model>& model) {
+  const std::unique_ptr<Model> plain = random.squeeze > 0 ? model->Clone() : nullptr;
+  RETURN_IF_ERROR(LowerWith(*model, random.options));
+  const absl::StatusOr<GpuFootprint> need = plain ? FullestGpu(*model) : Invalid("no limit");
+  if (!need.ok()) return absl::OkStatus();
+  Options options = random.options;
+  const int64_t limit =
+      need->total() -
+      static_cast<int64_t>(random.squeeze * static_cast<double>(need->weight_bytes));
+  options.gpu_memory = limit;
+  std::unique_ptr<Model> limited = plain->Clone();
+  const absl::Status status = LowerWith(*limited, options);
+  if (absl::IsResourceExhausted(status)) return absl::OkStatus();  // Pins and state keep too much.
+  RETURN_IF_ERROR(status);
+  ASSIGN_OR_RETURN(const GpuFootprint taken, FullestGpu(*limited));
+  if (taken.total() > limit) return Internal("it takes ", taken.total(), " bytes of ", limit);
+  model = std::move(limited);
+  return absl::OkStatus();
+}
+
+// How many of the plans that a test has checked use each thing.
+struct Census {
+  int plans = 0;
+  int streaming = 0;
+  std::array<int, 4> by_gpus = {};
+  int with_peer_copies = 0;
+
+  void Add(const Model& model) {
+    ++plans;
+    ++by_gpus.at(model.plan.gpus - 1);
+    streaming += AnyNode(model.graph(), IsWeightUpload) ? 1 : 0;
+    with_peer_copies += AnyNode(model.graph(), IsPeerCopy) ? 1 : 0;
+  }
+};
+
 // A case, lowered, with what the unplanned CPU gives when it is handed the state at each run.
 struct Prepared {
   std::unique_ptr<Model> lowered;
@@ -128,10 +181,7 @@ struct Prepared {
       auto next = prepared.expected.back().end() - std::ssize(state);
       for (const auto& [name, dims] : random.state) state[name] = *next++;
     }
-    PassContext context(random.options);
-    context.set_evaluator(MakeCpuEvaluator());
-    context.AddTarget(LoadOnce(random.options.targets.front()));
-    RETURN_IF_ERROR(Lower(*prepared.lowered, context));
+    RETURN_IF_ERROR(LowerCase(random, prepared.lowered));
     return prepared;
   }
 
@@ -152,8 +202,9 @@ struct Prepared {
 };
 
 absl::Status CheckCase(const RandomCase& random, uint64_t seed, const Dims& sizes,
-                       const std::string& path) {
+                       const std::string& path, Census& census) {
   ASSIGN_OR_RETURN(const Prepared prepared, Prepared::From(random, seed, sizes));
+  census.Add(*prepared.lowered);
   RETURN_IF_ERROR(SaveModel(*prepared.lowered, path));
   ASSIGN_OR_RETURN(const std::unique_ptr<Model> loaded, LoadModel(path));
   if (PrintModel(*loaded) != PrintModel(*prepared.lowered)) {
@@ -165,23 +216,42 @@ absl::Status CheckCase(const RandomCase& random, uint64_t seed, const Dims& size
 }
 
 // Takes one in `thinning` of the cases that are asked for.
-void CheckCases(RandomCase (*make)(uint64_t), Dims (*sizes)(const RandomCase&, uint64_t),
-                int thinning) {
+Census CheckCases(RandomCase (*make)(uint64_t), Dims (*sizes)(const RandomCase&, uint64_t),
+                  int thinning) {
   const TemporaryFolder folder;
   const uint64_t first = Setting("ONNXOPT_PLAN_FIRST_SEED", 0);
   const uint64_t count = Setting("ONNXOPT_PLAN_CASES", 500) / thinning;
   int failures = 0;
+  Census census;
   for (uint64_t seed = first; seed < first + count && failures < 10; ++seed) {
     const RandomCase random = make(seed);
-    const absl::Status status = CheckCase(random, seed, sizes(random, seed), folder / "model.onnx");
+    const absl::Status status =
+        CheckCase(random, seed, sizes(random, seed), folder / "model.onnx", census);
     if (status.ok()) continue;
     ++failures;
     ADD_FAILURE() << status.message() << "\n" << Describe(seed, random);
   }
+  return census;
 }
 
 TEST(PlanProperty, SimAgreesWithTheCpuOnRandomGraphs) { CheckCases(MakeRandomCase, AFewSizes, 1); }
 TEST(PlanProperty, RangesAndStateHoldAtEverySize) { CheckCases(MakeRangedCase, EverySize, 4); }
+
+TEST(PlanProperty, StreamedWeightsAndSeveralGpusChangeNoResult) {
+  const auto sizes = [](const RandomCase& random, uint64_t seed) {
+    Dims few = AFewSizes(random, seed);
+    few[1] = std::min(few[1], random.rows);
+    few.push_back(random.rows);
+    return few;
+  };
+  const Census census = CheckCases(MakeSpreadCase, sizes, 2);
+  std::cout << census.plans << " plans: " << census.streaming << " stream weights, "
+            << census.with_peer_copies << " copy between GPUs, and for 1 to 4 GPUs there are "
+            << absl::StrJoin(census.by_gpus, ", ") << "\n";
+  EXPECT_GT(census.streaming, census.plans / 4);
+  EXPECT_GT(census.with_peer_copies, census.plans / 4);
+  EXPECT_GT(std::ranges::min(census.by_gpus), census.plans / 8);
+}
 
 // Each returns whether the model had a place for it.
 using Mutation = bool (*)(Model&, const Binding&, std::mt19937_64&);
@@ -195,11 +265,55 @@ Node* PickNode(Model& model, std::mt19937_64& random, const Predicate& fits) {
   return nodes.empty() ? nullptr : nodes[random() % nodes.size()];
 }
 
+// One of the waits for which `fits` holds.
+bool DropOneOf(Model& model, std::mt19937_64& random,
+               bool (*fits)(const Node& node, const Node& awaited)) {
+  std::vector<std::pair<Node*, Node*>> waits;
+  ForEachNode(model.graph(), [&](Node& node) {
+    for (Node* awaited : node.plan.waits) {
+      if (fits(node, *awaited)) waits.emplace_back(&node, awaited);
+    }
+  });
+  if (waits.empty()) return false;
+  const auto [node, awaited] = waits[random() % waits.size()];
+  std::erase(node->plan.waits, awaited);
+  return true;
+}
+
 bool DropWait(Model& model, const Binding& /*binding*/, std::mt19937_64& random) {
-  Node* node = PickNode(model, random, [](const Node& any) { return !any.plan.waits.empty(); });
+  return DropOneOf(model, random, [](const Node&, const Node&) { return true; });
+}
+
+bool DropWaitBetweenGpus(Model& model, const Binding& /*binding*/, std::mt19937_64& random) {
+  return DropOneOf(model, random, [](const Node& node, const Node& awaited) {
+    return node.plan.stream != kHostStream && node.plan.gpu != awaited.plan.gpu;
+  });
+}
+
+// The upload may then start while the last weight in its place is still read.
+bool DropWaitOfWeight(Model& model, const Binding& /*binding*/, std::mt19937_64& random) {
+  return DropOneOf(model, random,
+                   [](const Node& node, const Node&) { return IsWeightUpload(node); });
+}
+
+// Onto the place of the streamed weight before it.
+bool StackWeights(Model& model, const Binding& /*binding*/, std::mt19937_64& random) {
+  const auto earlier = [](const Node& node) {
+    const Node* other = node.previous();
+    while (!other->is_return() && !(IsWeightUpload(*other) && other->plan.gpu == node.plan.gpu))
+      other = other->previous();
+    return other->output();
+  };
+  Node* node = PickNode(model, random, [&](const Node& any) {
+    const auto is_view = [](Use use) {
+      return use.node->output() && use.node->output()->plan.alias_of;
+    };
+    return IsWeightUpload(any) && earlier(any) != nullptr &&
+           earlier(any)->plan.offset != any.output()->plan.offset &&
+           std::ranges::none_of(any.output()->uses(), is_view);
+  });
   if (node == nullptr) return false;
-  std::vector<Node*>& waits = node->plan.waits;
-  waits.erase(waits.begin() + static_cast<int>(random() % waits.size()));
+  node->output()->plan.offset = earlier(*node)->plan.offset;
   return true;
 }
 
@@ -217,7 +331,7 @@ bool ShiftOffset(Model& model, const Binding& binding, std::mt19937_64& random) 
   if (owners.empty()) return false;
   Value* moved = owners[random() % owners.size()];
   std::erase_if(owners, [&](const Value* other) {
-    return binding[*other].space != binding[*moved].space ||
+    return binding[*other].arena() != binding[*moved].arena() ||
            other->plan.offset == moved->plan.offset;
   });
   if (owners.empty()) return false;
@@ -244,8 +358,7 @@ struct Tally {
   int shown_by_sim = 0;
 };
 
-void TryMutants(Mutation mutate, uint64_t seed, Tally& tally) {
-  RandomCase random = MakeRandomCase(seed);
+void TryMutants(Mutation mutate, RandomCase random, uint64_t seed, Tally& tally) {
   if (random.dynamic) random.options.dims["n"] = random.rows;
   SCOPED_TRACE(Describe(seed, random));
   const Prepared prepared = Must(Prepared::From(random, seed, AFewSizes(random, seed)));
@@ -343,12 +456,24 @@ void TestMutants(absl::FunctionRef<void(uint64_t, Tally&)> attempt) {
 }
 
 void TestMutation(Mutation mutate) {
-  TestMutants([&](uint64_t seed, Tally& tally) { TryMutants(mutate, seed, tally); });
+  TestMutants(
+      [&](uint64_t seed, Tally& tally) { TryMutants(mutate, MakeRandomCase(seed), seed, tally); });
+}
+
+// On the spread cases that have no range, half as many.
+void TestSpreadMutation(Mutation mutate) {
+  TestMutants([&](uint64_t seed, Tally& tally) {
+    if (seed % 2 == 0) TryMutants(mutate, MakeSpreadCase(seed), seed, tally);
+  });
 }
 
 TEST(PlanMutation, DroppedWait) { TestMutation(DropWait); }
 TEST(PlanMutation, ShiftedOffset) { TestMutation(ShiftOffset); }
 TEST(PlanMutation, CopyOnAnotherStream) { TestMutation(MoveCopy); }
+TEST(PlanMutation, MissingWaitBetweenGpus) { TestSpreadMutation(DropWaitBetweenGpus); }
+TEST(PlanMutation, WeightIsUploadedTooEarly) { TestSpreadMutation(DropWaitOfWeight); }
+TEST(PlanMutation, WeightIsUploadedOverTheLast) { TestSpreadMutation(StackWeights); }
+TEST(PlanMutation, ShiftedOffsetOnAnyGpu) { TestSpreadMutation(ShiftOffset); }
 TEST(PlanMutation, BufferOutgrowsItsPlace) { TestMutants(TryOutgrownPlaces); }
 
 TEST(PlanMutation, StateIsWrittenWhileItIsRead) {

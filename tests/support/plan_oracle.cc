@@ -152,7 +152,7 @@ class Oracle {
     const Buffer& x = binding_[*a.value];
     const Buffer& y = binding_[*b.value];
     const bool overlap =
-        x.offset.has_value() && y.offset.has_value() && x.space == y.space &&
+        x.offset.has_value() && y.offset.has_value() && x.arena() == y.arena() &&
         std::max(*x.offset, *y.offset) < std::min(*x.offset + *x.bytes, *y.offset + *y.bytes);
     return !overlap || std::ranges::all_of(a.uses, is_over);
   }

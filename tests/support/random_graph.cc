@@ -27,7 +27,10 @@ constexpr int kInputRows = -1;
 // No statement draws twice in one call's arguments, whose order of evaluation is the compiler's.
 class Generator {
  public:
-  Generator(uint64_t seed, bool has_range) : random_(seed), has_range_(has_range) {}
+  Generator(uint64_t seed, bool has_range, bool is_spread = false)
+      : random_(seed),
+        has_range_(has_range),
+        gpus_(is_spread ? 1 + static_cast<int>(seed / 4 % 4) : 0) {}
 
   RandomCase Generate() && {
     case_.dynamic = OneIn(2) || has_range_;
@@ -62,6 +65,7 @@ class Generator {
         StrCat("g (", Join(inputs), ") => (", Join(outputs), ")\n",
                weights_.empty() ? "" : StrCat("<", Join(weights_), ">\n"), "{\n", text_, "}");
     ChooseOptions();
+    if (gpus_ > 0) Spread();
     return std::move(case_);
   }
 
@@ -96,6 +100,21 @@ class Generator {
     if (!OneIn(4)) options.max_dims["n"] = case_.rows;
     if (!case_.state.empty()) options.state = {{"past*", "present*"}};
     if (has_cache_ && OneIn(2)) options.max_dims["p"] = (case_.rows + 3) * (case_.rows + 3);
+  }
+
+  void Spread() {
+    Options& options = case_.options;
+    options.targets = {Pick({"hip-amd", "hip-nvidia"})};
+    options.streams = Pick({1, 1, 2, 3});
+    if (!OneIn(5)) options.gpus = gpus_;
+    for (IoRule& rule : options.io) {
+      if (OneIn(2)) rule.gpu = Below(gpus_);
+    }
+    if (!case_.state.empty() && OneIn(6)) options.io.push_back({"past0", Side::kGpu, Below(gpus_)});
+    if (case_.dynamic && !has_range_) options.dims["n"] = case_.rows;
+    if (has_range_) options.max_dims["n"] = case_.rows;
+    if (has_cache_) options.max_dims["p"] = (case_.rows + 3) * (case_.rows + 3);
+    if (gpus_ == 1 || OneIn(2)) case_.squeeze = Pick({0.1, 0.3, 0.5, 0.7, 0.9});
   }
 
   // A value that is replaced, scattered into, or grown along either axis. Later nodes may read both
@@ -154,6 +173,12 @@ class Generator {
     absl::StrAppend(&text_, std::string(2 * depth_ + 2, ' '), "[", name, "] ", Join(outputs), " = ",
                     call, " (", Join(inputs), ")\n");
     if (OneIn(pin_odds_)) case_.options.pins.push_back({Pin::By::kName, name, "cpu"});
+    if (gpus_ > 1 &&
+        (call == "MatMul" || call == "Tanh" || call == "Add" || call.starts_with("If") ||
+         call.starts_with("Loop")) &&
+        OneIn(pin_odds_)) {
+      case_.options.pins.push_back({Pin::By::kName, name, StrCat("gpu:", Below(gpus_))});
+    }
     return outputs;
   }
   std::string Op(std::string_view call, const Names& inputs) { return Node(call, inputs, 1)[0]; }
@@ -209,6 +234,7 @@ class Generator {
 
   void Grow(int steps) {
     for (int step = 0; step < steps; ++step) {
+      if (gpus_ > 0 && OneIn(3)) AddLayers();
       if (depth_ < 3 && OneIn(7 + 3 * depth_)) {
         const int kind = Below(5);
         kind < 2 ? AddIf() : kind < 4 ? AddLoop() : AddScan();
@@ -216,6 +242,17 @@ class Generator {
         visible_.push_back(OneIn(2) ? SameShape(Any()) : OtherShape(Any()));
       }
     }
+  }
+
+  // Some share their weights.
+  void AddLayers() {
+    Matrix a = Any();
+    std::string weight;
+    for (int i = 0, count = 1 + Below(4); i < count; ++i) {
+      if (i < 2 || !OneIn(4)) weight = Floats(a.columns, 16);
+      a = {Op("Tanh", {Op("MatMul", {a.name, weight})}), a.rows, 16};
+    }
+    visible_.push_back(a);
   }
 
   Matrix SameShape(Matrix a) {
@@ -409,6 +446,7 @@ class Generator {
 
   std::mt19937_64 random_;
   const bool has_range_;
+  const int gpus_;  // Zero unless the case is spread.
   bool has_cache_ = false;
   const int pin_odds_ = Pick({3, 5, 10, 1000});
   RandomCase case_;
@@ -438,5 +476,6 @@ std::map<std::string, Datum, std::less<>> RandomCase::MakeInputs(uint64_t seed,
 
 RandomCase MakeRandomCase(uint64_t seed) { return Generator(seed, false).Generate(); }
 RandomCase MakeRangedCase(uint64_t seed) { return Generator(seed, true).Generate(); }
+RandomCase MakeSpreadCase(uint64_t seed) { return Generator(seed, seed % 4 == 3, true).Generate(); }
 
 }  // namespace onnxopt

@@ -74,15 +74,18 @@ void AddLoweringFlags(Flags& flags, Options& options) {
   flags.Add("--target", "A[,B]",
             "Targets in priority order: names, ONNX Runtime's providers or .json files",
             with_options(SetTargets));
+  flags.Add("--placement", "min-cost|gpu-first",
+            "By default min-cost for hip-*, and gpu-first with --state, with several GPUs and for "
+            "ONNX Runtime's providers",
+            with_options(SetPlacement));
   flags.Add(
-      "--placement", "min-cost|gpu-first",
-      "By default min-cost for hip-*, and gpu-first with --state and for ONNX Runtime's providers",
-      with_options(SetPlacement));
-  flags.Add("--pin", "RULE",
-            "op:TYPE=DEV or name:GLOB=DEV, where DEV is cpu, gpu or a target; the last match wins",
-            Append(options.pins));
-  flags.Add("--io", "GLOB=cpu|gpu", "Where these inputs and outputs live (default cpu)",
+      "--pin", "RULE",
+      "op:TYPE=DEV or name:GLOB=DEV, where DEV is cpu, gpu, gpu:K or a target; the last match wins",
+      Append(options.pins));
+  flags.Add("--io", "GLOB=cpu|gpu[:K]", "Where these inputs and outputs live (default cpu)",
             Append(options.io));
+  flags.Add("--gpus", "N", "Split the GPU's work into stages on N GPUs of one vendor",
+            StoreInteger(options.gpus, 1, kMaxGpus));
   flags.Add("-O", "0|1", "-O0 leaves the model's own nodes as they are",
             StoreInteger(options.optimize, 0, 1));
   flags.Add("--opset", "N|auto", "Let legalize move the model to another opset",
@@ -103,11 +106,15 @@ void AddLoweringFlags(Flags& flags, Options& options) {
             Append(options.state));
   flags.Add("--streams", "N", "GPU streams to use at most (default 1)",
             StoreInteger(options.streams, 1, kMostStreams));
-  flags.Add("--gpu-memory", "BYTES", "Move work to the CPU until weights and arena fit",
+  flags.Add("--gpu-memory", "BYTES",
+            "Stream weights, or move work to the CPU, until a run fits each GPU",
             [&options](const std::string& text) -> absl::Status {
               ASSIGN_OR_RETURN(options.gpu_memory, ParseBytes(text));
               return absl::OkStatus();
             });
+  flags.AddSwitch("--no-weight-streaming",
+                  "Under --gpu-memory, keep all weights of GPU nodes resident",
+                  [&options] { options.weight_streaming = false; });
   flags.AddSwitch("--no-reuse", "Give every value bytes of its own",
                   [&options] { options.reuse = false; });
 }

@@ -1,5 +1,7 @@
 #include "tools/driver/session_flags.h"
 
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "onnxopt/driver.h"
 #include "onnxopt/status.h"
 #include "tools/driver/lowering_flags.h"
@@ -9,17 +11,19 @@ namespace onnxopt {
 Flags::Handler StoreDevice(std::string& field) {
   return [&field](const std::string& text) {
     field = text;
-    const bool numbered = text.starts_with("gpu:") && ParseInteger(text.substr(4), 0, 1023).ok();
+    bool numbered = text.starts_with("gpu:");
+    for (const std::string_view card : absl::StrSplit(absl::StripPrefix(text, "gpu:"), ','))
+      numbered = numbered && ParseInteger(card, 0, 1023).ok();
     return numbered || text.starts_with("emu:") || text == "auto" || text == "cpu" ||
                    text == "sim" || text == "gpu"
                ? absl::OkStatus()
-               : Invalid("'", text, "' is none of auto, cpu, sim, gpu, gpu:N and emu:ARCH");
+               : Invalid("'", text, "' is none of auto, cpu, sim, gpu, gpu:N[,N...] and emu:ARCH");
   };
 }
 
 void AddSessionFlags(Flags& flags, SessionOptions& options) {
   flags.Group("Device");
-  flags.Add("--device", "auto|cpu|sim|gpu[:N]|emu:ARCH",
+  flags.Add("--device", "auto|cpu|sim|gpu[:N,...]|emu:ARCH",
             "auto is a GPU if there is one, else the CPU", StoreDevice(options.device));
   flags.Add("--seed", "N", "Of seeded inputs, and of the simulated GPU's order of work",
             StoreInteger(options.seed, 0));
@@ -35,6 +39,13 @@ void AddSessionFlags(Flags& flags, SessionOptions& options) {
                   [&options] { options.tensor_cores = false; });
   flags.AddSwitch("--no-graph-capture", "Launch every kernel in every run",
                   [&options] { options.graph_capture = false; });
+  flags.AddSwitch("--no-peer-copies", "Copy between GPUs through pinned memory",
+                  [&options] { options.peer_copies = false; });
+  flags.Add("--pinned-memory", "BYTES", "For streamed weights (default: half of what is available)",
+            [&options](const std::string& text) -> absl::Status {
+              ASSIGN_OR_RETURN(options.pinned_weight_bytes, ParseBytes(text));
+              return absl::OkStatus();
+            });
   flags.Add("--cache-dir", "DIR", "For compiled kernels; --cache-dir= keeps none",
             StoreText(options.cache_directory));
   AddLoweringFlags(flags, options.lowering);

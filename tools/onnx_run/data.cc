@@ -80,7 +80,8 @@ absl::StatusOr<Inputs> PlaceInputs(Session& session, Inputs inputs, Space host_s
     if (found == inputs.end() || !found->second.is_tensor() || input->is_weight()) continue;
     const Space space = planned && input->plan.side == Side::kGpu ? Space::kGpu : host_space;
     if (space == Space::kHost) continue;
-    ASSIGN_OR_RETURN(found->second, session.CopyTo(found->second.tensor, space));
+    ASSIGN_OR_RETURN(found->second,
+                     session.CopyTo(found->second.tensor, space, std::nullopt, input->plan.gpu));
   }
   return inputs;
 }

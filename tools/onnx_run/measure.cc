@@ -33,9 +33,11 @@ absl::StatusOr<std::string> Benchmark(Session& session, const Inputs& inputs, in
        ++index) {
     if (!first[index].is_tensor()) continue;
     const Tensor& like = first[index].tensor;
-    ASSIGN_OR_RETURN(outputs[session.model().graph().outputs()[index]->name],
-                     session.Allocate(like.dtype(), like.dims(),
-                                      like.space() == Space::kGpu ? Space::kGpu : Space::kPinned));
+    ASSIGN_OR_RETURN(
+        outputs[session.model().graph().outputs()[index]->name],
+        session.Allocate(
+            like.dtype(), like.dims(), like.space() == Space::kGpu ? Space::kGpu : Space::kPinned,
+            session.model().graph().return_node().plan.GpuOf(static_cast<int>(index))));
   }
   std::vector<double> times;
   const int64_t replays_before = session.stats().replays;

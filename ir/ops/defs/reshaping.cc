@@ -220,7 +220,7 @@ void AddReshapingOps(OpRegistry& ops) {
            .traits = kView | kMoves, .follow = tracking::Copy, .moved = {{"axes", 13, 1}}});
 
   // What lowering adds. To any other runtime, each is an Identity.
-  AddEach(ops, "onnxopt:MemcpyFromHost onnxopt:MemcpyToHost",
+  AddEach(ops, "onnxopt:MemcpyFromHost onnxopt:MemcpyToHost onnxopt:MemcpyPeer",
           {.infer = Identity, .traits = kContainers, .follow = tracking::Copy});
   ops.Add({.name = "onnxopt:Relayout", .infer = Identity, .traits = kContainers,
            .layout = LayoutRule::kAny, .follow = tracking::Copy});

@@ -3,6 +3,7 @@
 #include "absl/strings/str_join.h"
 #include "ir/support/text.h"
 #include "onnxopt/status.h"
+#include "onnxopt/weights.h"
 #include "runtime/hip/api/graphs.h"
 #include "runtime/hip/driver.h"
 #include "runtime/hip/kernels/transfer.h"
@@ -44,6 +45,7 @@ class HipDevice final : public Device {
         transfer_(*gpu_) {
     info_.name = properties.name;
     info_.can_capture = true;
+    info_.card = index;
     info_.details = DetailsOf(*gpu_);
   }
 
@@ -87,6 +89,21 @@ class HipDevice final : public Device {
     if (!ToStatus(hipPointerGetAttributes(&attributes, data), "").ok()) return Space::kHost;
     if (attributes.devicePointer != data) return Space::kHost;
     return attributes.hostPointer == data ? Space::kPinned : Space::kGpu;
+  }
+
+  int CardOf(const void* data) override {
+    hipPointerAttribute_t attributes = {};
+    return ToStatus(hipPointerGetAttributes(&attributes, data), "").ok() ? attributes.device : -1;
+  }
+
+  bool Connect(int card) override {
+    if (card == index_) return true;
+    int is_possible = 0;
+    Ignore(hipDeviceCanAccessPeer(&is_possible, index_, card));
+    if (is_possible == 0) return false;
+    const hipError_t error = hipDeviceEnablePeerAccess(card, 0);
+    Ignore(error);
+    return error == hipSuccess || error == hipErrorPeerAccessAlreadyEnabled;
   }
 
   absl::StatusOr<StreamHandle> CreateStream() override {
@@ -142,9 +159,26 @@ class HipDevice final : public Device {
     return graphs::Copy(to, from, bytes, AsStream(stream));
   }
 
+  // The driver takes memory that is not pinned through a few buffers of its own before it returns.
+  absl::Status UploadWeight(void* to, const Tensor& weight, StreamHandle stream) override {
+    RETURN_IF_ERROR(graphs::Copy(to, weight.data(), weight.byte_size(), AsStream(stream)));
+    ReleasePages(weight);
+    return absl::OkStatus();
+  }
+
+  void Economize(int /*gpu*/, int64_t bytes, bool has_room) override {
+    gpu_->Economize(bytes, has_room);
+  }
+
   absl::StatusOr<std::unique_ptr<Kernel>> CreateKernel(const Node& node,
                                                        const Shapes& shapes) override {
-    KernelOr kernel = CreateGpuKernel({.node = node, .shapes = shapes, .gpu = *gpu_});
+    return CreateStreamedKernel(node, shapes, {});
+  }
+
+  absl::StatusOr<std::unique_ptr<Kernel>> CreateStreamedKernel(
+      const Node& node, const Shapes& shapes, const WeightImages& images) override {
+    KernelOr kernel =
+        CreateGpuKernel({.node = node, .shapes = shapes, .gpu = *gpu_, .images = images});
     if (!kernel.ok() || wrap_ == nullptr) return kernel;
     const Kernel* inner = kernel->get();
     std::unique_ptr<Kernel> wrapped = wrap_(*std::move(kernel));

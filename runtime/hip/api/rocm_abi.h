@@ -14,6 +14,7 @@ enum hipError_t : int {
   hipErrorIllegalState = 401,
   hipErrorNotFound = 500,
   hipErrorNotReady = 600,
+  hipErrorPeerAccessAlreadyEnabled = 704,
   hipErrorLaunchFailure = 719,
   hipErrorStreamCaptureUnsupported = 900,
   hipErrorStreamCaptureInvalidated = 901,
@@ -85,6 +86,8 @@ struct hipKernelNodeParams {
   X(hipError_t, hipGetDeviceCount, int*) \
   X(hipError_t, hipSetDevice, int) \
   X(hipError_t, hipGetDevicePropertiesR0600, hipDeviceProp_t*, int) \
+  X(hipError_t, hipDeviceCanAccessPeer, int*, int, int) \
+  X(hipError_t, hipDeviceEnablePeerAccess, int, unsigned) \
   X(hipError_t, hipMalloc, void**, size_t) \
   X(hipError_t, hipFree, void*) \
   X(hipError_t, hipHostMalloc, void**, size_t, unsigned) \

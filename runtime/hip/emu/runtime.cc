@@ -232,6 +232,15 @@ hipError_t hipGetDeviceProperties(hipDeviceProp_t* device, int index) {
   return hipSuccess;
 }
 
+// Cards of different architectures are no peers.
+hipError_t hipDeviceCanAccessPeer(int* is_possible, int, int) {
+  *is_possible = 0;
+  return hipSuccess;
+}
+hipError_t hipDeviceEnablePeerAccess(int, unsigned) {
+  return Refuse(hipErrorInvalidValue, "the cards are no peers");
+}
+
 hipError_t hipMalloc(void** data, size_t bytes) { return Allocate(data, bytes, false); }
 hipError_t hipHostMalloc(void** data, size_t bytes, unsigned) {
   return Allocate(data, bytes, true);

@@ -28,6 +28,7 @@ class ConvKernel final : public Kernel {
     ProductForm form = {dtype, std::max(rank - 1, kMinDepthAxes),
                         slots.product->Is("ConvTranspose")};
     if (slots.of_integers) RETURN_IF_ERROR(UseIntegerLoaders(request, form));
+    const ProductForm unpacked = form;
     std::vector<Tensor> filters;
     if (operands.filter() != nullptr && form.transposed) {
       ASSIGN_OR_RETURN(filters, PhaseFilters(*slots.product, *operands.filter()));
@@ -48,7 +49,12 @@ class ConvKernel final : public Kernel {
       kernel->channels_first_ = !form.contiguous && CeilDiv(columns, width) * channels <=
                                                         CeilDiv(channels, width) * columns;
     }
-    for (const Tensor& filter : filters) RETURN_IF_ERROR(kernel->Pack(request.gpu, filter, form));
+    for (const Tensor& filter : filters)
+      RETURN_IF_ERROR(kernel->Pack(request, slots.right, filter, form));
+    if (kernel->packed_.empty()) {
+      form = unpacked;
+      kernel->channels_first_ = false;
+    }
     operands.DropFilter();
     kernel->operands_ = std::move(operands);
     ASSIGN_OR_RETURN(kernel->engine_, ProductEngine::Create(request.gpu, form));
@@ -65,7 +71,7 @@ class ConvKernel final : public Kernel {
     }
     if (!by_phases_) return Launch(conv, 0, context.state(), context);
     if (context.state() == nullptr) context.state() = std::make_unique<Choices>();
-    auto& choices = static_cast<Choices&>(*context.state()).by_phase;
+    auto& choices = static_cast<Choices&>(*context.state()).parts;
     choices.resize(packed_.size());
     return ForEachPhase(conv, [&](const Convolution& part, int phase) {
       return Launch(part, phase, choices[phase], context);
@@ -75,10 +81,7 @@ class ConvKernel final : public Kernel {
  private:
   struct PackedFilter {
     Tensor shape;  // Without data.
-    const void* data;
-  };
-  struct Choices : KernelState {
-    std::vector<std::unique_ptr<KernelState>> by_phase;
+    PackedPlace place;
   };
 
   absl::Status Launch(const Convolution& conv, int phase, std::unique_ptr<KernelState>& choice,
@@ -115,7 +118,7 @@ class ConvKernel final : public Kernel {
       problem.segments[0].out.image = conv.line;
     }
     DescribeInput(conv, form, problem.a);
-    if (form.packed) UsePackedWeights(problem, form, packed_[phase].data);
+    if (form.packed) UsePackedWeights(problem, form, packed_[phase].place.data(context));
     if (operands_.slots().of_integers) {
       problem.a.zeros = ZeroPointsOf(context, 2, 1, 0);
       problem.b.zeros = ZeroPointsOf(context, 3, problem.b.image_step, 0);
@@ -180,15 +183,17 @@ class ConvKernel final : public Kernel {
     }
   }
 
-  absl::Status Pack(Gpu& gpu, const Tensor& weights, ProductForm& form) {
+  absl::Status Pack(const KernelRequest& request, int slot, const Tensor& weights,
+                    ProductForm& form) {
     ProductParams problem;
     RETURN_IF_ERROR(DescribeWeights(weights, weights.dims()[1], form, problem));
     std::vector<std::byte> packed;
-    PackWeights(gpu, problem, form, weights.dims()[0], packed);
+    PackWeights(request.gpu, problem, form, weights.dims()[0], packed);
     form.finite = form.finite && problem.taps[form.depth_axes - 1].value % kStepChunks != 0 &&
                   AreFinite(packed, form.dtype);
-    ASSIGN_OR_RETURN(const void* data, HoldPacked(gpu, packed, weights.dims()[0]));
-    packed_.push_back({Tensor(weights.dtype(), weights.dims(), nullptr), data});
+    PadRows(request.gpu, packed, weights.dims()[0]);
+    ASSIGN_OR_RETURN(const auto place, PackedPlace::Keep(request, slot, packed));
+    if (place) packed_.push_back({Tensor(weights.dtype(), weights.dims(), nullptr), *place});
     return absl::OkStatus();
   }
 

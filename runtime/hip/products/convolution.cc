@@ -59,7 +59,9 @@ absl::StatusOr<ConvOperands> ConvOperands::Create(const KernelRequest& request) 
   const ProductSlots& slots = operands.slots_ = products[0];
   const Node& conv = *slots.product;
   if (conv.input(0) == nullptr || conv.input(1) == nullptr) return Invalid("an input is missing");
-  if (const Tensor* weights = PackableWeights(node, products, slots.right))
+  // The phases of a ConvTranspose could not take the place of one streamed filter.
+  const bool may_pack = conv.Is("Conv") || request.ImageIn(slots.right) == nullptr;
+  if (const Tensor* weights = PackableWeights(request, products, slots.right); weights && may_pack)
     operands.filter_ = *weights;
   const Shapes inner = &conv != &node ? FusedCall(node).Facts(request.shapes) : Shapes();
   const Shapes& facts = &conv != &node ? inner : request.shapes;

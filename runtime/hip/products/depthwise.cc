@@ -32,7 +32,9 @@ class DepthwiseKernel final : public Kernel {
     }
     auto kernel = std::make_unique<DepthwiseKernel>();
     kernel->gpu_ = &request.gpu;
-    ASSIGN_OR_RETURN(kernel->weights_, request.gpu.Hold(packed.data(), std::ssize(packed)));
+    ASSIGN_OR_RETURN(const auto place, PackedPlace::Keep(request, operands.slots().right, packed));
+    if (!place) return nullptr;
+    kernel->weights_ = *place;
 
     ASSIGN_OR_RETURN(const std::string type, DeviceFloatType(filter.dtype()));
     const auto last_of = [&](const char* name) {
@@ -128,7 +130,7 @@ class DepthwiseKernel final : public Kernel {
     ASSIGN_OR_RETURN(const int count, Coordinate(ThreadsOf(window, variant)));
     const DepthwiseParams params = {conv.in,
                                     conv.out,
-                                    weights_,
+                                    weights_.data(context),
                                     conv.epilogue,
                                     axis(0),
                                     axis(1),
@@ -141,7 +143,7 @@ class DepthwiseKernel final : public Kernel {
 
   Gpu* gpu_ = nullptr;
   ConvOperands operands_;
-  const void* weights_ = nullptr;
+  PackedPlace weights_;
   std::vector<Variant> variants_;  // The first takes any layout.
 };
 

@@ -18,6 +18,11 @@ bool FitsOneLaunch(int64_t batch, int64_t rows, int64_t columns);
 // Sets the problem's depth from the sizes of its axes.
 absl::Status SetDepth(ProductParams& problem, absl::Span<const int64_t> taps, int chunk_width);
 
+// The state of a kernel that runs several problems.
+struct Choices : KernelState {
+  std::vector<std::unique_ptr<KernelState>> parts;
+};
+
 class ProductEngine {
  public:
   static absl::StatusOr<ProductEngine> Create(Gpu& gpu, const ProductForm& form);

@@ -178,9 +178,13 @@ absl::Status CheckZeroPoints(const KernelContext& context) {
 
 class MatMulKernel final : public StreamableKernel {
  public:
-  static KernelOr Create(const KernelRequest& request) {
+  // The results of `products` are the node's from `output` on.
+  static absl::StatusOr<std::unique_ptr<MatMulKernel>> Create(const KernelRequest& request,
+                                                              std::vector<ProductSlots> products,
+                                                              int output) {
     auto kernel = std::make_unique<MatMulKernel>();
-    ASSIGN_OR_RETURN(kernel->products_, ReadProductSlots(request));
+    kernel->products_ = std::move(products);
+    kernel->output_ = output;
     const ProductSlots& first = kernel->products_[0];
     ProductForm form = {request.output_type()};
     if (BitWidth(form.dtype) < 16 || (first.product->Is("Gemm") && !IsFloat(form.dtype))) {
@@ -218,6 +222,10 @@ class MatMulKernel final : public StreamableKernel {
   }
 
   absl::Status Run(KernelContext& context) const override {
+    return RunWith(context.state(), context);
+  }
+
+  absl::Status RunWith(std::unique_ptr<KernelState>& state, KernelContext& context) const {
     ASSIGN_OR_RETURN(const std::optional<Work> work, ReadWork(context));
     if (!work) return absl::OkStatus();
     if (!Fits(work->axes)) return RunInParts(work->axes, work->product, context);
@@ -226,7 +234,7 @@ class MatMulKernel final : public StreamableKernel {
       ASSIGN_OR_RETURN(const bool launched, streamer_->Launch(params, context.stream()));
       if (launched) return absl::OkStatus();
     }
-    return engine_.Run(problem, context.state(), context);
+    return engine_.Run(problem, state, context);
   }
 
  private:
@@ -263,7 +271,7 @@ class MatMulKernel final : public StreamableKernel {
     product.transpose_b |= slots.turned;
     if (slots.of_integers) RETURN_IF_ERROR(CheckZeroPoints(context));
     ASSIGN_OR_RETURN(ResultAxes axes, ReadAxes(context, product));
-    ASSIGN_OR_RETURN(Tensor * out, context.Output(0));
+    ASSIGN_OR_RETURN(Tensor * out, context.Output(output_));
     if (axes.AddResult() != out->size()) return Invalid("the result's shape is not the operands'");
     if (slots.reshapes && slots.residual >= 0 && out->size() > 0) {
       if (context.input(slots.residual).dims() != out->dims())
@@ -328,7 +336,7 @@ class MatMulKernel final : public StreamableKernel {
           ZeroPointsOf(context, 3, product.k,
                        start.b / (product.k * product.n) * product.n + start.b % product.n);
     }
-    ASSIGN_OR_RETURN(const Tensor* out, context.Output(0));
+    ASSIGN_OR_RETURN(const Tensor* out, context.Output(output_));
     problem.segments[0].out.data = Advanced(out->data(), start.out, form.dtype);
     Epilogue& epilogue = problem.epilogue;
     epilogue.bias.data = product.beta != 0 ? data_in(slots.bias, start.bias) : nullptr;
@@ -337,7 +345,7 @@ class MatMulKernel final : public StreamableKernel {
     epilogue.beta = slots.bias >= 0 ? product.beta : 1;
     epilogue.residual_last = slots.residual_last;
     epilogue.curve = slots.curve;
-    if (form.packed) UsePackedWeights(problem, form, weights_);
+    if (form.packed) UsePackedWeights(problem, form, weights_.data(context));
     if (products_.size() > 1) RETURN_IF_ERROR(AddSegments(context, start.out / product.n, problem));
     return problem;
   }
@@ -378,7 +386,7 @@ class MatMulKernel final : public StreamableKernel {
     std::vector<std::byte> weights;
     std::vector<std::byte> biases;
     for (const ProductSlots& slots : products_) {
-      const Tensor* matrix = PackableWeights(request.node, products_, slots.right);
+      const Tensor* matrix = PackableWeights(request, products_, slots.right);
       const Tensor* bias = slots.bias >= 0 ? request.node.input(slots.bias)->constant() : nullptr;
       if (matrix == nullptr || matrix->rank() != 2 ||
           std::ranges::max(matrix->dims()) > kMaxPackedAxis ||
@@ -403,28 +411,99 @@ class MatMulKernel final : public StreamableKernel {
       biases.resize(start + product.n * BitWidth(form.dtype) / 8);
       if (bias != nullptr) std::memcpy(&biases[start], bias->data(), biases.size() - start);
     }
+    PadRows(request.gpu, weights, packed_columns_);
+    ASSIGN_OR_RETURN(const auto place, PackedPlace::Keep(request, products_[0].right, weights));
+    if (!place) {
+      form.contiguous = false;
+      packed_columns_ = 0;
+      return absl::OkStatus();
+    }
     form.packed = true;
-    ASSIGN_OR_RETURN(weights_, HoldPacked(request.gpu, weights, packed_columns_));
+    weights_ = *place;
     ASSIGN_OR_RETURN(biases_, request.gpu.Hold(biases.data(), std::ssize(biases)));
     return absl::OkStatus();
   }
 
   std::vector<ProductSlots> products_;
+  int output_ = 0;
   ProductEngine engine_;
   std::optional<PackedOperand> packed_;
   std::optional<Streamer> streamer_;
   bool by_rows_ = false;
   int64_t packed_columns_ = 0;
-  void* weights_ = nullptr;
+  PackedPlace weights_;
   void* biases_ = nullptr;
 };
+
+// Products that would share a launch, but whose streamed weights do not stand side by side. A
+// Streamer still takes them all at once.
+class SeparateProducts final : public StreamableKernel {
+ public:
+  static KernelOr Create(KernelRequest request, const std::vector<ProductSlots>& products) {
+    // Two products might want one weight in different orders.
+    std::erase_if(request.images, [&](const auto& image) {
+      return std::ranges::count(products, image.first, &ProductSlots::right) != 1;
+    });
+    auto kernel = std::make_unique<SeparateProducts>();
+    for (int output = 0; output < std::ssize(products); ++output) {
+      ASSIGN_OR_RETURN(kernel->parts_.emplace_back(),
+                       MatMulKernel::Create(request, {products[output]}, output));
+    }
+    return kernel;
+  }
+
+  const Streamer* streamer() const override {
+    const bool all = std::ranges::all_of(parts_, [](const auto& part) { return part->streamer(); });
+    return all ? parts_[0]->streamer() : nullptr;
+  }
+  int left_slot() const override { return parts_[0]->left_slot(); }
+
+  absl::StatusOr<bool> AddTo(StreamingParams& params, KernelContext& context) const override {
+    for (const auto& part : parts_) {
+      ASSIGN_OR_RETURN(const bool suits, part->AddTo(params, context));
+      if (!suits) return false;
+    }
+    return true;
+  }
+
+  bool HoldsInput(int slot) const override {
+    return std::ranges::any_of(parts_, [&](const auto& part) { return part->HoldsInput(slot); });
+  }
+
+  absl::Status Run(KernelContext& context) const override {
+    if (StreamingParams params; streamer() != nullptr) {
+      ASSIGN_OR_RETURN(bool launched, AddTo(params, context));
+      if (launched) {
+        ASSIGN_OR_RETURN(launched, streamer()->Launch(params, context.stream()));
+      }
+      if (launched) return absl::OkStatus();
+    }
+    if (context.state() == nullptr) context.state() = std::make_unique<Choices>();
+    auto& choices = static_cast<Choices&>(*context.state()).parts;
+    choices.resize(parts_.size());
+    for (size_t i = 0; i < parts_.size(); ++i)
+      RETURN_IF_ERROR(parts_[i]->RunWith(choices[i], context));
+    return absl::OkStatus();
+  }
+
+ private:
+  std::vector<std::unique_ptr<MatMulKernel>> parts_;
+};
+
+KernelOr CreateProducts(const KernelRequest& request) {
+  ASSIGN_OR_RETURN(std::vector<ProductSlots> products, ReadProductSlots(request));
+  const auto is_streamed = [](const Value* input) { return input && StreamedWeight(*input); };
+  if (products.size() > 1 && std::ranges::any_of(request.node.inputs(), is_streamed))
+    return SeparateProducts::Create(request, products);
+  return MatMulKernel::Create(request, std::move(products), 0);
+}
 
 }  // namespace
 
 void AddMatMulKernels(Registry& registry) {
   for (const char* op : {"MatMul", "Gemm", "MatMulInteger", "com.microsoft::MatMulNBits",
                          "com.microsoft::MatMulBnb4", "onnxopt::FusedMatMul"}) {
-    registry[op] = &MatMulKernel::Create;
+    registry[op] = &CreateProducts;
   }
 }
 

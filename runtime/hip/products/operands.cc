@@ -130,13 +130,15 @@ absl::StatusOr<std::vector<ProductSlots>> ReadProductSlots(const KernelRequest& 
   return products;
 }
 
-const Tensor* PackableWeights(const Node& node, absl::Span<const ProductSlots> products, int slot) {
+const Tensor* PackableWeights(const KernelRequest& request, absl::Span<const ProductSlots> products,
+                              int slot) {
   const bool read_otherwise =
       std::any_of(products.begin(), products.end(), [&](const ProductSlots& slots) {
         return slots.left == slot || slots.bias == slot || slots.residual == slot;
       });
-  const Tensor* weights =
-      slot >= 0 && node.input(slot) != nullptr ? node.input(slot)->constant() : nullptr;
+  const Value* value = slot >= 0 ? request.node.input(slot) : nullptr;
+  if (request.ImageIn(slot) != nullptr) value = StreamedWeight(*value);
+  const Tensor* weights = value != nullptr ? value->constant() : nullptr;
   const bool fits =
       weights != nullptr && weights->size() > 0 && weights->size() < kMaxPackedWeights;
   return fits && !read_otherwise && IsFloat(weights->dtype()) && BitWidth(weights->dtype()) <= 32
@@ -187,10 +189,24 @@ bool AreFinite(absl::Span<const std::byte> packed, DType dtype) {
   return finite;
 }
 
-absl::StatusOr<void*> HoldPacked(Gpu& gpu, std::vector<std::byte>& packed, int64_t rows) {
+void PadRows(const Gpu& gpu, std::vector<std::byte>& packed, int64_t rows) {
   if (gpu.architecture().features.copy_engine && rows % 8 == 0)
     packed.resize(packed.size() / rows * CeilDiv(rows, kShuffledColumns) * kShuffledColumns);
-  return gpu.Hold(packed.data(), std::ssize(packed));
+}
+
+absl::StatusOr<std::optional<PackedPlace>> PackedPlace::Keep(const KernelRequest& request, int slot,
+                                                             absl::Span<const std::byte> packed) {
+  PackedPlace place;
+  WeightImage* image = request.ImageIn(slot);
+  if (image == nullptr) {
+    ASSIGN_OR_RETURN(place.held_, request.gpu.Hold(packed.data(), std::ssize(packed)));
+    return place;
+  }
+  if (std::ssize(packed) != image->bytes.byte_size()) return std::nullopt;
+  std::memcpy(image->bytes.mutable_data(), packed.data(), packed.size());
+  image->is_filled = true;
+  place.streamed_slot_ = slot;
+  return place;
 }
 
 void UsePackedWeights(ProductParams& problem, const ProductForm& form, const void* data) {

@@ -30,16 +30,36 @@ struct ProductSlots {
 // One for each output.
 absl::StatusOr<std::vector<ProductSlots>> ReadProductSlots(const KernelRequest& request);
 
-// The constant in `slot`, if it is not empty and the kernel can keep its own copy in its place.
-const Tensor* PackableWeights(const Node& node, absl::Span<const ProductSlots> products, int slot);
+// The constant in `slot`, if it is not empty and the kernel can keep its own copy in its place, or
+// have that streamed.
+const Tensor* PackableWeights(const KernelRequest& request, absl::Span<const ProductSlots> products,
+                              int slot);
 
 // Appends `rows` rows of the right operand of `problem`, which is in host memory, in the order of
 // the loader Packed.
 void PackWeights(const Gpu& gpu, const ProductParams& problem, const ProductForm& form,
                  int64_t rows, std::vector<std::byte>& packed);
 bool AreFinite(absl::Span<const std::byte> packed, DType dtype);
-// Copies them to the GPU, with room for the rows that a tile may read beyond them.
-absl::StatusOr<void*> HoldPacked(Gpu& gpu, std::vector<std::byte>& packed, int64_t rows);
+// Adds room for the rows that a tile may read beyond them.
+void PadRows(const Gpu& gpu, std::vector<std::byte>& packed, int64_t rows);
+
+// Where a kernel finds the weights that it has packed.
+class PackedPlace {
+ public:
+  // Copies them to the GPU. If `slot` is streamed, they take the place of its plain bytes instead;
+  // the result is empty if they are more than those, and the kernel must then do without packing.
+  static absl::StatusOr<std::optional<PackedPlace>> Keep(const KernelRequest& request, int slot,
+                                                         absl::Span<const std::byte> packed);
+
+  const void* data(const KernelContext& context) const {
+    return streamed_slot_ >= 0 ? context.input(streamed_slot_).data() : held_;
+  }
+
+ private:
+  const void* held_ = nullptr;
+  int streamed_slot_ = -1;
+};
+
 // Makes such rows the right operand.
 void UsePackedWeights(ProductParams& problem, const ProductForm& form, const void* data);
 

@@ -57,7 +57,8 @@ absl::StatusOr<PackedOperand> PackedOperand::Create(const KernelRequest& request
   form.contiguous = runs && m.depth % width == 0;
   // A Streamer reads them before earlier kernels have finished.
   const auto is_constant = [&](int slot) {
-    return slot < 0 || request.node.input(slot)->constant() != nullptr;
+    return slot < 0 || request.node.input(slot)->constant() != nullptr ||
+           StreamedWeight(*request.node.input(slot)) != nullptr;
   };
   if (runs && m.bits == 4 && m.codes.empty() && !(m.zeros.slot >= 0 && m.real_zeros) &&
       m.SharesScales(kLevelsInChunk) && m.depth % kLevelsInChunk == 0 &&
