@@ -2,17 +2,33 @@
 
 import warnings
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-# Llama-3.2-1B's shape.
-WIDTH, HIDDEN, LAYERS, HEADS, GROUPS, HEAD, WORDS = 2048, 8192, 16, 32, 8, 64, 128256
+
+class Shape(NamedTuple):
+    width: int
+    hidden: int
+    layers: int
+    heads: int
+    groups: int
+    head: int
+    words: int
+
+
+def cache_names(layers: int) -> list[str]:
+    return [f"{layer}.{part}" for layer in range(layers) for part in ("key", "value")]
+
+
+LLAMA_1B = Shape(2048, 8192, 16, 32, 8, 64, 128256)  # Llama-3.2-1B's.
+MISTRAL_7B = Shape(4096, 14336, 32, 32, 8, 128, 32000)
+WIDTH, HIDDEN, LAYERS, HEADS, GROUPS, HEAD, WORDS = LLAMA_1B
 POSITIONS = 8192
 BLOCK = 32  # The 4-bit weights that share a scale.
-CACHES = [f"{layer}.{part}" for layer in range(LAYERS) for part in ("key", "value")]
+CACHES = cache_names(LAYERS)
 CONTRIB = {"GroupQueryAttention", "MatMulNBits", "SkipSimplifiedLayerNormalization"}
 
 
@@ -27,15 +43,15 @@ def bytes_of_a_step(bits: int, batch: int, tokens: float) -> float:
 class LlamaWriter:
     """The graph that onnxruntime-genai's builder writes, and then the likeliest next token."""
 
-    def __init__(self, data: BinaryIO, bits: int) -> None:
-        self.data, self.bits = data, bits
+    def __init__(self, data: BinaryIO, bits: int, shape: Shape) -> None:
+        self.data, self.bits, self.shape = data, bits, shape
         self.random = np.random.default_rng(0)
         self.nodes: list[onnx.NodeProto] = []
         self.weights: list[TensorProto] = []
 
     def weight(self, array: np.ndarray) -> str:
         name = f"weight{len(self.weights)}"
-        if array.size < WIDTH:
+        if array.size < self.shape.width:
             self.weights.append(numpy_helper.from_array(array, name))
             return name
         tensor = TensorProto(name=name, dims=array.shape, data_location=TensorProto.EXTERNAL)
@@ -72,51 +88,55 @@ class LlamaWriter:
 
     def add_and_norm(self, x: str, change: str) -> tuple[str, str]:
         outputs = [f"normal{len(self.nodes)}", "", "", f"sum{len(self.nodes)}"]
-        scale = self.noise(WIDTH, spread=0.1, mean=1)
+        scale = self.noise(self.shape.width, spread=0.1, mean=1)
         self.node(
             "SkipSimplifiedLayerNormalization", x, change, scale, outputs=outputs, epsilon=1e-5
         )
         return outputs[3], outputs[0]
 
-    def model(self) -> onnx.ModelProto:
+    def model(self, with_logits: bool = False) -> onnx.ModelProto:
         node = self.node
+        width, hidden, layers, heads, groups, head, words = self.shape
+        names = cache_names(layers)
         last = node("Sub", node("ReduceSum", "attention_mask", [1], keepdims=0), 1)
         total = node("Gather", node("Shape", "attention_mask"), 1)
         shared = [node("Cast", count, to=TensorProto.INT32) for count in (last, total)]
-        angles = np.outer(np.arange(POSITIONS), 5e5 ** -np.arange(0, 1, 2 / HEAD))
+        angles = np.outer(np.arange(POSITIONS), 5e5 ** -np.arange(0, 1, 2 / head))
         shared += [self.weight(turn(angles).astype(np.float16)) for turn in (np.cos, np.sin)]
-        x = node("Gather", self.noise(WORDS, WIDTH, spread=1), "input_ids")
+        x = node("Gather", self.noise(words, width, spread=1), "input_ids")
         y = node(
-            "SimplifiedLayerNormalization", x, self.noise(WIDTH, spread=0.1, mean=1), epsilon=1e-5
+            "SimplifiedLayerNormalization", x, self.noise(width, spread=0.1, mean=1), epsilon=1e-5
         )
-        for layer in range(LAYERS):
-            pair = CACHES[2 * layer : 2 * layer + 2]
+        for layer in range(layers):
+            pair = names[2 * layer : 2 * layer + 2]
             y = node(
                 "GroupQueryAttention",
-                self.linear(y, WIDTH, (HEADS + 2 * GROUPS) * HEAD),
+                self.linear(y, width, (heads + 2 * groups) * head),
                 *["", "", *(f"past_key_values.{name}" for name in pair), *shared],
                 outputs=[f"attended{layer}", *(f"present.{name}" for name in pair)],
-                num_heads=HEADS,
-                kv_num_heads=GROUPS,
+                num_heads=heads,
+                kv_num_heads=groups,
                 do_rotary=1,
             )
-            x, y = self.add_and_norm(x, self.linear(y, WIDTH, WIDTH))
-            gate, up = (self.linear(y, WIDTH, HIDDEN) for _ in range(2))
+            x, y = self.add_and_norm(x, self.linear(y, width, width))
+            gate, up = (self.linear(y, width, hidden) for _ in range(2))
             y = node("Mul", node("Mul", gate, node("Sigmoid", gate)), up)
-            x, y = self.add_and_norm(x, self.linear(y, HIDDEN, WIDTH))
-        logits = self.linear(node("Slice", y, [-1], [POSITIONS], [1]), WIDTH, WORDS)
+            x, y = self.add_and_norm(x, self.linear(y, hidden, width))
+        logits = self.linear(node("Slice", y, [-1], [POSITIONS], [1]), width, words)
         node("ArgMax", logits, outputs=["next"], axis=2, keepdims=0)
 
         declare = helper.make_tensor_value_info
 
         def caches(prefix: str, length: str) -> list[onnx.ValueInfoProto]:
-            shape: list[str | int] = ["batch", GROUPS, length, HEAD]
-            return [declare(f"{prefix}.{name}", TensorProto.FLOAT16, shape) for name in CACHES]
+            shape: list[str | int] = ["batch", groups, length, head]
+            return [declare(f"{prefix}.{name}", TensorProto.FLOAT16, shape) for name in names]
 
         inputs = [declare("input_ids", TensorProto.INT64, ["batch", "new"])]
         inputs += [declare("attention_mask", TensorProto.INT64, ["batch", "total"])]
         inputs += caches("past_key_values", "past")
         outputs = [declare("next", TensorProto.INT64, ["batch", 1]), *caches("present", "kept")]
+        if with_logits:
+            outputs.insert(1, declare(logits, TensorProto.FLOAT16, ["batch", 1, words]))
         graph = helper.make_graph(self.nodes, "llama", inputs, outputs, self.weights)
         opsets = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]
         return helper.make_model(graph, ir_version=10, opset_imports=opsets)
@@ -126,7 +146,7 @@ def fused_llama(folder: Path, bits: int) -> Path:
     path = folder / f"llama_{bits}.onnx"
     if not path.exists():
         with path.with_suffix(".data").open("wb") as data:
-            onnx.save(LlamaWriter(data, bits).model(), path)
+            onnx.save(LlamaWriter(data, bits, LLAMA_1B).model(), path)
     return path
 
 

@@ -335,7 +335,8 @@ absl::StatusOr<std::optional<QuantizedMatrix>> ReadPackedWeights(const ProductMa
 bool MayShareLaunch(const ProductMatch& match, const Shapes& shapes, const FusedCall* call) {
   const auto is_fixed = [&](const Value& value) {
     const Value* outer = call != nullptr ? call->Operand(value) : &value;
-    return outer != nullptr && outer->initializer() != nullptr && !outer->is_input();
+    return outer != nullptr && ((outer->initializer() != nullptr && !outer->is_input()) ||
+                                StreamedWeight(*outer) != nullptr);
   };
   const Value& right = *match.product->input(1);
   if (!match.product->Is("MatMul") || match.residual != nullptr ||

@@ -17,6 +17,7 @@
 #include "onnxopt/cost.h"
 #include "onnxopt/extensions.h"
 #include "onnxopt/io.h"
+#include "onnxopt/op.h"
 #include "onnxopt/status.h"
 #include "passes/manager/check.h"
 #include "passes/manager/given_sizes.h"
@@ -146,6 +147,7 @@ class Fitter {
     std::vector<GpuFootprint> gpus;
     std::vector<double> forecast;  // From Placer::Apply.
     double us = 0;
+    bool streams = false;
 
     int64_t bytes() const { return std::ranges::max(gpus, {}, &GpuFootprint::total).total(); }
   };
@@ -192,8 +194,13 @@ class Fitter {
   absl::StatusOr<int64_t> Consider(Placer::Solution solution, bool streams) {
     ASSIGN_OR_RETURN(const Trial trial, Try(solution, streams));
     if (trial.bytes() > limit_) return trial.bytes();
+    // Under gpu-first, streaming wins even where the CPU alone would be quicker.
+    const bool must =
+        trial.streams && !has_streamed_ && targets_.placement() != Placement::kMinCost;
     has_fit_ = true;
-    if (trial.us <= best_us_) std::tie(best_, best_us_) = std::pair(std::move(solution), trial.us);
+    has_streamed_ |= trial.streams;
+    if (must || trial.us <= best_us_)
+      std::tie(best_, best_us_) = std::pair(std::move(solution), trial.us);
     return trial.bytes();
   }
 
@@ -224,7 +231,8 @@ class Fitter {
     ASSIGN_OR_RETURN(std::vector<GpuFootprint> gpus,
                      GpuFootprint::Of(*trial, scratch.analyses(),
                                       targets_.runtime() == TargetRuntime::kOnnxOpt));
-    return Trial{std::move(gpus), std::move(forecast), trial->plan.estimated_us.value_or(0)};
+    return Trial{std::move(gpus), std::move(forecast), trial->plan.estimated_us.value_or(0),
+                 AnyNode(trial->graph(), IsWeightUpload)};
   }
 
   absl::Status Search(const std::vector<Node*>& order, const Shapes& shapes, bool streams) {
@@ -266,6 +274,7 @@ class Fitter {
   Placer::Solution best_;
   double best_us_ = std::numeric_limits<double>::infinity();  // With what streaming adds.
   bool has_fit_ = false;  // A search has found one, so best_ is no mere last resort.
+  bool has_streamed_ = false;
 };
 
 }  // namespace

@@ -33,7 +33,10 @@ class Stager {
         costs_(targets.costs(), shapes),
         labels_(model.node_id_limit(), kNone),
         weight_places_(model.value_id_limit(), kNone) {
-    for (const StatePair& pair : model.plan.state) state_.insert({pair.input, pair.output});
+    for (const StatePair& pair : model.plan.state) {
+      state_.insert(pair.input);
+      state_.insert(pair.output);
+    }
   }
 
   std::vector<double> Run(absl::Span<const double> room) {

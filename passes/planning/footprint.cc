@@ -172,11 +172,14 @@ class FootprintMeter {
       return absl::OkStatus();
     ASSIGN_OR_RETURN(const int64_t bytes, Bound(weight));
     if (!binding_[weight].bytes) resident_ += bytes;
+    if (!is_own_) return absl::OkStatus();
     Holding holding;
     for (const Use use : weight.uses()) {
-      if (is_own_ && ReadsHere(use)) holding.Add(use);
+      if (ReadsHere(use)) holding.Add(use);
     }
-    resident_ += std::max<int64_t>(holding.bytes - (holding.reads_plain ? 0 : bytes), 0);
+    const int64_t plain = PartsOf(bytes, kArenaAlignment) * kArenaAlignment;
+    resident_ += std::max(holding.bytes + (holding.reads_plain ? plain : 0), bytes) - bytes;
+    resident_ += holding.doubtful;
     return absl::OkStatus();
   }
 

@@ -1,4 +1,5 @@
-// It mirrors PackWeights and PadRows in runtime/hip/products/. A test holds the two together.
+// It mirrors each Gpu::Hold in runtime/hip/products/. api/emu_memories_test.py holds the two
+// together.
 #include "passes/planning/held_weights.h"
 
 #include <algorithm>
@@ -6,6 +7,7 @@
 #include "ir/support/parts.h"
 #include "passes/fusion/fused.h"
 #include "passes/fusion/patterns.h"
+#include "passes/planning/footprint.h"
 
 namespace onnxopt {
 namespace {
@@ -15,6 +17,17 @@ constexpr int64_t kTileRows = 32;    // NVIDIA's copy engine reads rows in such 
 constexpr int64_t kAlignment = 256;
 
 int64_t RoundUp(int64_t count, int64_t step) { return PartsOf(count, step) * step; }
+
+int64_t InBlocks(int64_t bytes) {
+  return RoundUp(bytes, bytes > kGpuBlockBytes / 2 ? kGpuBlockBytes : kAlignment);
+}
+
+// Attention keeps a bias in rows of whole chunks.
+int64_t PaddedBiasBytes(const Tensor& weight) {
+  const int64_t row = weight.rank() > 0 ? weight.dims().back() * BitWidth(weight.dtype()) / 8 : 0;
+  if (row < kChunkBytes || row % kChunkBytes == 0) return 0;
+  return InBlocks(weight.byte_size() / row * RoundUp(row, kChunkBytes));
+}
 
 bool IsConvolution(const Node& node) { return node.Is("Conv") || node.Is("ConvTranspose"); }
 
@@ -51,7 +64,12 @@ void Follow(Use use, const Tensor& weight, bool is_inner, Holding& holding) {
   if (FusedKindOf(node)) {
     const absl::Span<Value* const> inputs = FusedCall(node).body().inputs();
     if (use.slot >= std::ssize(inputs)) return;
+    const int64_t before = holding.bytes;
     for (const Use inner : inputs[use.slot]->uses()) Follow(inner, weight, true, holding);
+    // Products that share a launch hold a bias each.
+    if (holding.bytes > before && node.num_outputs() > 1)
+      holding.bytes += RoundUp(weight.byte_size() / weight.dims().front(), kAlignment);
+    if (FusedKindOf(node) == FusedKind::kAttention) holding.doubtful += PaddedBiasBytes(weight);
     return;
   }
   const bool is_float =
@@ -62,7 +80,12 @@ void Follow(Use use, const Tensor& weight, bool is_inner, Holding& holding) {
     for (const Use next : node.output()->uses()) {
       if (node.Is("Transpose") && is_float && next.slot == 1 && !IsConvolution(*next.node))
         bytes += PackedBytes(*next.node, weight, true, width);
-      if (!node.Is("DequantizeLinear") || !IsConvolution(*next.node) || next.slot == 0) continue;
+      if (!node.Is("DequantizeLinear") || next.slot == 0) continue;
+      if (!IsConvolution(*next.node)) {
+        // A product may hold the levels in another order, in place of the model's.
+        if (use.slot == 0) holding.doubtful += InBlocks(weight.byte_size()) - weight.byte_size();
+        continue;
+      }
       holding.converts = true;
       if (use.slot > 0) continue;
       bytes += next.slot == 1 ? PackedBytes(*next.node, weight, false, sizeof(float))

@@ -11,6 +11,7 @@ namespace onnxopt {
 struct Holding {
   // Each product and convolution holds its weights in an order of its own, padded. At most:
   int64_t bytes = 0;
+  int64_t doubtful = 0;      // What a kernel may take beside those, in blocks of its own.
   bool reads_plain = false;  // Something reads the bytes as the model has them.
   bool converts = false;     // The kernel needs them when it is made, so they cannot be streamed.
 

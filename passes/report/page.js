@@ -66,7 +66,8 @@ function drawNodes() {
     const shapes = add(row, "td", {}, listTypes(detail.out));
     if (detail.in.length > 0) add(shapes, "div", { class: "muted" }, `from ${listTypes(detail.in)}`);
     add(row, "td", { class: "number" }, detail.us === null ? "" : formatTime(detail.us));
-    add(row, "td", { class: node.target === "cpu" ? "cpu" : "gpu" }, node.target);
+    add(row, "td", { class: node.target === "cpu" ? "cpu" : "gpu" },
+      Number.isInteger(node.gpu) ? `${node.target} gpu:${node.gpu}` : node.target);
     add(row, "td", {}, node.stream);
     const reason = add(row, "td", {}, node.reason);
     if (node.waits.length > 0) add(reason, "div", { class: "muted" }, `waits for ${node.waits.join(", ")}`);
@@ -152,7 +153,8 @@ function drawRegions() {
 
   const byRegion = new Map(regions.map((box) => [box.region, box]));
   const loose = [];
-  const edges = groupBy(report.copies, (copy) => `${copy.from_region} ${copy.to_region} ${copy.direction}`);
+  const crossings = report.copies.filter((copy) => copy.kind !== "weight" && copy.kind !== "peer");
+  const edges = groupBy(crossings, (copy) => `${copy.from_region} ${copy.to_region} ${copy.direction}`);
   for (const copies of edges.values()) {
     const from = copies[0].from_region === -1 ? boxes[0] : byRegion.get(copies[0].from_region);
     const to = copies[0].to_region === -1 ? boxes.at(-1) : byRegion.get(copies[0].to_region);
@@ -183,6 +185,41 @@ function drawCauses(limit) {
   byId("more-causes").hidden = report.causes.length <= limit;
   byId("more-causes").textContent = `Show all ${report.causes.length}`;
   byId("causes-section").hidden = report.causes.length === 0;
+}
+
+// Weights, where some are streamed: a strip for each GPU, and a table with the largest first.
+
+function drawStrips() {
+  for (const [gpu, weights] of groupBy(report.weights, (weight) => weight.gpu)) {
+    const runs = [];
+    for (const weight of weights) {
+      if (runs.length === 0 || runs.at(-1)[0].uploads > 0 !== weight.uploads > 0) runs.push([]);
+      runs.at(-1).push(weight);
+    }
+    const strip = add(byId("strips"), "div", { class: "strip" });
+    for (const run of runs) {
+      const title = `gpu:${gpu}, ${describeBytes(run)}: ${clip(run.map((each) => each.weight).join(", "), 400)}`;
+      const part = add(strip, "span", { class: run[0].uploads > 0 ? "cpu" : "gpu", title });
+      part.style.flexGrow = run.reduce((sum, each) => sum + each.bytes, 0);
+    }
+  }
+  const { bytes, upload_us, added_us } = report.streaming;
+  byId("streaming").textContent = `Uploading ${formatBytes(bytes)} takes about ${formatTime(upload_us)} ` +
+    `in each run. Nodes wait for ${formatTime(added_us)} of that, and work during the rest.`;
+}
+
+function drawWeights(limit) {
+  byId("weights").replaceChildren();
+  const largest = [...report.weights].sort((a, b) => b.bytes - a.bytes);
+  for (const { weight, gpu, bytes, uploads } of largest.slice(0, limit)) {
+    const row = add(byId("weights"), "tr");
+    add(row, "td", {}, weight);
+    for (const cell of [gpu, formatBytes(bytes)]) add(row, "td", { class: "number" }, cell);
+    add(row, "td", { class: uploads > 0 ? "cpu" : "gpu" },
+      uploads > 0 ? `streamed, ${counted(uploads, "upload")}` : "resident");
+  }
+  byId("more-weights").hidden = largest.length <= limit;
+  byId("more-weights").onclick = () => drawWeights(limit * 10);
 }
 
 // Buffers: one rectangle each, from its writer to its last reader.
@@ -257,7 +294,14 @@ drawRegions();
 drawCauses(6);
 byId("more-causes").onclick = () => drawCauses(Infinity);
 
-for (const space of ["gpu", "pinned", "host"]) {
+if (report.streaming) {
+  byId("weights-section").hidden = false;
+  drawStrips();
+  drawWeights(10);
+}
+
+const gpuSpaces = Object.keys(report.memory).filter((space) => space.startsWith("gpu"));
+for (const space of [...gpuSpaces, "pinned", "host"]) {
   if (placed.has(space)) add(byId("space"), "option", {}, space);
 }
 byId("buffers-section").hidden = placed.size === 0 && unsized.length === 0;

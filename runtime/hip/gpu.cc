@@ -226,10 +226,10 @@ void Gpu::Economize(int64_t bytes, bool has_room) {
 }
 
 // The driver rounds each large allocation up to 2 MiB, which a limit cannot afford for each weight.
-absl::StatusOr<void*> Gpu::Carve(int64_t bytes) {
+absl::StatusOr<void*> Gpu::Carve(int64_t bytes, bool apart) {
   constexpr int64_t kAlignment = 256;
   const int64_t aligned = CeilDiv(bytes, kAlignment) * kAlignment;
-  const bool fits = aligned <= slab_bytes_;
+  const bool fits = !apart && aligned <= slab_bytes_;
   if (!fits || slab_ == nullptr) {
     ASSIGN_OR_RETURN(void* data, device_->Allocate(Space::kGpu, fits ? slab_bytes_ : bytes));
     held_.push_back(data);
@@ -240,12 +240,12 @@ absl::StatusOr<void*> Gpu::Carve(int64_t bytes) {
   return std::exchange(slab_, slab_ + aligned);
 }
 
-absl::StatusOr<void*> Gpu::Hold(const void* host, int64_t bytes) {
+absl::StatusOr<void*> Gpu::Hold(const void* host, int64_t bytes, bool apart) {
   if (device_ == nullptr || bytes == 0) return nullptr;
   void* data = nullptr;
   {
     const std::lock_guard lock(mutex_);
-    ASSIGN_OR_RETURN(data, Carve(bytes));
+    ASSIGN_OR_RETURN(data, Carve(bytes, apart));
     // Packing a large model's weights takes as long as compiling, and its first layers have asked
     // for most of the kernels.
     constexpr int64_t kManyBytes = 32 << 20;

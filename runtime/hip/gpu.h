@@ -146,7 +146,8 @@ class Gpu {
   absl::Status CompileRequired();
 
   // GPU memory that lives as long as this object, holding a copy of `host` unless that is null.
-  absl::StatusOr<void*> Hold(const void* host, int64_t bytes);
+  // What is not among the bytes that Economize announced must be held `apart`.
+  absl::StatusOr<void*> Hold(const void* host, int64_t bytes, bool apart = false);
   void Economize(int64_t bytes, bool has_room);  // As Device::Economize.
   int64_t held_bytes() const { return held_bytes_; }
 
@@ -167,7 +168,7 @@ class Gpu {
   };
 
   void StartCompiling();  // What is pending. These four need the mutex.
-  absl::StatusOr<void*> Carve(int64_t bytes);
+  absl::StatusOr<void*> Carve(int64_t bytes, bool apart);
   bool LoadFromCache(DeviceFunction& function);
   absl::Status Load(DeviceFunction& function, const std::string& module, std::string_view code);
 

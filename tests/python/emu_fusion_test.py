@@ -25,3 +25,7 @@ class FusionTest(RunsFamilies):
         for device in EMULATED[1:]:
             with self.subTest(device=device):
                 self.check_device(f"--device={device}", "float16", "--seed=1")
+
+    def test_with_streamed_weights(self):
+        self.streams = True
+        self.check_device("--device=emu:gfx942", "float16")

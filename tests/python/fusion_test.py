@@ -16,7 +16,7 @@ import onnx
 import onnxruntime
 from gpu_support import require_gpu
 from onnx import TensorProto, helper, numpy_helper
-from support import run
+from support import run, stream_every_weight
 
 GELU = "d = Div(p, Root) e = Erf(d) f = Add(e, One) g = Mul(p, f) y = Mul(g, Half)"
 PRODUCTS = [
@@ -171,6 +171,7 @@ def expected_outputs(*cases: str) -> list[np.ndarray]:
 class RunsFamilies(unittest.TestCase):
     families = FAMILIES
     cache = "--cache-dir="
+    streams = False
 
     def setUp(self) -> None:
         self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
@@ -190,6 +191,8 @@ class RunsFamilies(unittest.TestCase):
             with self.subTest(family=family):
                 model, feeds = build(cases, dtype)
                 onnx.save(model, self.model)
+                if self.streams:
+                    stream_every_weight(self.model, device.partition("=")[2])
                 for index, data in enumerate(feeds.values()):
                     tensor = numpy_helper.from_array(data)
                     onnx.save_tensor(tensor, self.folder / f"input_{index}.pb")
@@ -248,6 +251,11 @@ class FusionTest(RunsFamilies):
 
     def test_gpu_float16_by_multiply_adds(self) -> None:
         self.check_gpu("float16", "--no-tensor-cores")
+
+    def test_gpu_with_streamed_weights(self) -> None:
+        self.streams = True
+        for precision in ("float", "float16"):
+            self.check_gpu(precision)
 
     def test_gpu_bfloat16(self) -> None:
         self.check_gpu("bfloat16")

@@ -121,7 +121,8 @@ class BoundsTest(Case):
         model.graph.initializer.append(weight)
         onnx.save(model, self.model)
         self.flags = ["--placement=gpu-first"]
-        self.assert_needs(3 * MIB, 4 * MIB)
+        self.assert_needs(3 * MIB, 4 * MIB, "--no-weight-streaming")
+        self.assert_needs(MIB, 2 * MIB)
 
 
 class DeclaredTest(Case):

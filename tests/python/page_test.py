@@ -9,6 +9,7 @@ import tempfile
 import unittest
 from pathlib import Path
 
+from layered import Chain
 from onnx import parser
 from placement_test import HOSTILE
 from support import run
@@ -74,6 +75,22 @@ class PageTest(unittest.TestCase):
         self.assertTrue(100 < microseconds(product) < 2000, product)
         self.assertEqual(by_time, sorted(plain, key=microseconds, reverse=True))
         self.assertEqual(sorted(row[1] for row in found), ["flip", "product"])
+
+    def test_it_shows_what_is_streamed_and_each_gpu(self):
+        self.model = Chain("y = MatMul(x, a)", (4, 256), [(256, 256)]).model
+        self.model.graph.initializer[0].name = self.model.graph.node[0].input[1] = HOSTILE
+        script = """
+            const all = (query) => [...document.querySelectorAll(query)].map((e) => e.innerText);
+            return [all("#weights tr"), all("#space option"), all("#streaming"), all(".strip"), rows()];"""
+        weights, spaces, (cost,), strips, nodes = self.ask(
+            script, flags=("--gpus=2", "--gpu-memory=800K")
+        )
+        kept = [row.split("\t")[-1] for row in weights]
+        self.assertEqual(set(kept), {"resident", "streamed, 1 upload"})
+        self.assertIn("<img", weights[0])
+        self.assertEqual((len(kept), len(strips), spaces[:2]), (8, 2, ["gpu", "gpu:1"]))
+        self.assertRegex(cost, r"Uploading 1.5 MiB takes about [\d.]+ us")
+        self.assertIn("hip-amd gpu:1", [row[5] for row in nodes])
 
     def test_names_stay_text_in_each_part(self):
         graph = self.model.graph

@@ -16,3 +16,13 @@ def run(program, *arguments, status=0):
     if result.returncode != status:
         raise AssertionError(f"{' '.join(command)} gave {result.returncode}:\n{result.stderr}")
     return result
+
+
+def stream_every_weight(path, device):
+    """Lowers the model in place, under a limit that the placement does not get to see."""
+    is_nvidia = device == "gpu" and Path("/dev/nvidiactl").exists()
+    flags = ["-q", "-o", path, "--target=hip-nvidia" if is_nvidia else "--target=hip-amd"]
+    passes = "normalize,simplify,legalize,assign-devices,insert-copies,fuse,choose-layout"
+    run("onnx-opt", path, *flags, f"--passes={passes}", "--placement=gpu-first")
+    passes = "stream-weights,schedule-streams,plan-memory,verify-plan"
+    run("onnx-opt", path, *flags, f"--passes={passes}", "--gpu-memory=1")

@@ -103,7 +103,7 @@ TEST_P(SpreadModelsTest, EveryDataSetPasses) {
     if (is_limited) options.lowering.gpu_memory = TightLimit(folder, options.lowering);
     const std::unique_ptr<Session> session = RunModel(folder, options);
     ASSERT_NE(session, nullptr);
-    EXPECT_EQ(AnyNode(session->model().graph(), IsPeerCopy), gpus > 1) << folder;
+    EXPECT_TRUE(is_limited || AnyNode(session->model().graph(), IsPeerCopy)) << folder;
     streaming += session->stats().streamed_weight_bytes > 0 ? 1 : 0;
   }
   EXPECT_GT(models, 0);

@@ -88,7 +88,7 @@ class PaddedBias {
     std::vector<std::byte> rows(table.byte_size() / row * pitch);
     for (int64_t i = 0; i < table.byte_size() / row; ++i)
       std::memcpy(&rows[i * pitch], table.data<std::byte>() + i * row, row);
-    ASSIGN_OR_RETURN(padded.data_, gpu.Hold(rows.data(), std::ssize(rows)));
+    ASSIGN_OR_RETURN(padded.data_, gpu.Hold(rows.data(), std::ssize(rows), /*apart=*/true));
     padded.pitch_ = pitch / bytes;
     return padded;
   }

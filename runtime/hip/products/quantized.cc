@@ -40,13 +40,15 @@ absl::StatusOr<PackedOperand> PackedOperand::Create(const KernelRequest& request
           const Tensor dense,
           GatherLevels(*levels.constant(), {-1, m.levels.column_step, m.levels.row_step}, m.columns,
                        m.depth, pitch, m.bits == 4 ? DType::kUint4 : DType::kUint8, 0));
-      ASSIGN_OR_RETURN(operand.levels_, request.gpu.Hold(dense.data(), dense.byte_size()));
+      ASSIGN_OR_RETURN(operand.levels_,
+                       request.gpu.Hold(dense.data(), dense.byte_size(), /*apart=*/true));
       m.levels = {m.levels.slot, 1, pitch};
     }
   }
   if (!m.codes.empty()) {
-    ASSIGN_OR_RETURN(operand.codes_,
-                     request.gpu.Hold(m.codes.data(), std::ssize(m.codes) * sizeof(float)));
+    ASSIGN_OR_RETURN(
+        operand.codes_,
+        request.gpu.Hold(m.codes.data(), std::ssize(m.codes) * sizeof(float), /*apart=*/true));
   }
   const char* kind = !m.codes.empty()   ? "kCodes"
                      : m.zeros.slot < 0 ? "kDefaultZero"

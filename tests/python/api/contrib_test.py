@@ -140,6 +140,10 @@ class GpuTest(Runs):
         self.check_cases(device="gpu", placement="gpu-first")
         self.check_cases(device="gpu", placement="gpu-first", portable_kernels=True)
 
+    def test_with_streamed_weights(self):
+        require_gpu()
+        self.check_streamed("gpu")
+
 
 class WritingTest(unittest.TestCase):
     def check_written(self, write):

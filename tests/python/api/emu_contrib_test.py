@@ -10,6 +10,9 @@ class EmulatedTest(Runs):
     def test_every_case_in_waves_of_64(self):
         self.check_cases(device="emu:gfx942", placement="gpu-first", cache_dir=CACHE)
 
+    def test_with_streamed_weights(self):
+        self.check_streamed("emu:gfx942", cache_dir=CACHE)
+
     def test_packed_weights_meet_each_matrix_instruction(self):
         halves = [
             case for case in CASES if case.op == "MatMulNBits" and case.inputs[0].itemsize == 2
