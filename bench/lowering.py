@@ -4,6 +4,7 @@ This process imports nothing large, since a child's peak memory starts from its 
 """
 
 import argparse
+import itertools
 import os
 import statistics
 import subprocess
@@ -16,6 +17,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 PEERS = [sys.executable, str(ROOT / "bench" / "lowering_peers.py")]
 MIXED = ["--placement=gpu-first", "--pin=op:Softmax=cpu", "--streams=2"]
+LIMITED = ["--placement=gpu-first", "--gpu-memory=HALF"]  # Room for half of the weights.
+COUNTS = (10_000, 100_000)
 
 
 @dataclass
@@ -81,11 +84,20 @@ class Bench:
 
     def long(self) -> None:
         print("| flags | 10,000 nodes | 100,000 nodes | ratio |\n|---|---|---|---|")
-        models = {count: self.scratch / f"{count}.onnx" for count in (10_000, 100_000)}
-        for count, model in models.items():
-            measure(*PEERS, "make_long", count, model)
-        for flags in ([], ["-O0"], MIXED):
-            short, long = (self.lower(m, "--dim=batch=4096", *flags) for m in models.values())
+        models = {}
+        for count, weights in itertools.product(COUNTS, ("shared", "own")):
+            models[count, weights] = self.scratch / f"{count}_{weights}.onnx"
+            measure(*PEERS, "make_long", count, weights, models[count, weights])
+
+        def lower(count: int, flags: list[str]) -> Result:
+            weights = "own" if LIMITED[-1] in flags else "shared"
+            # A block of ten nodes has 16 KiB of weights.
+            limit = (5 << 20) + count * 819 // (4 if "--gpus=4" in flags else 1)
+            given = (flag.replace("HALF", str(limit)) for flag in flags)
+            return self.lower(models[count, weights], "--dim=batch=4096", *given)
+
+        for flags in ([], ["-O0"], MIXED, ["--gpus=4"], LIMITED, ["--gpus=4", *LIMITED]):
+            short, long = (lower(count, flags) for count in COUNTS)
             label = f"`{' '.join(flags)}`" if flags else "none"
             cost = f"{long.seconds:.2f} s, {long.megabytes:.0f} MB"
             ratio = long.seconds / short.seconds

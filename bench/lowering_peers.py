@@ -79,14 +79,19 @@ def make_heavy(gigabytes: str, path: str) -> None:
     save(path, nodes, weights, width)
 
 
-def make_long(count: str, path: str) -> None:
-    """Residual blocks of ten nodes, each with something to simplify, to fuse and to copy."""
+def make_long(count: str, matrices: str, path: str) -> None:
+    """Residual blocks of ten nodes, each with something to simplify, to fuse and to copy.
+
+    Their matrices are "shared", or each block has its "own".
+    """
     nodes = []
-    for block in range(int(count) // 10):
+    blocks = int(count) // 10
+    names = [f"w{block}" for block in range(blocks if matrices == "own" else 1)]
+    for block in range(blocks):
         x = f"v{block}"
         a, b, c, d, e, f, g, h, i = (f"{x}{letter}" for letter in "abcdefghi")
         for op, inputs, output in [
-            ("MatMul", [x, "w"], a),
+            ("MatMul", [x, names[block % len(names)]], a),
             ("Add", [a, "bias"], b),
             ("Relu", [b], c),
             ("Shape", [c], d),
@@ -99,10 +104,10 @@ def make_long(count: str, path: str) -> None:
         ]:
             nodes.append(helper.make_node(op, inputs, [output], name=f"{output}_node"))
     weights = [
-        numpy_helper.from_array(np.ones((64, 64), np.float32), "w"),
-        numpy_helper.from_array(np.ones(64, np.float32), "bias"),
+        numpy_helper.from_array(np.full((64, 64), index + 1, np.float32), name)
+        for index, name in enumerate(names)
     ]
-    save(path, nodes, weights, 64)
+    save(path, nodes, [*weights, numpy_helper.from_array(np.ones(64, np.float32), "bias")], 64)
 
 
 def slim(source: str, output: str) -> None:

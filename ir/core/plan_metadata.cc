@@ -365,6 +365,30 @@ class GraphPlanDecoder {
   absl::flat_hash_map<std::string_view, Node*> by_name_;
 };
 
+// In one walk, since every plan pays for it several times.
+void CheckGpuNumbersIn(const Graph& graph, int count, absl::Status& status) {
+  const auto check = [&](int gpu, std::string_view name) {
+    if (gpu >= 0 && gpu < count) return;
+    status.Update(Invalid("'", Printable(name), "' is on GPU ", gpu, ", but the plan's last is ",
+                          count - 1, "; lower the model again"));
+  };
+  const auto check_values = [&](const auto& values) {
+    for (const Value* value : values) {
+      if (value != nullptr) check(value->plan.gpu, value->name);
+    }
+  };
+  const auto check_node = [&](const Node& node) {
+    check(node.plan.gpu, node.name);
+    for (const int gpu : node.plan.read_gpus) check(gpu, node.name);
+    check_values(node.outputs());
+    for (const Graph* body : node.subgraphs()) CheckGpuNumbersIn(*body, count, status);
+  };
+  check_values(graph.inputs());
+  check_values(graph.initializers());
+  for (const Node& node : graph.nodes()) check_node(node);
+  check_node(graph.return_node());
+}
+
 }  // namespace
 
 std::string_view PlanWord(Stage stage) { return kStages[static_cast<int>(stage)]; }
@@ -407,20 +431,7 @@ absl::Status CheckGpuNumbers(const Model& model) {
   const int count = model.plan.gpus;
   if (count < 1 || count > kMaxGpus) return Invalid("a plan has from 1 to ", kMaxGpus, " GPUs");
   absl::Status status;
-  const auto check = [&](int gpu, std::string_view name) {
-    if (gpu >= 0 && gpu < count) return;
-    status.Update(Invalid("'", Printable(name), "' is on GPU ", gpu, ", but the plan's last is ",
-                          count - 1, "; lower the model again"));
-  };
-  const auto check_node = [&](const Node& node) {
-    check(node.plan.gpu, node.name);
-    for (const int gpu : node.plan.read_gpus) check(gpu, node.name);
-  };
-  ForEachGraph(model.graph(), [&](const Graph& graph) {
-    ForEachValue(graph, [&](const Value& value) { check(value.plan.gpu, value.name); });
-    for (const Node& node : graph.nodes()) check_node(node);
-    check_node(graph.return_node());
-  });
+  CheckGpuNumbersIn(model.graph(), count, status);
   return status;
 }
 

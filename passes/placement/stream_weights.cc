@@ -29,12 +29,13 @@ struct Search {
     if (excess <= 0) {
       enough = wanted;
       wanted = std::max(std::min(wanted, saving.bytes + excess), (too_little + wanted) / 2);
-      is_over = *enough - wanted <= *enough / kWorthRetrying;
+      // A little less than everything leaves room for uploads to overlap with work.
+      is_over = *enough - wanted <= (saving.is_most ? 0 : *enough / kWorthRetrying);
     } else {
       too_little = wanted;
-      is_over = saving.is_most || enough.has_value();
       // Steps that double reach the end, however little each saves in truth.
-      if (!is_over) wanted = std::max(wanted, saving.bytes) + (excess << failures);
+      if (!saving.is_most) wanted = std::max(wanted, saving.bytes) + (excess << failures);
+      is_over = saving.is_most || (enough && wanted >= *enough);
     }
     if (is_over) wanted = enough.value_or(wanted);
   }

@@ -5,6 +5,7 @@
 #include <queue>
 #include <utility>
 
+#include "absl/functional/function_ref.h"
 #include "onnxopt/op.h"
 
 namespace onnxopt {
@@ -26,7 +27,7 @@ double BytesWritten(const Dataflow& flow, const Dataflow::Task& task) {
 
 // List scheduling: of the tasks that are ready, the earliest of the lowest rank goes next.
 Order ByRank(const std::vector<Dataflow::Task>& tasks, const Order& order,
-             int (*rank)(const Dataflow::Task&)) {
+             absl::FunctionRef<int(const Dataflow::Task&)> rank) {
   const std::vector<int> positions = PositionsIn(order);
   using Key = std::pair<int, int>;
   std::priority_queue<Key, std::vector<Key>, std::greater<>> ready;
@@ -215,8 +216,10 @@ Order Dataflow::Overlapping(const Order& order) const {
   return ByRank(tasks, order, [](const Task& task) { return static_cast<int>(task.role); });
 }
 
-Order Dataflow::ByGpu(const Order& order) const {
-  return ByRank(tasks, order, [](const Task& task) { return task.node->plan.gpu; });
+Order Dataflow::ByGpu(const Order& order, bool sends_last) const {
+  return ByRank(tasks, order, [&](const Task& task) {
+    return 2 * task.node->plan.gpu + (sends_last && IsPeerCopy(*task.node) ? 1 : 0);
+  });
 }
 
 }  // namespace onnxopt

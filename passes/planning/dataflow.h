@@ -78,8 +78,8 @@ struct Dataflow {
   // All GPU work that is ready is issued before the host works, and that before the host blocks.
   Order Overlapping(const Order& order) const;
   // The work of each GPU before the next one's, as far as can be, so that it is captured in one
-  // piece.
-  Order ByGpu(const Order& order) const;
+  // piece. With `sends_last`, its copies to other GPUs end it.
+  Order ByGpu(const Order& order, bool sends_last) const;
 };
 
 }  // namespace onnxopt

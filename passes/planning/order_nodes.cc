@@ -63,7 +63,10 @@ class Orderer {
   Footprint Reorder(Graph& graph) {
     const Dataflow flow = Describe(graph);
     Order order = ChooseOrder(flow);
-    if (graph.model().plan.gpus > 1) order = flow.ByGpu(order);
+    // Under a limit, requests take turns in each GPU's arena, so a copy waits until the last
+    // request has left the GPU that it goes to. At the end of its stage it holds up no work.
+    if (graph.model().plan.gpus > 1)
+      order = flow.ByGpu(order, /*sends_last=*/context_.options().gpu_memory.has_value());
     if (!std::is_sorted(order.begin(), order.end())) {
       for (int index : order) graph.MoveNode(*flow.tasks[index].node, &graph.return_node());
       context_.Count("reordered-graphs");

@@ -127,6 +127,14 @@ class PlanTest(Case):
                 self.assertEqual(homes, [0] * 4 + [1] * 4)
                 self.assertIn("8 changed in place", model.summary())
 
+    def test_under_a_limit_a_stage_sends_nothing_until_its_work_is_done(self):
+        decoder = Decoder("grouped", layers=4)
+        model = onnxopt.lower(decoder.model, gpus=2, gpu_memory=1 << 30, **limits_of(decoder))
+        first = [node.op for node in model.nodes if (node.plan.side, node.plan.gpu) == ("gpu", 0)]
+        sends = first[first.index("MemcpyPeer") :]
+        self.assertGreater(len(sends), 1)
+        self.assertEqual(set(sends), {"MemcpyPeer"})
+
     def test_stages_are_even_and_part_where_little_crosses(self):
         chain = Chain("h = MatMul(x, a) y = MatMul(h, b)", (512, 64), [(64, 2048), (2048, 64)])
         stages = onnxopt.lower(chain.model, gpus=4).report()["stages"]

@@ -13,6 +13,7 @@ import numpy as np
 import onnx
 import onnxruntime as ort
 from api.common import CHAIN, Case, X, python, text
+from layered import Chain
 from models import assert_same, collection, read_tensors
 from onnx import numpy_helper
 from support import MODELS
@@ -278,6 +279,11 @@ class OnEveryDevice:
             expected = int(place == "sim")
             share = int(python(script, library(), NAME, small, large, place)) / size
             self.assertAlmostEqual(share, expected, delta=0.25, msg=f"{external=}")
+
+    def test_streamed_weights_and_two_simulated_gpus(self):
+        chain = Chain("y = MatMul(x, a)", (4, 64), [(64, 64)])
+        options = {"device": "sim", "gpus": 2, "gpu_memory": "50K"}
+        self.check(chain.model.SerializeToString(), {"x0": chain.make(4, 64)}, **options)
 
     def test_other_devices_and_sides(self):
         for options in {"device": "cpu"}, {"device": "sim", "seed": 5}, {"io": "x=cpu;y=cpu"}:
