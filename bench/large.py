@@ -206,6 +206,7 @@ def main() -> None:
 
     row("unlimited", unlimited, "")
     rows: dict[str, dict[str, Any]] = {
+        "unlimited, own kernels": {"vendor_libs": False},
         "half the weights": {"gpu_memory": limit},
         "half, from the file": {"gpu_memory": limit, "pinned_memory": 0},
         "the card as two GPUs": {"gpus": 2, "device": "gpu:0,0"},

@@ -91,6 +91,12 @@ class Program {
   const Weights& weights() const { return weights_; }
   const StreamedWeights& streamed() const { return streamed_; }
   int num_steps() const { return num_steps_; }
+  // Whether the weights take longer to arrive than the steps to launch. A captured graph then saves
+  // nothing, and its copies are slower than a stream's.
+  bool waits_for_uploads() const {
+    constexpr int64_t kBytesInALaunch = 512 << 10;
+    return streamed_.bytes() > kBytesInALaunch * num_steps_;
+  }
   int num_events() const { return num_events_; }
   int last_event() const { return num_events_ - 1; }  // No step has it: it marks the end of a run.
   absl::Span<const int> stream_gpus() const { return stream_gpus_; }  // By stream.

@@ -49,5 +49,11 @@ class Format2Test(Format1Test):
     tables = (*Format1Test.tables, "limits", "state")
 
 
+class StreamingOnTwoGpusTest(Format1Test):
+    fixtures = FIXTURES / "format2_memories"
+    shapes = (("v0", (1, 8)),)
+    tables = (*Format1Test.tables, "stages", "weights")
+
+
 if __name__ == "__main__":
     unittest.main()
