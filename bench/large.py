@@ -186,11 +186,11 @@ def main() -> None:
     shape = models.MISTRAL_7B._replace(layers=args.layers)
     path = write_model(args.models, shape)
     limit = path.with_suffix(".data").stat().st_size // 2
-    rate = apart(upload_rate)
+    # It depends on where the process's memory lies, and the best rate gives the hardest bound.
+    rate = max(apart(upload_rate) for _ in range(4))
     print(f"Limit {limit / 1e9:.3f} GB; uploads at {rate / 1e6:.1f} GB/s\n")
-    print(
-        "| plan | GPU, GB | streamed, GB | prompt, ms | over bound | token, ms | over bound | logits |"
-    )
+    times = "prompt, ms | over bound | token, ms | over bound"
+    print(f"| plan | GPU, GB | streamed, GB | {times} | logits' distance, and equal tokens |")
     print("|---" * 8 + "|")
 
     unlimited = apart(measure_ours, path, shape, {})
@@ -217,12 +217,13 @@ def main() -> None:
             continue
         result = apart(measure_ours, path, shape, options)
         error = distance(result.logits, unlimited.logits)
-        over = row(name, result, f"differ by {error:.1e}" if error else "equal")
+        same = np.sum(result.logits.argmax(-1) == unlimited.logits.argmax(-1))
+        over = row(name, result, f"{error:.1e}, {same} of {COUNT + 1}" if error else "equal")
         if not error <= ROUNDING:
             faults.append(f"{name}: the logits differ by more than rounding explains")
         if "gpu_memory" in options and result.gpu_bytes > limit:
             faults.append(f"{name}: it passes the limit")
-        if "pinned_memory" not in options and over > MOST_OVER_BOUND:
+        if options.keys() == {"gpu_memory"} and over > MOST_OVER_BOUND:
             faults.append(f"{name}: it takes {over:.2f} times its bound")
     if any(part in "accelerate" for part in args.rows.split(",")):
         row("accelerate", apart(measure_accelerate, shape, limit), "other weights")

@@ -124,14 +124,15 @@ Choice Take(absl::Span<const Streamable* const> offered, int64_t wanted, int dep
 }
 
 // The largest streamed weight sets the room that is needed, so each cap on their size is tried.
-// With room for two nodes' weights, one node's arrive while the node before it works.
+// With room for two nodes' weights, one node's arrive while the node before it works. Room for a
+// third bridges two nodes that run as one, and is taken where it adds little to what is streamed.
 std::optional<Choice> Choose(const std::vector<Streamable>& candidates, int64_t wanted) {
   const auto size_class = [](const Streamable& each) {
     return std::bit_width(static_cast<uint64_t>(each.bytes - 1));
   };
   std::set<int> caps;
   for (const Streamable& each : candidates) caps.insert(size_class(each));
-  for (const int depth : {2, 1}) {
+  const auto cheapest = [&](int depth) {
     std::optional<Choice> best;
     for (const int cap : caps) {
       std::vector<const Streamable*> offered;
@@ -141,9 +142,13 @@ std::optional<Choice> Choose(const std::vector<Streamable>& candidates, int64_t 
       Choice choice = Take(offered, wanted, depth);
       if (choice.saves >= wanted && (!best || choice.us < best->us)) best = std::move(choice);
     }
-    if (best) return best;
-  }
-  return std::nullopt;
+    return best;
+  };
+  constexpr double kPriceOfAThird = 1.02;
+  const std::optional<Choice> two = cheapest(2);
+  if (!two) return cheapest(1);
+  const std::optional<Choice> three = cheapest(3);
+  return three && three->us <= two->us * kPriceOfAThird ? three : two;
 }
 
 bool IsProduct(const Node& node) {

@@ -164,6 +164,7 @@ struct Prepared {
   std::unique_ptr<Model> lowered;
   std::vector<Inputs> inputs;
   std::vector<Results> expected;
+  Inputs never_filled;  // State that ends empty.
 
   static absl::StatusOr<Prepared> From(const RandomCase& random, uint64_t seed, const Dims& sizes) {
     Prepared prepared = {random.state.empty() ? ModelFromGraph(random.graph)
@@ -181,6 +182,8 @@ struct Prepared {
       auto next = prepared.expected.back().end() - std::ssize(state);
       for (const auto& [name, dims] : random.state) state[name] = *next++;
     }
+    std::erase_if(state, [](const auto& each) { return each.second.tensor.size() > 0; });
+    prepared.never_filled = std::move(state);
     RETURN_IF_ERROR(LowerCase(random, prepared.lowered));
     return prepared;
   }
@@ -191,6 +194,12 @@ struct Prepared {
       ASSIGN_OR_RETURN(const auto sim, Open(model, "sim", order, verify));
       const std::unique_ptr<State> state =
           model.plan.state.empty() ? nullptr : Must(sim->CreateState());
+      // What is appended may fold to nothing. It is then no cache, so its axis is taken for a
+      // batch.
+      for (const StatePair& pair : model.plan.state) {
+        if (pair.kind == StatePair::Kind::kReplaced && never_filled.contains(pair.input))
+          RETURN_IF_ERROR(state->Set(pair.input, never_filled.at(pair.input).tensor));
+      }
       for (size_t run = 0; run < inputs.size(); ++run) {
         const absl::StatusOr<Results> results = RunFromHost(*sim, state.get(), inputs[run]);
         RETURN_IF_ERROR(Within(absl::StrCat("sim with seed ", order, ", run ", run),
