@@ -20,18 +20,14 @@ constexpr std::string_view kWeightPrefix = "onnxopt.weight.";
 constexpr std::string_view kReturnPrefix = "onnxopt.return.";
 constexpr std::string_view kShapePrefix = "onnxopt.shape.";
 constexpr std::string_view kLimitPrefix = "onnxopt.limit.";
-constexpr std::string_view kFormat = "1";
-// An earlier release would misread offsets for a range, the views and aliases of state, the
-// arenas of several GPUs, and the uploads of streamed weights.
-constexpr std::string_view kSecondFormat = "2";
 constexpr std::string_view kNothing = "-";
 constexpr int kMaxStreams = 4096;
 
 constexpr std::string_view kPlainKeys[] = {
-    "format", "stage",        "options", "vendor",  "targets",  "workspace_bytes",
-    "reuse",  "estimated_us", "target",  "side",    "reason",   "reads",
-    "stream", "waits",        "sides",   "layouts", "aliases",  "offsets",
-    "bytes",  "state",        "gpu",     "gpus",    "read_gpus"};
+    "format",       "stage",   "options", "vendor",  "targets", "workspace_bytes", "reuse",
+    "estimated_us", "target",  "side",    "reason",  "reads",   "stream",          "waits",
+    "sides",        "layouts", "aliases", "offsets", "bytes"};
+constexpr std::string_view kKeysOfFormat2[] = {"state", "gpu", "gpus", "read_gpus"};
 
 constexpr std::string_view kStages[] = {"plain", "assigned", "copied", "scheduled", "planned"};
 constexpr std::string_view kSides[] = {"host", "gpu"};
@@ -185,8 +181,8 @@ absl::Status BadKey(std::string_view key, const absl::Status& status) {
                  "; mend the key, or lower the original model again");
 }
 
-void ErasePlanKeys(Metadata& metadata) {
-  std::erase_if(metadata, [](const auto& entry) { return IsPlanKey(entry.first); });
+void ErasePlanKeys(Metadata& metadata, int format) {
+  std::erase_if(metadata, [&](const auto& entry) { return IsPlanKey(entry.first, format); });
   metadata.shrink_to_fit();
 }
 
@@ -244,16 +240,17 @@ absl::Status DecodeModelKey(std::string_view key, std::string_view text, ModelPl
 
 class GraphPlanDecoder {
  public:
-  explicit GraphPlanDecoder(Graph& graph) : graph_(graph) {}
+  GraphPlanDecoder(Graph& graph, int format) : graph_(graph), format_(format) {}
 
   absl::Status Run() {
     for (Node& node : graph_.nodes()) {
       const absl::Status status = DecodeNode(node, node.annotations.metadata, kPrefix);
       if (!status.ok()) return Within(node.Describe(), status);
-      ErasePlanKeys(node.annotations.metadata);
+      ErasePlanKeys(node.annotations.metadata, format_);
       earlier_.push_back(&node);
       by_name_[node.name] = &node;
-      for (Graph* subgraph : node.subgraphs()) RETURN_IF_ERROR(GraphPlanDecoder(*subgraph).Run());
+      for (Graph* subgraph : node.subgraphs())
+        RETURN_IF_ERROR(GraphPlanDecoder(*subgraph, format_).Run());
     }
     return Within(absl::StrCat("graph '", Printable(graph_.name), "'"), DecodeGraph());
   }
@@ -276,7 +273,7 @@ class GraphPlanDecoder {
             BadKey(whole_key, DecodeValues(key.substr(dot + 1), text, {weight->second})));
       }
     }
-    ErasePlanKeys(metadata);
+    ErasePlanKeys(metadata, format_);
     return absl::OkStatus();
   }
 
@@ -285,7 +282,7 @@ class GraphPlanDecoder {
     const auto find = [&](std::string_view key) {
       return std::ranges::find_if(metadata, [&](const auto& entry) {
         std::string_view rest = entry.first;
-        return absl::ConsumePrefix(&rest, prefix) && rest == key;
+        return absl::ConsumePrefix(&rest, prefix) && rest == key && IsPlanKey(entry.first, format_);
       });
     };
     NodePlan& plan = node.plan;
@@ -307,7 +304,7 @@ class GraphPlanDecoder {
     }
     for (const auto& [whole_key, text] : metadata) {
       std::string_view key = whole_key;
-      if (!IsPlanKey(key) || !absl::ConsumePrefix(&key, prefix)) continue;
+      if (!IsPlanKey(key, format_) || !absl::ConsumePrefix(&key, prefix)) continue;
       RETURN_IF_ERROR(BadKey(whole_key, DecodeNodeKey(key, text, node)));
     }
     if (find("gpus") != metadata.end()) return absl::OkStatus();
@@ -361,6 +358,7 @@ class GraphPlanDecoder {
   }
 
   Graph& graph_;
+  const int format_;
   std::vector<Node*> earlier_;
   absl::flat_hash_map<std::string_view, Node*> by_name_;
 };
@@ -435,29 +433,36 @@ absl::Status CheckGpuNumbers(const Model& model) {
   return status;
 }
 
-bool IsPlanKey(std::string_view key) {
+int FormatOf(const Model& model) {
+  const ModelPlan& plan = model.plan;
+  const auto streams = [](const Node& node) {
+    return node.Is(kPlanDomain, kUploadOp) && node.input(0) != nullptr &&
+           node.input(0)->is_weight();
+  };
+  const bool is_first = plan.state.empty() && plan.limits.empty() && plan.gpus == 1 &&
+                        !AnyNode(model.graph(), streams);
+  return is_first ? 1 : 2;
+}
+
+bool IsPlanKey(std::string_view key, int format) {
   if (!key.starts_with(kPrefix)) return false;
-  if (key.starts_with(kShapePrefix) || key.starts_with(kLimitPrefix)) return true;
+  if (key.starts_with(kShapePrefix)) return true;
+  if (key.starts_with(kLimitPrefix)) return format == 2;
   if (key.starts_with(kWeightPrefix)) {
     key.remove_prefix(key.rfind('.') + 1);
   } else if (!absl::ConsumePrefix(&key, kInputPrefix) &&
              !absl::ConsumePrefix(&key, kReturnPrefix)) {
     key.remove_prefix(kPrefix.size());
   }
-  return std::ranges::find(kPlainKeys, key) != std::end(kPlainKeys);
+  return std::ranges::find(kPlainKeys, key) != std::end(kPlainKeys) ||
+         (format == 2 && std::ranges::count(kKeysOfFormat2, key) > 0);
 }
 
-void EncodePlan(const Model& model, MetadataSink sink) {
-  const ModelPlan& plan = model.plan;
+void EncodePlan(const ModelPlan& plan, int format, MetadataSink sink) {
   const auto put = [&](std::string_view key, std::string_view text) {
     if (!text.empty()) sink(absl::StrCat(kPrefix, key), text);
   };
-  const bool streams = AnyNode(model.graph(), [](const Node& node) {
-    return node.Is(kPlanDomain, kUploadOp) && node.input(0) != nullptr &&
-           node.input(0)->is_weight();
-  });
-  const bool is_first = plan.state.empty() && plan.limits.empty() && plan.gpus == 1 && !streams;
-  put("format", is_first ? kFormat : kSecondFormat);
+  put("format", absl::StrCat(format));
   put("stage", PlanWord(plan.stage));
   put("options", plan.options);
   put("vendor", plan.vendor);
@@ -552,17 +557,18 @@ absl::Status DecodePlan(Model& model) {
   const auto format =
       std::ranges::find(metadata, absl::StrCat(kPrefix, "format"), &Metadata::value_type::first);
   if (format == metadata.end()) return absl::OkStatus();
-  if (format->second != kFormat && format->second != kSecondFormat) {
+  if (format->second != "1" && format->second != "2") {
     return Unsupported("its onnxopt.format is '", Printable(format->second),
-                       "', and this version reads only formats ", kFormat, " and ", kSecondFormat,
-                       "; use a newer onnx-opt, or lower the original model again");
+                       "', and this version reads only formats 1 and 2; "
+                       "use a newer onnx-opt, or lower the original model again");
   }
+  const int number = format->second == "1" ? 1 : 2;
   model.plan.stage = Stage::kPlanned;
   for (const auto& [key, text] : metadata) {
-    if (IsPlanKey(key)) RETURN_IF_ERROR(BadKey(key, DecodeModelKey(key, text, model.plan)));
+    if (IsPlanKey(key, number)) RETURN_IF_ERROR(BadKey(key, DecodeModelKey(key, text, model.plan)));
   }
-  ErasePlanKeys(metadata);
-  return GraphPlanDecoder(model.graph()).Run();
+  ErasePlanKeys(metadata, number);
+  return GraphPlanDecoder(model.graph(), number).Run();
 }
 
 }  // namespace onnxopt

@@ -32,10 +32,13 @@ Access DefaultAccess(const Node& node, int slot);
 bool HasPlan(const Model& model);
 // Fails on a GPU that the plan does not have, so that its numbers may index tables.
 absl::Status CheckGpuNumbers(const Model& model);
-// Whether this version writes and reads `key`. Any other is ordinary metadata.
-bool IsPlanKey(std::string_view key);
+// 2 where a reader of format 1 would misread the plan: for offsets that serve a range, the views
+// and aliases of state, the arenas of several GPUs, and the uploads of streamed weights.
+int FormatOf(const Model& model);
+// Whether that format has `key`. Any other is ordinary metadata.
+bool IsPlanKey(std::string_view key, int format);
 
-void EncodePlan(const Model& model, MetadataSink sink);
+void EncodePlan(const ModelPlan& plan, int format, MetadataSink sink);
 
 class GraphPlanEncoder {
  public:

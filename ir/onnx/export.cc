@@ -47,13 +47,14 @@ class Exporter {
       : has_plan_(has_plan), placer_(placer), out_(out) {}
 
   absl::Status WriteModel(const Model& model) {
+    if (has_plan_) format_ = FormatOf(model);
     // The graph comes last, so that a file that is cut off never reads as a smaller model.
     if (model.ir_version != 0) out_.Int(model_field::kIrVersion, model.ir_version);
     out_.BytesUnlessEmpty(model_field::kDoc, model.annotations.doc);
     out_.OtherFields(model.annotations.other_fields);
     WriteOpsets(model_field::kOpset, model.opsets, model.annotations);
     WriteMetadata(model_field::kMetadata, model.annotations);
-    if (has_plan_) EncodePlan(model, Sink(model_field::kMetadata));
+    if (has_plan_) EncodePlan(model.plan, format_, Sink(model_field::kMetadata));
     for (const std::unique_ptr<Function>& function : model.functions()) {
       out_.Begin(model_field::kFunction);
       RETURN_IF_ERROR(Exporter(false, placer_, out_).WriteFunction(*function));
@@ -85,7 +86,7 @@ class Exporter {
 
   void WriteMetadata(uint32_t number, const Annotations& annotations) {
     for (const auto& [key, value] : annotations.metadata) {
-      if (!has_plan_ || !IsPlanKey(key)) out_.Entry(number, key, value);
+      if (!has_plan_ || !IsPlanKey(key, format_)) out_.Entry(number, key, value);
     }
   }
 
@@ -271,6 +272,7 @@ class Exporter {
   }
 
   bool has_plan_;
+  int format_ = 1;
   const TensorPlacer& placer_;
   WireWriter& out_;
 };

@@ -70,8 +70,9 @@ void SettleOpsets(std::vector<OpsetImport>& opsets) {
 // In a file with a plan, a sparse Constant node that has no part in the plan is a weight.
 absl::Status LiftSparseWeights(Model& model) {
   const auto has_plan = [](const Annotations& annotations) {
-    return std::ranges::any_of(annotations.metadata,
-                               [](const auto& entry) { return IsPlanKey(entry.first); });
+    return std::ranges::any_of(annotations.metadata, [](const auto& entry) {
+      return IsPlanKey(entry.first, /*format=*/1);
+    });
   };
   if (!has_plan(model.annotations)) return absl::OkStatus();
   std::vector<Node*> weights;

@@ -6,6 +6,7 @@ import unittest
 from pathlib import Path
 
 import numpy as np
+import onnx
 from models import assert_same, open_session
 from support import ROOT, run
 
@@ -41,6 +42,21 @@ class Format1Test(unittest.TestCase):
         for table in self.tables:
             for before, after in zip(old[table], new[table], strict=True):
                 self.assertLessEqual(before.items(), after.items())
+
+
+class OwnKeysTest(unittest.TestCase):
+    def test_the_keys_of_format_2_are_the_users_own_in_format_1(self):
+        path = Path(self.enterContext(tempfile.TemporaryDirectory())) / "model.onnx"
+        model = onnx.load(Format1Test.fixtures / "lowered.onnx")
+        own = {f"onnxopt.{key}": "mine" for key in ("gpu", "gpus", "read_gpus", "state", "limit.x")}
+        for holder in (model, model.graph.node[0]):
+            for key, value in own.items():
+                holder.metadata_props.add(key=key, value=value)
+        onnx.save(model, path)
+        run("onnx-opt", path, "--passes=verify-plan", "-o", path)
+        model = onnx.load(path)
+        for holder in (model, model.graph.node[0]):
+            self.assertLessEqual(own.items(), {(e.key, e.value) for e in holder.metadata_props})
 
 
 class Format2Test(Format1Test):

@@ -81,7 +81,7 @@ class PageTest(unittest.TestCase):
         self.model.graph.initializer[0].name = self.model.graph.node[0].input[1] = HOSTILE
         script = """
             const all = (query) => [...document.querySelectorAll(query)].map((e) => e.innerText);
-            return [all("#weights tr"), all("#space option"), all("#streaming"), all(".strip"), rows()];"""
+            return [...["#weights tr", "#space option", "#streaming", ".strip"].map(all), rows()];"""
         weights, spaces, (cost,), strips, nodes = self.ask(
             script, flags=("--gpus=2", "--gpu-memory=800K")
         )

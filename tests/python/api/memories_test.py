@@ -204,7 +204,8 @@ class FileTest(Case):
         script = """
             import re, sys, numpy, onnxopt
             def peak():
-                return int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) >> 10
+                status = open("/proc/self/status").read()
+                return int(re.search(r"VmHWM:\\s*(\\d+)", status)[1]) >> 10
             before = peak()
             session = onnxopt.Session(
                 sys.argv[1], device="sim", placement="gpu-first", gpu_memory=20 << 20)
