@@ -172,7 +172,7 @@ def apart(function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def distance(actual: np.ndarray, expected: np.ndarray) -> float:
-    wide = expected.astype(np.float64)
+    wide: np.ndarray = expected.astype(np.float64)
     return float(np.linalg.norm(actual - wide) / np.linalg.norm(wide))
 
 
@@ -217,7 +217,7 @@ def main() -> None:
             continue
         result = apart(measure_ours, path, shape, options)
         error = distance(result.logits, unlimited.logits)
-        same = np.sum(result.logits.argmax(-1) == unlimited.logits.argmax(-1))
+        same = int(np.sum(result.logits.argmax(-1) == unlimited.logits.argmax(-1)))
         over = row(name, result, f"{error:.1e}, {same} of {COUNT + 1}" if error else "equal")
         if not error <= ROUNDING:
             faults.append(f"{name}: the logits differ by more than rounding explains")

@@ -80,8 +80,8 @@ class PageTest(unittest.TestCase):
         self.model = Chain("y = MatMul(x, a)", (4, 256), [(256, 256)]).model
         self.model.graph.initializer[0].name = self.model.graph.node[0].input[1] = HOSTILE
         script = """
-            const all = (query) => [...document.querySelectorAll(query)].map((e) => e.innerText);
-            return [...["#weights tr", "#space option", "#streaming", ".strip"].map(all), rows()];"""
+            const of = (query) => [...document.querySelectorAll(query)].map((e) => e.innerText);
+            return [...["#weights tr", "#space option", "#streaming", ".strip"].map(of), rows()];"""
         weights, spaces, (cost,), strips, nodes = self.ask(
             script, flags=("--gpus=2", "--gpu-memory=800K")
         )
