@@ -22,21 +22,24 @@ struct Search {
   std::optional<int64_t> enough;  // The least that has fitted.
   int64_t too_little = 0;
   bool is_over = false;
+  // A smaller saving is worth a trial below this. A little less than everything already leaves room
+  // for uploads to overlap with work.
+  int64_t worthwhile = INT64_MAX;
 
   void Learn(const Saving& saving, int64_t excess, int failures) {
     constexpr int64_t kWorthRetrying = 64;  // One part in so many.
     if (is_over) return;
     if (excess <= 0) {
       enough = wanted;
+      worthwhile = wanted - (saving.is_most ? 0 : wanted / kWorthRetrying);
       wanted = std::max(std::min(wanted, saving.bytes + excess), (too_little + wanted) / 2);
-      // A little less than everything leaves room for uploads to overlap with work.
-      is_over = *enough - wanted <= (saving.is_most ? 0 : *enough / kWorthRetrying);
     } else {
       too_little = wanted;
       // Steps that double reach the end, however little each saves in truth.
       if (!saving.is_most) wanted = std::max(wanted, saving.bytes) + (excess << failures);
-      is_over = saving.is_most || (enough && wanted >= *enough);
+      is_over = saving.is_most;
     }
+    is_over = is_over || wanted >= worthwhile;
     if (is_over) wanted = enough.value_or(wanted);
   }
 };
@@ -58,7 +61,7 @@ class Streamer {
       ASSIGN_OR_RETURN(needs, Try(model, Binder::Effort::kThorough));
     }
     for (size_t gpu = 0; gpu < needs.size(); ++gpu) {
-      searches_[gpu].wanted = std::max<int64_t>(needs[gpu].total() - limit_, 0);
+      searches_[gpu].wanted = needs[gpu].ExcessOver(limit_);
       searches_[gpu].is_over = searches_[gpu].wanted == 0;
     }
     for (int trial = 0; !std::ranges::all_of(searches_, &Search::is_over); ++trial) {

@@ -244,7 +244,8 @@ absl::StatusOr<std::vector<GpuFootprint>> GpuFootprint::Of(const Model& model,
     ASSIGN_OR_RETURN(const int64_t other, meter.OtherBytes(gpu));
     GpuFootprint& footprint =
         footprints.emplace_back(GpuFootprint{use.weight_bytes, use.arena_bytes, other});
-    if (is_own) footprint.other_bytes += DriversShare(footprint.total());
+    if (is_own) footprint.driver_bytes = DriversShare(footprint.total());
+    footprint.other_bytes += footprint.driver_bytes;
   }
   return footprints;
 }
@@ -255,6 +256,11 @@ absl::StatusOr<std::vector<GpuFootprint>> GpuFootprint::Of(const Model& model, A
   ASSIGN_OR_RETURN(const auto shapes, ShapesOfPlan(model, model.plan, analyses));
   ASSIGN_OR_RETURN(const Binding binding, binder->Recorded(shapes));
   return Of(model, binding, is_own);
+}
+
+int64_t GpuFootprint::ExcessOver(int64_t limit) const {
+  if (total() <= limit) return 0;
+  return total() - limit - std::max<int64_t>(driver_bytes - DriversShare(limit), 0);
 }
 
 std::optional<int64_t> MemoryLimitOf(const ModelPlan& plan) {

@@ -27,8 +27,11 @@ struct GpuFootprint {
   // At most: buffers that are sized at run time, inputs, outputs and state that are on the GPU,
   // kernels' own copies of weights, and what the driver takes for them all.
   int64_t other_bytes = 0;
+  int64_t driver_bytes = 0;  // The last of those.
 
   int64_t total() const { return weight_bytes + arena_bytes + other_bytes; }
+  // About what it must shed to fit. The driver's share shrinks with the rest.
+  int64_t ExcessOver(int64_t limit) const;
 };
 
 // The --gpu-memory that a plan was made for.
