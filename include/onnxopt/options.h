@@ -81,8 +81,8 @@ struct Options {
   bool avoid_cpu = false;
   // Splits the GPU's work into so many stages. Without it, only pins and `io` name further GPUs.
   std::optional<int> gpus = {};
-  bool weight_streaming =
-      true;  // Under `gpu_memory`, lets each run upload weights that do not fit.
+  // Under `gpu_memory`, lets each run upload weights that do not fit.
+  bool weight_streaming = true;
 
   // As flags, leaving out defaults. Equal options give equal text.
   std::string ToString() const;

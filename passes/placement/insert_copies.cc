@@ -30,26 +30,30 @@ const std::string& TargetOf(const Boundary& boundary, const Model& model) {
   return on_gpu ? user->plan.target : model.plan.targets.front();
 }
 
+struct CopyKind {
+  const char* op;
+  const char* prefix;  // Of the node's name.
+  const char* reason;
+};
+
+CopyKind KindOf(const Boundary& boundary) {
+  if (boundary.is_upload()) return {kUploadOp, "upload_", "the GPU needs the value"};
+  if (boundary.is_peer_copy()) return {kPeerCopyOp, "send_", "another GPU needs the value"};
+  return {kDownloadOp, "download_", "the host needs the value"};
+}
+
 void AddCopy(const Boundary& boundary, Node* before, const Shapes& shapes, Namer& namer) {
   Value& value = *boundary.value;
   Model& model = value.graph().model();
   const bool upload = boundary.is_upload();
-  const bool peer = boundary.is_peer_copy();
-  Node& node = value.graph().AddNode(upload ? kUploadOp
-                                     : peer ? kPeerCopyOp
-                                            : kDownloadOp,
-                                     {&value}, {}, before);
+  const CopyKind kind = KindOf(boundary);
+  Node& node = value.graph().AddNode(kind.op, {&value}, {}, before);
   node.domain = kPlanDomain;
-  node.name = namer.NodeName(absl::StrCat(upload ? "upload_"
-                                          : peer ? "send_"
-                                                 : "download_",
-                                          value.name));
+  node.name = namer.NodeName(absl::StrCat(kind.prefix, value.name));
   node.plan.target = TargetOf(boundary, model);
   node.plan.side = Side::kGpu;
   node.plan.gpu = upload ? boundary.gpu.value_or(0) : value.plan.gpu;
-  node.plan.reason = upload ? "the GPU needs the value"
-                     : peer ? "another GPU needs the value"
-                            : "the host needs the value";
+  node.plan.reason = kind.reason;
   node.plan.reads = {upload ? Access::kHost : Access::kGpu};
   node.overload = EnsureIdentityFunction(model, node.op, shapes[value].dtype);
 

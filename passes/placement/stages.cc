@@ -163,11 +163,12 @@ class Stager {
 
   // kNone for state, unless --io names its GPU.
   int HomeOf(const Value& value, bool heeds_io) const {
+    if (!heeds_io) return kNone;
     std::optional<int> gpu;
     for (const IoRule& rule : options_.io) {
       if (GlobMatches(rule.pattern, value.name)) gpu = rule.gpu;
     }
-    return !heeds_io ? kNone : gpu.value_or(IsState(value) ? kNone : 0);
+    return gpu.value_or(IsState(value) ? kNone : 0);
   }
 
   void Spread(bool heeds_io) {

@@ -18,10 +18,6 @@ namespace {
 // No sum of sizes or offsets may pass this, so none overflows.
 constexpr int64_t kMostBytes = std::numeric_limits<int64_t>::max() / 8;
 
-int64_t Aligned(int64_t bytes) {
-  return (bytes + kArenaAlignment - 1) / kArenaAlignment * kArenaAlignment;
-}
-
 // Gives `offsets` to the lifetimes that have a size, and returns the bytes that they take.
 absl::StatusOr<int64_t> Pack(const Conflicts& conflicts, const std::vector<int64_t>& sizes,
                              Binder::Effort effort, std::vector<int64_t>& offsets) {
@@ -108,7 +104,7 @@ class PlanBinder : public Binder {
     int64_t total = 0;
     auto fits = [&](int64_t bytes) {
       if (bytes < 0 || bytes > kMostBytes - total) return false;
-      total += Aligned(bytes);
+      total += AlignedBytes(bytes);
       return true;
     };
     for (const Lifetimes::Place& place : lifetimes_.places) {
@@ -136,7 +132,7 @@ class PlanBinder : public Binder {
   // Where the graphs of one node take `of_scopes` each, what the lifetime takes.
   static int64_t SizeOf(const Lifetime& lifetime, const Binding& binding,
                         const std::vector<int64_t>& of_scopes, bool shared) {
-    if (lifetime.value >= 0) return Aligned(binding.buffers[lifetime.value].bytes.value_or(0));
+    if (lifetime.value >= 0) return AlignedBytes(binding.buffers[lifetime.value].bytes.value_or(0));
     int64_t size = 0;
     for (int scope : lifetime.scopes) {
       size = shared ? std::max(size, of_scopes[scope]) : size + of_scopes[scope];
@@ -207,8 +203,8 @@ class PlanBinder : public Binder {
     for (const Buffer& buffer : binding.buffers) {
       if (!buffer.offset.has_value()) continue;
       MemoryUse& use = binding.memory[buffer.arena()];
-      use.arena_bytes = std::max(use.arena_bytes, Aligned(*buffer.offset + *buffer.bytes));
-      use.unshared_bytes += Aligned(*buffer.bytes);
+      use.arena_bytes = std::max(use.arena_bytes, AlignedBytes(*buffer.offset + *buffer.bytes));
+      use.unshared_bytes += AlignedBytes(*buffer.bytes);
     }
     for (int arena = 0; arena < CountArenas(model_); ++arena) {
       binding.memory[arena].lower_bound_bytes = LowerBound(arena, binding);
@@ -221,7 +217,7 @@ class PlanBinder : public Binder {
       binding.workspace_offsets.push_back(gpu.arena_bytes);
       for (int64_t* figure :
            {&gpu.arena_bytes, &gpu.lower_bound_bytes, &gpu.unshared_bytes, &gpu.workspace_bytes}) {
-        *figure += Aligned(model_.plan.workspace_bytes[stream]);
+        *figure += AlignedBytes(model_.plan.workspace_bytes[stream]);
       }
     }
   }

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "ir/support/parts.h"
 #include "onnxopt/graph.h"
 #include "onnxopt/shapes.h"
 
@@ -16,6 +17,11 @@ namespace onnxopt {
 
 inline constexpr int64_t kArenaAlignment = 256;
 inline constexpr int kMaxStreams = 64;
+
+// What a buffer takes beside others in one allocation.
+inline int64_t AlignedBytes(int64_t bytes) {
+  return PartsOf(bytes, kArenaAlignment) * kArenaAlignment;
+}
 
 // The number of an arena: the host's, the pinned one, and then each GPU's.
 constexpr int ArenaOf(Space space, int gpu = 0) {

@@ -177,7 +177,7 @@ class FootprintMeter {
     for (const Use use : weight.uses()) {
       if (ReadsHere(use)) holding.Add(use);
     }
-    const int64_t plain = PartsOf(bytes, kArenaAlignment) * kArenaAlignment;
+    const int64_t plain = AlignedBytes(bytes);
     resident_ += std::max(holding.bytes + (holding.reads_plain ? plain : 0), bytes) - bytes;
     resident_ += holding.doubtful;
     return absl::OkStatus();

@@ -14,12 +14,11 @@ namespace {
 
 constexpr int64_t kChunkBytes = 16;  // Each run of a weight's depth is padded to whole ones.
 constexpr int64_t kTileRows = 32;    // NVIDIA's copy engine reads rows in such groups.
-constexpr int64_t kAlignment = 256;
 
 int64_t RoundUp(int64_t count, int64_t step) { return PartsOf(count, step) * step; }
 
 int64_t InBlocks(int64_t bytes) {
-  return RoundUp(bytes, bytes > kGpuBlockBytes / 2 ? kGpuBlockBytes : kAlignment);
+  return bytes > kGpuBlockBytes / 2 ? RoundUp(bytes, kGpuBlockBytes) : AlignedBytes(bytes);
 }
 
 // Attention keeps a bias in rows of whole chunks.
@@ -55,7 +54,7 @@ int64_t PackedBytes(const Node& node, const Tensor& weight, bool turned, int64_t
   }
   if (rows % 8 == 0 && node.graph().model().plan.vendor == "NVIDIA")
     rows = RoundUp(rows, kTileRows);
-  return RoundUp(rows * depth * width, kAlignment);
+  return AlignedBytes(rows * depth * width);
 }
 
 // `use` reads `weight`, in a fused call's body if `is_inner`.
@@ -68,7 +67,7 @@ void Follow(Use use, const Tensor& weight, bool is_inner, Holding& holding) {
     for (const Use inner : inputs[use.slot]->uses()) Follow(inner, weight, true, holding);
     // Products that share a launch hold a bias each.
     if (holding.bytes > before && node.num_outputs() > 1)
-      holding.bytes += RoundUp(weight.byte_size() / weight.dims().front(), kAlignment);
+      holding.bytes += AlignedBytes(weight.byte_size() / weight.dims().front());
     if (FusedKindOf(node) == FusedKind::kAttention) holding.doubtful += PaddedBiasBytes(weight);
     return;
   }
@@ -89,7 +88,7 @@ void Follow(Use use, const Tensor& weight, bool is_inner, Holding& holding) {
       holding.converts = true;
       if (use.slot > 0) continue;
       bytes += next.slot == 1 ? PackedBytes(*next.node, weight, false, sizeof(float))
-                              : RoundUp(weight.size() * int64_t{sizeof(float)}, kAlignment);
+                              : AlignedBytes(weight.size() * int64_t{sizeof(float)});
     }
   }
   holding.bytes += bytes;

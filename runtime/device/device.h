@@ -136,14 +136,11 @@ class Device {
   virtual void Economize(int /*gpu*/, int64_t /*bytes*/, bool /*has_room*/) {}
 
   // The kernel for a node that the plan has on this device; Unimplemented when there is none.
-  // `shapes` holds for every input. Never asked for copies, views or control flow.
+  // `shapes` holds for every input. Never asked for copies, views or control flow. `images` are
+  // those of the node's streamed weights.
   virtual absl::StatusOr<std::unique_ptr<Kernel>> CreateKernel(const Node& node,
-                                                               const Shapes& shapes) = 0;
-  // The same for a node that reads streamed weights.
-  virtual absl::StatusOr<std::unique_ptr<Kernel>> CreateStreamedKernel(
-      const Node& node, const Shapes& shapes, const WeightImages& /*images*/) {
-    return CreateKernel(node, shapes);
-  }
+                                                               const Shapes& shapes,
+                                                               const WeightImages& images) = 0;
   // Joins two or more kernels at the start of `steps`, which this device made; or returns null.
   virtual std::unique_ptr<JointKernel> Join(absl::Span<const NodeKernel> /*steps*/) {
     return nullptr;

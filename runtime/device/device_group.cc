@@ -159,14 +159,9 @@ class DeviceGroup final : public Device {
     members_[gpu]->Economize(0, bytes, has_room);
   }
 
-  absl::StatusOr<std::unique_ptr<Kernel>> CreateKernel(const Node& node,
-                                                       const Shapes& shapes) override {
-    return On(node.plan.gpu, &Device::CreateKernel, node, shapes);
-  }
-
-  absl::StatusOr<std::unique_ptr<Kernel>> CreateStreamedKernel(
-      const Node& node, const Shapes& shapes, const WeightImages& images) override {
-    return On(node.plan.gpu, &Device::CreateStreamedKernel, node, shapes, images);
+  absl::StatusOr<std::unique_ptr<Kernel>> CreateKernel(const Node& node, const Shapes& shapes,
+                                                       const WeightImages& images) override {
+    return On(node.plan.gpu, &Device::CreateKernel, node, shapes, images);
   }
 
   std::unique_ptr<JointKernel> Join(absl::Span<const NodeKernel> steps) override {

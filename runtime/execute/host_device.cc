@@ -29,7 +29,8 @@ absl::Status HostDevice::Copy(void* to, Space /*to_space*/, const void* from, Sp
 }
 
 absl::StatusOr<std::unique_ptr<Kernel>> HostDevice::CreateKernel(const Node& node,
-                                                                 const Shapes& shapes) {
+                                                                 const Shapes& shapes,
+                                                                 const WeightImages& /*images*/) {
   return CreateHostKernel(node, shapes, {});
 }
 

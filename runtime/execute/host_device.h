@@ -26,8 +26,8 @@ class HostDevice : public Device {
 
   absl::Status Copy(void* to, Space to_space, const void* from, Space from_space, int64_t bytes,
                     StreamHandle stream) override;
-  absl::StatusOr<std::unique_ptr<Kernel>> CreateKernel(const Node& node,
-                                                       const Shapes& shapes) override;
+  absl::StatusOr<std::unique_ptr<Kernel>> CreateKernel(const Node& node, const Shapes& shapes,
+                                                       const WeightImages& images) override;
 
  private:
   DeviceInfo info_{.name = "cpu", .target = "cpu"};

@@ -43,8 +43,8 @@ class Observer {
   RunOptions options_;
   Lane& lane_;
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
-  std::map<int, Mark>
-      origins_;  // The first mark on each GPU, which relates its clock to the host's.
+  // The first mark on each GPU, which relates its clock to the host's.
+  std::map<int, Mark> origins_;
   std::vector<EventHandle> events_;
   std::vector<Span> spans_;
   std::vector<size_t> open_;  // Control flow nests.

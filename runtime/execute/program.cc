@@ -250,9 +250,8 @@ class ProgramBuilder {
       return Unsupported("the plan has input ", slot, " on the wrong side for this kernel; lower ",
                          "the model with --target=", device.info().target);
     }
-    auto kernel = streamed_shapes_ ? device.CreateStreamedKernel(node, *streamed_shapes_,
-                                                                 program_.streamed_.ImagesFor(node))
-                                   : device.CreateKernel(node, shapes_);
+    auto kernel = device.CreateKernel(node, streamed_shapes_ ? *streamed_shapes_ : shapes_,
+                                      program_.streamed_.ImagesFor(node));
     for (const Value* input : node.inputs()) {
       const Value* weight =
           input != nullptr && !input->is_weight() ? StreamedWeight(*input) : input;

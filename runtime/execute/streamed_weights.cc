@@ -4,7 +4,6 @@
 #include <cstring>
 #include <fstream>
 
-#include "ir/support/parts.h"
 #include "onnxopt/op.h"
 #include "onnxopt/status.h"
 #include "onnxopt/weights.h"
@@ -39,7 +38,7 @@ int64_t Arrange(absl::Span<const Node* const> uploads, int64_t most,
                 std::vector<std::pair<const Node*, int64_t>>& offsets) {
   int64_t end = 0;
   for (const Node* upload : uploads) {
-    const int64_t bytes = PartsOf(WeightOf(*upload).byte_size(), kArenaAlignment) * kArenaAlignment;
+    const int64_t bytes = AlignedBytes(WeightOf(*upload).byte_size());
     if (bytes > 0 && bytes <= most - end)
       offsets.emplace_back(upload, std::exchange(end, end + bytes));
   }
@@ -73,10 +72,7 @@ absl::Status StreamedWeights::Reserve(const Model& model, const std::shared_ptr<
       continue;
     }
     RETURN_IF_ERROR(memory.status());
-    const std::shared_ptr<void> owner(*memory, [device](void* data) {
-      device->Activate().IgnoreError();
-      device->Free(Space::kPinned, data);
-    });
+    const std::shared_ptr<void> owner = Own(device, Space::kPinned, *memory);
     for (const auto& [upload, offset] : offsets) {
       const Tensor& weight = WeightOf(*upload);
       images_[upload].bytes =

@@ -12,10 +12,6 @@
 namespace onnxopt {
 namespace {
 
-int64_t ArenaBytes(const Tensor& tensor) {
-  return (tensor.byte_size() + kArenaAlignment - 1) / kArenaAlignment * kArenaAlignment;
-}
-
 absl::StatusOr<Tensor> Contents(const Value& weight) {
   if (const SparseTensor* sparse = weight.sparse_initializer()) return sparse->ToDense();
   RETURN_IF_ERROR(CheckHasData(weight));
@@ -30,6 +26,13 @@ Tensor ShapeOnly(const Value& weight, Space space) {
 }
 
 }  // namespace
+
+std::shared_ptr<void> Own(const std::shared_ptr<Device>& device, Space space, void* memory) {
+  return {memory, [device, space](void* data) {
+            device->Activate().IgnoreError();
+            device->Free(space, data);
+          }};
+}
 
 absl::Status CheckHasData(const Value& weight) {
   if (weight.initializer()->has_data()) return absl::OkStatus();
@@ -66,16 +69,14 @@ absl::Status Weights::Load(absl::Span<const Read> reads, const std::shared_ptr<D
 absl::Status Weights::Upload(absl::Span<const Value* const> weights, int gpu,
                              const std::shared_ptr<Device>& device) {
   int64_t bytes = 0;
-  for (const Value* weight : weights) bytes += ArenaBytes(resident_[weight].gpus[gpu].tensor);
+  for (const Value* weight : weights)
+    bytes += AlignedBytes(resident_[weight].gpus[gpu].tensor.byte_size());
   if (bytes == 0) return absl::OkStatus();
   gpu_bytes_ += bytes;
 
   const absl::StatusOr<void*> memory = device->AllocateOn(gpu, bytes);
   RETURN_IF_ERROR(Within("the weights do not fit; lower with --gpu-memory", memory.status()));
-  const std::shared_ptr<void> owner(*memory, [device](void* data) {
-    device->Activate().IgnoreError();
-    device->Free(Space::kGpu, data);
-  });
+  const std::shared_ptr<void> owner = Own(device, Space::kGpu, *memory);
   std::vector<Tensor> sources;  // Declared first, so that they outlive the queued copies.
   ASSIGN_OR_RETURN(const std::unique_ptr<Streams> streams, Streams::Create(device, {gpu}));
   auto* next = static_cast<std::byte*>(*memory);
@@ -85,7 +86,7 @@ absl::Status Weights::Upload(absl::Span<const Value* const> weights, int gpu,
     resident_[weight].gpus[gpu] = Tensor(source.dtype(), source.dims(), next, Space::kGpu, owner);
     if (source.size() == 0) continue;
     RETURN_IF_ERROR(device->UploadWeight(next, source, streams->handle(0)));
-    next += ArenaBytes(source);
+    next += AlignedBytes(source.byte_size());
   }
   return streams->Order(0, kHostStream);
 }

@@ -38,6 +38,9 @@ class Weights {
   int64_t gpu_bytes_ = 0;
 };
 
+// Frees an allocation of `device` with its last owner.
+std::shared_ptr<void> Own(const std::shared_ptr<Device>& device, Space space, void* memory);
+
 // Fails for a weight whose file is absent.
 absl::Status CheckHasData(const Value& weight);
 

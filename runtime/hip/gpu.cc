@@ -12,6 +12,7 @@
 #include "absl/strings/substitute.h"
 #include "ir/support/embedded.h"
 #include "onnxopt/status.h"
+#include "passes/planning/binding.h"
 #include "runtime/hip/driver.h"
 
 namespace onnxopt {
@@ -227,8 +228,7 @@ void Gpu::Economize(int64_t bytes, bool has_room) {
 
 // The driver rounds each large allocation up to 2 MiB, which a limit cannot afford for each weight.
 absl::StatusOr<void*> Gpu::Carve(int64_t bytes, bool apart) {
-  constexpr int64_t kAlignment = 256;
-  const int64_t aligned = CeilDiv(bytes, kAlignment) * kAlignment;
+  const int64_t aligned = AlignedBytes(bytes);
   const bool fits = !apart && aligned <= slab_bytes_;
   if (!fits || slab_ == nullptr) {
     ASSIGN_OR_RETURN(void* data, device_->Allocate(Space::kGpu, fits ? slab_bytes_ : bytes));

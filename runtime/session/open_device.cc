@@ -180,7 +180,7 @@ absl::Status RequireKernels(std::unique_ptr<Model> model, SessionOptions options
   ForEachNode(session->model().graph(), [&](const Node& node) {
     if (node.plan.side != Side::kGpu || IsCopy(node) || IsView(node) || !node.subgraphs().empty())
       return;
-    status.Update(Within(node.Describe(), device.CreateKernel(node, shapes).status()));
+    status.Update(Within(node.Describe(), device.CreateKernel(node, shapes, {}).status()));
   });
   return status;
 }

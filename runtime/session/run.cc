@@ -113,7 +113,7 @@ class Run final : public PendingRun {
   absl::Status Issue(std::optional<StreamHandle> stream, const OutputMemory& memory) {
     if (stream) RETURN_IF_ERROR(lane_->streams().OrderHandles(*stream, lane_->handle(0)));
     bool replay = device_.info().can_capture && engine_->options().graph_capture && !observer_ &&
-                  !engine_->program().waits_for_uploads();
+                  !program_.waits_for_uploads();
     std::vector<const void*> addresses;
     if (state_ != nullptr) RETURN_IF_ERROR(state_->MakeRoom(*instance_->schedule));
     for (const Cell& cell : cells())

@@ -141,8 +141,8 @@ class SimDevice final : public HostDevice {
     });
   }
 
-  absl::StatusOr<std::unique_ptr<Kernel>> CreateKernel(const Node& node,
-                                                       const Shapes& shapes) override {
+  absl::StatusOr<std::unique_ptr<Kernel>> CreateKernel(const Node& node, const Shapes& shapes,
+                                                       const WeightImages& /*images*/) override {
     // The user's host kernel stands in for a GPU's, except where a real GPU has a built-in one.
     const CustomKernel* custom = FindCustomKernel(kernels_, node, Side::kHost);
     const bool is_users = custom != nullptr && !IsBuiltinOp(node.domain, node.op);

@@ -41,7 +41,7 @@ TEST(GpuTargetTest, ListsExactlyTheOperatorsWithKernelsAndSamples) {
     std::tie(node.domain, node.op) = SplitOpName(op);
     // Copies and fused calls come after placement.
     if (node.domain == kPlanDomain || IsView(node) || IsShapeOnlySlot(node, 0)) continue;
-    const absl::Status status = compiler->CreateKernel(node, Shapes()).status();
+    const absl::Status status = compiler->CreateKernel(node, Shapes(), {}).status();
     const bool has_kernel = !status.message().starts_with("there is no GPU kernel");
     EXPECT_EQ(has_kernel, table.Find(node) != nullptr) << op;
     EXPECT_TRUE(!has_kernel || sampled.contains(op)) << op << " has no sample";

@@ -170,13 +170,8 @@ class HipDevice final : public Device {
     gpu_->Economize(bytes, has_room);
   }
 
-  absl::StatusOr<std::unique_ptr<Kernel>> CreateKernel(const Node& node,
-                                                       const Shapes& shapes) override {
-    return CreateStreamedKernel(node, shapes, {});
-  }
-
-  absl::StatusOr<std::unique_ptr<Kernel>> CreateStreamedKernel(
-      const Node& node, const Shapes& shapes, const WeightImages& images) override {
+  absl::StatusOr<std::unique_ptr<Kernel>> CreateKernel(const Node& node, const Shapes& shapes,
+                                                       const WeightImages& images) override {
     KernelOr kernel =
         CreateGpuKernel({.node = node, .shapes = shapes, .gpu = *gpu_, .images = images});
     if (!kernel.ok() || wrap_ == nullptr) return kernel;

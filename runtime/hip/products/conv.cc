@@ -70,9 +70,7 @@ class ConvKernel final : public Kernel {
       return Unsupported("the GPU convolves over 1 to ", kMaxDepthAxes - 1, " axes");
     }
     if (!by_phases_) return Launch(conv, 0, context.state(), context);
-    if (context.state() == nullptr) context.state() = std::make_unique<Choices>();
-    auto& choices = static_cast<Choices&>(*context.state()).parts;
-    choices.resize(packed_.size());
+    const auto choices = StatesOfParts(context, packed_.size());
     return ForEachPhase(conv, [&](const Convolution& part, int phase) {
       return Launch(part, phase, choices[phase], context);
     });

@@ -79,6 +79,16 @@ bool FitsOneLaunch(int64_t batch, int64_t rows, int64_t columns) {
   return batch * CeilDiv(rows, 16) * CeilDiv(columns, 32) <= kMostBlocks;
 }
 
+absl::Span<std::unique_ptr<KernelState>> StatesOfParts(KernelContext& context, size_t count) {
+  struct Parts : KernelState {
+    std::vector<std::unique_ptr<KernelState>> states;
+  };
+  if (context.state() == nullptr) context.state() = std::make_unique<Parts>();
+  auto& states = static_cast<Parts&>(*context.state()).states;
+  states.resize(count);
+  return absl::MakeSpan(states);
+}
+
 absl::Status SetDepth(ProductParams& problem, absl::Span<const int64_t> taps, int chunk_width) {
   int64_t chunks = 1;
   for (size_t i = 0; i < taps.size(); ++i) {

@@ -18,10 +18,8 @@ bool FitsOneLaunch(int64_t batch, int64_t rows, int64_t columns);
 // Sets the problem's depth from the sizes of its axes.
 absl::Status SetDepth(ProductParams& problem, absl::Span<const int64_t> taps, int chunk_width);
 
-// The state of a kernel that runs several problems.
-struct Choices : KernelState {
-  std::vector<std::unique_ptr<KernelState>> parts;
-};
+// For a kernel that runs `count` problems: a state for each, kept in the context's.
+absl::Span<std::unique_ptr<KernelState>> StatesOfParts(KernelContext& context, size_t count);
 
 class ProductEngine {
  public:

@@ -478,9 +478,7 @@ class SeparateProducts final : public StreamableKernel {
       }
       if (launched) return absl::OkStatus();
     }
-    if (context.state() == nullptr) context.state() = std::make_unique<Choices>();
-    auto& choices = static_cast<Choices&>(*context.state()).parts;
-    choices.resize(parts_.size());
+    const auto choices = StatesOfParts(context, parts_.size());
     for (size_t i = 0; i < parts_.size(); ++i)
       RETURN_IF_ERROR(parts_[i]->RunWith(choices[i], context));
     return absl::OkStatus();
